@@ -1,0 +1,79 @@
+"""What a program needs to import its Python dependencies: paths, runfiles and a launcher."""
+
+load(":flags.bzl", "accelerator_transition")
+load(":py_info.bzl", "ANY_PY_INFO", "py_info_of", "runfiles_path")
+load(":python_runtime.bzl", "PYTHON_ATTRIBUTE", "PythonRuntimeInfo")
+load(":wheel_library.bzl", "PACKAGES_FOLDER")
+
+CONTEXT_ATTRIBUTES = PYTHON_ATTRIBUTE | {
+    "_launcher": attr.label(default = "//rules/private/tools:launch/launcher.sh", allow_single_file = True),
+    "_sitecustomize": attr.label(default = "//rules/private/tools:launch/sitecustomize.py", allow_single_file = True),
+}
+
+# For a rule whose Python dependencies follow its own `accelerator`, and not the flag.
+PY_DEPS_ATTRIBUTES = {
+    "accelerator": attr.string(),
+    "py_deps": attr.label_list(providers = ANY_PY_INFO, cfg = accelerator_transition),
+}
+
+def _quote(text):
+    return "'" + text.replace("'", "'\\''") + "'"
+
+def _shell_path(path):
+    return _quote(path) if path.startswith("/") else "\"$root\"/" + _quote(path)
+
+def _check_one_torch(ctx, infos):
+    for source in depset(transitive = [info.transitive_sources for info in infos]).to_list():
+        if source.path.endswith("site-packages/torch/__init__.py"):
+            fail(("{} depends on a second torch, {}. Depend on @pytorch//:torch in its place, " +
+                  "and put the packages that need torch in the `locks` of pytorch_repositories.").format(
+                ctx.label,
+                source.owner,
+            ))
+
+def python_context(ctx, deps, launcher, imports = [], program = []):
+    """Writes a launcher. The rule needs CONTEXT_ATTRIBUTES.
+
+    Args:
+      ctx: the rule's context.
+      deps: targets with PyInfo.
+      launcher: the File to write. It runs the configured Python.
+      imports: more import folders, from the root of the runfiles.
+      program: Files that the launcher gives to Python before its own arguments.
+
+    Returns:
+      A struct of `runfiles`, and `manifest`: the lines that interpreter/host/layout.cc reads.
+    """
+    python = ctx.attr._python[PythonRuntimeInfo]
+    infos = [py_info_of(dep) for dep in deps]
+    _check_one_torch(ctx, infos)
+    folders = depset(imports, transitive = [info.imports for info in infos], order = "preorder").to_list()
+    sites = [folder for folder in folders if folder.startswith(PACKAGES_FOLDER + "/")]
+
+    # As for a py_binary, the main repository's root is importable, and so is each other one's.
+    repositories = {
+        runfiles_path(ctx, source).partition("/")[0]: None
+        for source in depset(program, transitive = [info.transitive_sources for info in infos]).to_list()
+    }
+    folders = [folder for folder in folders if folder not in sites] + ({ctx.workspace_name: None} | repositories).keys() + ["."]
+    sites += python.run_time_sites
+
+    name = runfiles_path(ctx, launcher)
+    hook_folder = runfiles_path(ctx, ctx.file._sitecustomize).rpartition("/")[0]
+    command = [python.run_time_executable] + [runfiles_path(ctx, file) for file in program]
+    ctx.actions.expand_template(
+        template = ctx.file._launcher,
+        output = launcher,
+        is_executable = True,
+        substitutions = {
+            "%COMMAND%": " ".join([_shell_path(path) for path in command]),
+            "%IMPORTS%": ":".join([_shell_path(path) for path in [hook_folder] + folders]),
+            "%NAME%": _quote(name),
+            "%SITES%": ":".join([_shell_path(path) for path in sites]),
+        },
+    )
+    own = ctx.runfiles([launcher, ctx.file._sitecustomize] + program)
+    return struct(
+        runfiles = own.merge_all([dep[DefaultInfo].default_runfiles for dep in deps + [ctx.attr._python]]),
+        manifest = ["launcher=" + name] + ["import=" + folder for folder in folders] + ["site=" + site for site in sites],
+    )

@@ -1,0 +1,16 @@
+"""Facts about the machine and its Bazel. Fetches nothing."""
+
+def _host_repository_impl(repository_ctx):
+    if repository_ctx.os.name != "linux" or repository_ctx.os.arch not in ("amd64", "x86_64"):
+        fail("rules_pytorch supports Linux x86-64 only, and this is {} {}.".format(
+            repository_ctx.os.name,
+            repository_ctx.os.arch,
+        ))
+    has_gpu = any([repository_ctx.path(node).exists for node in ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")])
+    repository_ctx.file("BUILD.bazel")
+    repository_ctx.file("host.bzl", "HAS_GPU = {}\nBuiltinPyInfo = {}\n".format(
+        has_gpu,
+        "PyInfo" if native.bazel_version.startswith("7.") else None,
+    ))
+
+host_repository = repository_rule(implementation = _host_repository_impl, local = True)

@@ -1,0 +1,87 @@
+"""How repository rules run our Python tools."""
+
+_TOOLS = Label("//rules/private/tools:BUILD.bazel")
+
+# -I leaves PYTHONPATH and the user's own packages out, so the import path is an argument.
+_START = """
+import json, runpy, sys
+_, path, module, *arguments = sys.argv
+sys.path[:0], sys.argv[1:] = json.loads(path), arguments
+runpy.run_module(module, run_name="__main__", alter_sys=True)
+"""
+
+# Wheels of several hundred MB come over slow lines too.
+_TIMEOUT_SECONDS = 6 * 3600
+
+def run_tool(repository_ctx, python, module, arguments = [], pinned_packages = False):
+    """Runs a module of rules/private/tools in the repository's folder, or fails with its message.
+
+    Args:
+      repository_ctx: the calling rule's context.
+      python: the interpreter's path.
+      module: the module's name.
+      arguments: strings and paths.
+      pinned_packages: whether it imports the packages of third_party/locks/tools.txt.
+
+    Returns:
+      What it printed.
+    """
+    tools = repository_ctx.path(_TOOLS).dirname
+    repository_ctx.watch(tools.get_child(module + ".py"))
+    path = [str(tools)]
+    if pinned_packages:
+        path.append(str(repository_ctx.path(Label("@pytorch_tools//:BUILD.bazel")).dirname.get_child("site")))
+    result = repository_ctx.execute(
+        [python, "-I", "-B", "-c", _START, json.encode(path), module] + arguments,
+        timeout = _TIMEOUT_SECONDS,
+    )
+    if result.return_code:
+        fail("\n{}\n({} ran {} in {}, and it exited with {})".format(
+            result.stderr.strip(),
+            python,
+            " ".join([module] + [str(argument) for argument in arguments]),
+            repository_ctx.path("."),
+            result.return_code,
+        ))
+    return result.stdout
+
+def system_python(repository_ctx):
+    return repository_ctx.which("python3") or fail(
+        "There is no python3 on PATH. rules_pytorch needs one, 3.10 or later, to fetch its own.",
+    )
+
+def read_python(repository_ctx):
+    """Returns what probe_python.py found, with the interpreter's absolute path as "path"."""
+    description = repository_ctx.path(Label("@pytorch_python//:python.json"))
+    python = json.decode(repository_ctx.read(description))
+    return python | {"path": description.dirname.get_child("prefix", python["executable"])}
+
+def environment_python(repository_ctx):
+    """Returns the python of the user's whole environment, or None if there is none.
+
+    Args:
+      repository_ctx: the context of a rule with an `environment` attribute.
+    """
+    name = repository_ctx.getenv("PYTORCH_PYTHON") or repository_ctx.attr.environment
+    return find_program(repository_ctx, name, "`environment` or PYTORCH_PYTHON") if name else None
+
+def find_program(repository_ctx, name, source):
+    """Resolves a label, a path (relative to the workspace) or a name on PATH.
+
+    Args:
+      repository_ctx: the calling rule's context.
+      name: what the user wrote.
+      source: where they wrote it, for the error.
+
+    Returns:
+      The program's path.
+    """
+    if name.startswith("@"):
+        program = repository_ctx.path(Label(name))
+    elif "/" in name:
+        program = repository_ctx.workspace_root.get_child(name)
+    else:
+        program = repository_ctx.which(name)
+    if not program or not program.exists or program.is_dir:
+        fail("{} names {}, which is not a file. Name the python program itself.".format(source, name))
+    return program

@@ -1,0 +1,10 @@
+"""What a WORKSPACE file loads."""
+
+load(
+    "//rules/private/repos:declare.bzl",
+    _pytorch_repositories = "pytorch_repositories",
+    _rules_pytorch_dependencies = "rules_pytorch_dependencies",
+)
+
+pytorch_repositories = _pytorch_repositories
+rules_pytorch_dependencies = _rules_pytorch_dependencies
