@@ -1,0 +1,107 @@
+#include "interpreter/loader/shared_libraries.h"
+
+#include <dlfcn.h>
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "interpreter/loader/environment.h"
+#include "interpreter/loader/load_error.h"
+
+namespace torch_deploy::loader {
+namespace {
+
+namespace fs = std::filesystem;
+
+// "[.-]" follows a name because auditwheel renames libgomp.so.1 to libgomp-HASH.so.1.
+constexpr const char* kBuiltInPatterns[] = {
+    // The C library and the compilers' runtimes
+    "ld-linux*", "libc.so*", "libm.so*", "libmvec.so*", "libdl.so*", "libpthread.so*", "librt.so*",
+    "libutil.so*", "libresolv.so*", "libgcc_s[.-]*", "libstdc++[.-]*", "libc++.so*",
+    "libc++abi.so*", "libatomic[.-]*", "libgfortran[.-]*", "libquadmath[.-]*", "lib[atl]san.so*",
+    // OpenMP, which takes static TLS, and BLAS
+    "libgomp[.-]*", "libomp[.-]*", "libiomp5[.-]*", "libtbb*", "lib*openblas*", "libmkl_*",
+    "libblas[.-]*", "libcblas[.-]*", "liblapack[.-]*",
+    // CUDA
+    "libcuda.so*", "libcudart[.-]*", "libcublas*", "libcudnn*", "libcudss*", "libcufft*",
+    "libcufile*", "libcupti[.-]*", "libcurand[.-]*", "libcusolver*", "libcusparse*", "libnccl[.-]*",
+    "libnvJitLink[.-]*", "libnvToolsExt[.-]*", "libnvblas[.-]*", "libnvfatbin[.-]*", "libnvidia-*",
+    "libnvinfer*", "libnvjpeg[.-]*", "libnvperf_*", "libnvrtc*", "libnvshmem*", "libnvtx*",
+    "libnvvm[.-]*", "libcheckpoint.so*", "libpcsamplingutil.so*",
+    // ROCm
+    "libamdhip64[.-]*", "libamd_comgr[.-]*", "libdrm*", "libhip*", "libhsa*", "libMIOpen[.-]*",
+    "librccl[.-]*", "libroc[!k]*"};
+
+bool IsFromWheel(const std::string& path) {
+  return path.find("/site-packages/") != path.npos || path.find("/dist-packages/") != path.npos;
+}
+
+void* OpenAfterDependencies(const std::string& name, const SearchPath& search, int flags,
+                            std::vector<const Library*>& seen) {
+  if (void* loaded = dlopen(name.c_str(), flags | RTLD_NOLOAD)) return loaded;
+  const std::optional<FoundLibrary> found = search.Find(name);
+  if (!found) return dlopen(name.c_str(), flags);
+  if (std::count(seen.begin(), seen.end(), found->library)) return nullptr;
+  seen.push_back(found->library);
+  // ld.so would not know the RPATH that this library inherits. It reports what is still missing.
+  const SearchPath own(*found, search);
+  for (const char* needed : found->library->elf().Needed()) {
+    OpenAfterDependencies(needed, own, RTLD_LAZY, seen);
+  }
+  // OpenBLAS sizes its thread pool as it loads. Interpreters would fight over that one pool, and
+  // exit() and fork() hang while it works.
+  std::optional<TemporaryVariable> one_thread;
+  if (found->path.find("blas") != std::string::npos)
+    one_thread.emplace("OPENBLAS_NUM_THREADS", "1");
+  return dlopen(found->path.c_str(), flags);
+}
+
+}  // namespace
+
+SharingPolicy::SharingPolicy(std::vector<std::string> patterns) : patterns_(std::move(patterns)) {
+  patterns_.insert(patterns_.end(), std::begin(kBuiltInPatterns), std::end(kBuiltInPatterns));
+}
+
+bool SharingPolicy::IsListed(const std::string& name) const {
+  const std::string file_name = fs::path(name).filename();
+  return std::any_of(patterns_.begin(), patterns_.end(), [&](const std::string& pattern) {
+    return fnmatch(pattern.c_str(), file_name.c_str(), 0) == 0;
+  });
+}
+
+bool SharingPolicy::IsShared(const FoundLibrary& found, const SearchPath& search) const {
+  if (found.library->is_in_memory()) return false;
+  const bool is_candidate =
+      IsListed(found.path) ||
+      (!IsFromWheel(found.path) &&
+       (IsSystemLibrary(found.path) || dlopen(found.path.c_str(), RTLD_LAZY | RTLD_NOLOAD)));
+  std::vector<const Library*> seen;
+  return is_candidate && !NeedsOnePython(found, search.OnDisk(), seen);
+}
+
+bool SharingPolicy::NeedsOnePython(const FoundLibrary& found, const SearchPath& search,
+                                   std::vector<const Library*>& seen) const {
+  if (found.library->belongs_to_one_python()) return true;
+  if (std::count(seen.begin(), seen.end(), found.library)) return false;
+  seen.push_back(found.library);
+  const SearchPath own(found, search);
+  for (const std::string_view name : found.library->elf().Needed()) {
+    // By name too, since a library often counts on torch's being loaded already.
+    if (name.substr(0, 6) == "libc10" || name.substr(0, 8) == "libtorch") return true;
+    if (IsListed(std::string(name))) continue;
+    const auto needed = own.Find(std::string(name));
+    if (needed && NeedsOnePython(*needed, own, seen)) return true;
+  }
+  return false;
+}
+
+void* OpenShared(const std::string& name, const SearchPath& search, int flags) {
+  std::vector<const Library*> seen;
+  void* handle = OpenAfterDependencies(name, search.OnDisk(), flags, seen);
+  if (handle) return handle;
+  const char* reason = dlerror();
+  throw LoadError(reason ? reason : name + ": cannot open shared object file");
+}
+
+}  // namespace torch_deploy::loader

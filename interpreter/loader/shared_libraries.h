@@ -1,0 +1,31 @@
+// Which libraries the whole process shares, and how they are loaded. Use under LoaderMutex().
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "interpreter/loader/library.h"
+#include "interpreter/loader/search.h"
+
+namespace torch_deploy::loader {
+
+class SharingPolicy {
+ public:
+  // Shell patterns for the file names of libraries to share, beside the built-in ones.
+  explicit SharingPolicy(std::vector<std::string> patterns);
+
+  bool IsListed(const std::string& name) const;
+  // `search` is that of the library which asks for `found`.
+  bool IsShared(const FoundLibrary& found, const SearchPath& search) const;
+
+ private:
+  bool NeedsOnePython(const FoundLibrary& found, const SearchPath& search,
+                      std::vector<const Library*>& seen) const;
+
+  std::vector<std::string> patterns_;
+};
+
+// Has ld.so load `name` the usual way, but as found from `search`. Throws LoadError.
+void* OpenShared(const std::string& name, const SearchPath& search, int flags);
+
+}  // namespace torch_deploy::loader
