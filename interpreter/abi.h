@@ -1,0 +1,96 @@
+// All that the host and a payload share. Plain C types, so that they may come from different
+// compilers. Raise TD_ABI_VERSION with any change here, or to the formats of docs/architecture.md.
+#pragma once
+
+#include <dlpack/dlpack.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define TD_ABI_VERSION 1
+// The one symbol that a payload exports: a TdGuest.
+#define TD_GUEST_SYMBOL "torch_deploy_guest"
+
+extern "C" {
+
+struct TdBytes {
+  const char* data;
+  size_t size;
+};
+
+enum { TD_TENSOR_READ_ONLY = 1, TD_TENSOR_NUMPY = 2 };
+
+// The receiver may use `view` until it gives `owner` to the sender's `release`.
+struct TdTensor {
+  const DLTensor* view;
+  uint32_t flags;
+  void* owner;
+};
+
+// Encoded values, which refer to the tensors and to objects of the guest by position.
+struct TdMessage {
+  TdBytes bytes;
+  const TdTensor* tensors;
+  size_t tensor_count;
+  const uint64_t* objects;
+  size_t object_count;
+};
+
+struct TdRequest {
+  // Rises with each request to one interpreter.
+  uint64_t serial;
+  // A name in _torch_deploy_guest/operations.py.
+  const char* operation;
+  // An object and a dotted path from it, or 0 and "module:path".
+  uint64_t target;
+  TdBytes path;
+  // The number under which the guest keeps the result, for the operations that do.
+  uint64_t result;
+  int has_stream;
+  void* stream;
+  // One, or one for each call of a batch. Each gets a reply.
+  const TdMessage* arguments;
+  size_t argument_count;
+};
+
+// No function here throws.
+struct TdHost {
+  void* context;
+  // Under the GIL. A failure is the tuple (type, message, traceback, pickle or None).
+  void (*reply)(void* context, int succeeded, const TdMessage* message);
+  // On any thread, GIL or not. It only queues the tensor.
+  void (*release)(void* context, void* owner);
+  // Without the GIL, and may block. The answer lasts until the thread asks again; null is none.
+  const TdMessage* (*ask)(void* context, const char* service, TdBytes key,
+                          const TdMessage* message);
+};
+
+struct TdFile {
+  TdBytes name;
+  TdBytes contents;
+};
+
+// `host` and `files` last for good.
+struct TdStart {
+  const TdHost* host;
+  // Sorted by name, and named from `prefix`.
+  const TdFile* files;
+  size_t file_count;
+  const char* prefix;
+  const char* stdlib;
+  const char* executable;
+};
+
+// Call these on the interpreter's own thread and without its GIL, except where noted.
+struct TdGuest {
+  uint32_t abi_version;
+  // Returns null, or why Python did not start.
+  const char* (*start)(const TdStart* start);
+  void (*dispatch)(const TdRequest* request);
+  void (*release)(void* owner);
+  // On another thread. Raises an exception in that request, once it has the GIL.
+  void (*interrupt)(uint64_t serial);
+  // Runs Python's exit handlers, and keeps the GIL for good.
+  void (*stop)(void);
+};
+
+}  // extern "C"

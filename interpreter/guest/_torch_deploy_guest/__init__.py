@@ -1,0 +1,1 @@
+"""The Python half of a payload. It runs inside each embedded interpreter."""

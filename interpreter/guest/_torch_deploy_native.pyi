@@ -1,0 +1,18 @@
+"""The payload's built-in module; see native_module.cc."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch_deploy._tensors import Message
+
+def read_file(name: str, /) -> memoryview | None:
+    """A file of the payload, by its path from sys.prefix."""
+
+def list_files(prefix: str, /) -> list[str]:
+    """The files and folders whose paths start with `prefix`, which ends with a slash."""
+
+def run(serial: int, function: Callable[..., Any], /, *args: Any) -> Any:
+    """Calls `function`. Only meanwhile can the host interrupt that request."""
+
+def ask_host(service: str, key: bytes, message: Message, /) -> Message | None:
+    """Uses a service of host/guest_services.cc, with the GIL released."""

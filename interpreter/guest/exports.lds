@@ -1,0 +1,4 @@
+{
+  global: torch_deploy_guest;
+  local: *;
+};

@@ -1,0 +1,21 @@
+// The built-in module _torch_deploy_native. _torch_deploy_native.pyi describes its functions.
+#pragma once
+
+#include <Python.h>
+
+#include <optional>
+#include <string_view>
+
+#include "interpreter/abi.h"
+
+namespace torch_deploy::guest {
+
+// Before Python starts.
+void RegisterNativeModule(const TdStart& start);
+
+std::optional<std::string_view> FindFile(std::string_view name);
+
+// From any thread, without the GIL. `is_importing` is a Python function of a thread's id.
+void Interrupt(uint64_t serial, PyObject* is_importing);
+
+}  // namespace torch_deploy::guest

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "interpreter/host/message.h"
+#include "torch_deploy/options.h"
+
+namespace torch_deploy::internal {
+
+// What a pool's interpreters can ask of it, from any of their threads.
+class GuestServices {
+ public:
+  explicit GuestServices(std::function<void(const LogRecord&)> log_sink)
+      : log_sink_(std::move(log_sink)) {}
+
+  // "log" takes a record. "claim" answers the first to ask for a key with nothing, and all others,
+  // once that one has used "publish", with what it published.
+  std::optional<Message> Ask(int interpreter, std::string_view service, const std::string& key,
+                             Message message);
+  // Drops the keys of one replicate, which start with the number of its result.
+  void ForgetShared(uint64_t scope);
+
+ private:
+  const std::function<void(const LogRecord&)> log_sink_;
+  std::mutex mutex_;
+  std::condition_variable published_;
+  std::map<std::string, std::optional<Message>> shared_;
+};
+
+}  // namespace torch_deploy::internal

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "torch_deploy/error.h"
+#include "torch_deploy/tensor.h"
+
+namespace torch_deploy::internal {
+
+struct Remote;
+
+// Encoded values, with the tensors and objects that they refer to by position. Only the codecs
+// look into the bytes: Value's, and the pickles of the Python host.
+struct Message {
+  std::string bytes;
+  std::vector<Tensor> tensors;
+  std::vector<std::shared_ptr<Remote>> objects;
+};
+
+struct Outcome {
+  // After a Python exception, `bytes` is its pickle, if there is one.
+  Message result;
+  std::optional<Error> error;
+};
+
+}  // namespace torch_deploy::internal

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "interpreter/abi.h"
+#include "interpreter/host/manifest.h"
+
+namespace torch_deploy::internal {
+
+// An embedded_interpreter in this program: a shared library, with Python's files in a section.
+class Payload {
+ public:
+  // The linked one with this suffix, or the best if it is empty. Throws if there is none.
+  static const Payload& Find(const std::string& variant);
+
+  std::string_view library() const { return library_; }
+  // Sorted by name.
+  const std::vector<TdFile>& files() const { return files_; }
+  const Manifest& manifest() const { return manifest_; }
+
+ private:
+  explicit Payload(std::string_view library);
+
+  std::string_view library_;
+  std::vector<TdFile> files_;
+  Manifest manifest_{""};
+};
+
+inline std::string_view View(TdBytes bytes) { return {bytes.data, bytes.size}; }
+
+}  // namespace torch_deploy::internal

@@ -1,0 +1,21 @@
+// The life of a Replicated, for both hosts.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "interpreter/host/target.h"
+#include "torch_deploy/stats.h"
+
+namespace torch_deploy::internal {
+
+Target Replicate(const std::shared_ptr<PoolCore>& pool, Recipe recipe);
+// Throws unless the name leads somewhere.
+void CheckName(const Target& named);
+// With the factory's last arguments if there are no new ones.
+void Reload(const Target& target, std::optional<Message> arguments);
+void CloseReplicas(const Target& target);
+MemoryUse MeasureMemory(const Target& target);
+
+}  // namespace torch_deploy::internal

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <iterator>
+#include <memory>
+#include <optional>
+
+#include "torch_deploy/options.h"
+#include "torch_deploy/value.h"
+
+namespace torch_deploy {
+
+namespace internal {
+class StreamState;
+class Task;
+}  // namespace internal
+
+// A call that is under way. Copies share it, and dropping them all does not cancel it.
+class Future {
+ public:
+  // Waits, then returns the result or throws the call's Error. May be called again.
+  Value get() const;
+  // Returns whether the call has ended.
+  bool wait_for(Clock::duration limit) const;
+  bool ready() const { return wait_for({}); }
+  // Returns false if the call has ended already. Otherwise get() throws at once, and a running
+  // call is interrupted at its next Python instruction: not within a native call, sleep or import.
+  bool cancel() const;
+  // Runs `callback` once the call has ended, mostly on a thread of the pool. It must not wait for
+  // the pool, and what it throws is printed.
+  void then(std::function<void(const Future&)> callback) const;
+
+ private:
+  friend struct internal::Access;
+  explicit Future(std::shared_ptr<internal::Task> task) : task_(std::move(task)) {}
+
+  std::shared_ptr<internal::Task> task_;
+};
+
+// The items of a Python iterator, each computed only when it is asked for. It keeps its
+// interpreter to itself until it ends, fails, or is closed or dropped.
+class Stream {
+ public:
+  class Iterator {
+   public:
+    using iterator_category = std::input_iterator_tag;
+    using value_type = Value;
+    using difference_type = std::ptrdiff_t;
+    using pointer = const Value*;
+    using reference = const Value&;
+
+    reference operator*() const { return *item_; }
+    pointer operator->() const { return &*item_; }
+    Iterator& operator++() {
+      item_ = stream_->next();
+      return *this;
+    }
+    bool operator==(const Iterator& other) const { return !item_ && !other.item_; }
+    bool operator!=(const Iterator& other) const { return !(*this == other); }
+
+   private:
+    friend class Stream;
+    Stream* stream_ = nullptr;
+    std::optional<Value> item_;
+  };
+
+  // Empty at the end.
+  std::optional<Value> next();
+  // From any thread. Interrupts the item under way, and runs the generator's `finally` blocks.
+  void close();
+
+  Iterator begin() {
+    Iterator first;
+    first.stream_ = this;
+    return ++first;
+  }
+  Iterator end() { return {}; }
+
+ private:
+  friend struct internal::Access;
+  explicit Stream(std::shared_ptr<internal::StreamState> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<internal::StreamState> state_;
+};
+
+}  // namespace torch_deploy

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace torch_deploy {
+
+using Clock = std::chrono::steady_clock;
+
+struct LogRecord {
+  int interpreter;
+  // As in Python's logging: 20 is INFO, 30 WARNING, 40 ERROR.
+  int level;
+  std::string logger;
+  std::string message;
+};
+
+struct PoolOptions {
+  int interpreters = 1;
+  // Such as "cpu" or "cuda:1", dealt to the interpreters in turn. By default "cuda:0" if the
+  // variant and the machine have one, and otherwise "cpu".
+  std::vector<std::string> devices;
+  // torch.set_num_threads in each interpreter. 0 leaves torch's own choice: every core.
+  int intra_op_threads = 1;
+  // Runs calls, but not factories, under torch.inference_mode().
+  bool inference_mode = false;
+  // How many calls may wait for an interpreter. One more is refused. Unset for no limit.
+  std::optional<size_t> queue_limit;
+  // Folders that come first in sys.path.
+  std::vector<std::string> python_paths;
+  // site-packages folders, in place of those that the program was built with. By default those
+  // of the variable TORCH_DEPLOY_PACKAGES, with ":" between them.
+  std::vector<std::string> packages;
+  // Shell patterns for more libraries that all interpreters share, such as "libmy_blas.so*".
+  std::vector<std::string> shared_libraries;
+  // The linked variant to run, such as "cpu". By default the first of all, cuda, rocm and cpu.
+  std::string variant;
+  // Gets the records of Python's logging module, from INFO up, on any thread.
+  std::function<void(const LogRecord&)> log_sink;
+};
+
+struct CallOptions {
+  static CallOptions timeout(Clock::duration limit) { return {Clock::now() + limit, {}}; }
+
+  // The call fails at this time, whether it is waiting or running.
+  std::optional<Clock::time_point> deadline;
+  // A cudaStream_t. The call's kernels follow the work on it, and its later work follows them.
+  // It must outlive the results. If unset, kernels follow the default stream, and have finished
+  // when the call returns.
+  std::optional<void*> stream;
+};
+
+enum class Share { kNothing, kParameters };
+
+struct ReplicateOptions {
+  Share share = Share::kNothing;
+};
+
+struct BatchOptions {
+  // The most calls in one batch.
+  size_t max_batch = 8;
+  // How long the first call of a batch waits for others.
+  Clock::duration max_wait = std::chrono::milliseconds(2);
+};
+
+}  // namespace torch_deploy

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "torch_deploy/object.h"
+#include "torch_deploy/options.h"
+#include "torch_deploy/stats.h"
+#include "torch_deploy/value.h"
+
+namespace torch_deploy {
+
+namespace internal {
+class LeaseState;
+class PoolCore;
+}  // namespace internal
+
+// One interpreter, which runs nobody else's calls until this ends. The exception is a call that
+// the lease's own thread waits for with no time limit, and that could run nowhere else.
+class Lease {
+ public:
+  Lease(Lease&&) = default;
+  Lease& operator=(Lease&&) = default;
+
+  int index() const;
+  // These run source text in the interpreter's __main__, which lasts as long as the pool.
+  void exec(const std::string& source, const CallOptions& options = {}) const;
+  Value eval(const std::string& source, const CallOptions& options = {}) const;
+  // This interpreter's "package.module:name", or its replica. Both work until the lease ends.
+  Object lookup(const std::string& name) const;
+  Object local(const Replicated& replicated) const;
+  // Ends the lease early.
+  void release() { state_.reset(); }
+
+ private:
+  friend struct internal::Access;
+  explicit Lease(std::shared_ptr<internal::LeaseState> state) : state_(std::move(state)) {}
+  const internal::LeaseState& state() const;
+
+  std::shared_ptr<internal::LeaseState> state_;
+};
+
+// Interpreters, each with its own GIL and a thread that runs its calls. Safe to use from any
+// thread, but not in a forked child.
+class Pool {
+ public:
+  explicit Pool(const PoolOptions& options = {});
+  Pool(Pool&&) = default;
+  Pool& operator=(Pool&&) = default;
+
+  int size() const;
+
+  // Calls the factory "package.module:name" in every interpreter, and keeps the results. If it
+  // fails in one, none is kept.
+  Replicated replicate(const std::string& factory, const Args& args = {}, const Kwargs& kwargs = {},
+                       const ReplicateOptions& options = {}) const;
+  Replicated replicate(const std::string& factory, const Args& args,
+                       const ReplicateOptions& options) const {
+    return replicate(factory, args, {}, options);
+  }
+  // What every interpreter has as "package.module:name". Throws if there is no such thing.
+  Replicated lookup(const std::string& name) const;
+
+  // These wait for their turn, until the deadline if there is one.
+  Lease acquire(const CallOptions& options = {}) const;
+  Lease acquire_at(int index, const CallOptions& options = {}) const;
+  // Empty if no interpreter is free now.
+  std::optional<Lease> try_acquire() const;
+
+  Stats stats() const;
+  // Refuses new calls, ends leases and streams, and waits for the calls already made. The
+  // interpreters then serve a later pool, with their modules still imported. The destructor
+  // calls this.
+  void close() const;
+
+ private:
+  friend struct internal::Access;
+  struct Owner;
+  const std::shared_ptr<internal::PoolCore>& core() const;
+
+  std::shared_ptr<Owner> owner_;
+};
+
+}  // namespace torch_deploy

@@ -1,0 +1,35 @@
+"""What the runtime tells this package about the interpreter that it runs in."""
+
+from collections.abc import Callable
+from typing import Any
+
+# None outside an embedded interpreter.
+index: int | None = None
+device = "cpu"
+# Set while a factory runs.
+load_shared: Callable[[str, Callable[[], Any]], Any] | None = None
+# How to run the Python host's __main__: ("module", name) or ("path", file).
+main_module: tuple[str, str] | None = None
+
+
+def interpreter_index() -> int | None:
+    """This interpreter's place in its pool, or None in a plain Python process."""
+    return index
+
+
+def current_device() -> str:
+    """The device that the pool gave this interpreter, such as "cpu" or "cuda:0"."""
+    return device
+
+
+def shared(key: str, loader: Callable[[], Any]) -> Any:
+    """Inside a factory: runs `loader` once, and gives every interpreter its tensors or its error.
+
+    `loader` returns tensors, also inside containers, which nobody may write to. A key lives for
+    one `replicate` and one device. In a plain Python process this just calls `loader`.
+    """
+    if load_shared:
+        return load_shared(key, loader)
+    if index is None:
+        return loader()
+    raise RuntimeError("torch_deploy.shared works only while a factory of `replicate` runs.")

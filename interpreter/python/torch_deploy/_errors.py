@@ -1,0 +1,29 @@
+"""The exceptions of the Python host."""
+
+
+class PoolError(RuntimeError):
+    """A pool could not start, or was misused."""
+
+
+class PoolClosed(PoolError):
+    """The pool, or the object, has been closed."""
+
+
+class QueueFull(PoolError):
+    """The call was refused, because `queue_limit` calls are waiting already."""
+
+
+class GuestError(Exception):
+    """An interpreter's exception that cannot be raised here as itself, SystemExit among them."""
+
+    def __init__(self, type: str, message: str) -> None:
+        super().__init__(type, message)
+        self.type = type
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"{self.type}: {self.message}"
+
+
+class GuestTraceback(Exception):
+    """The `__cause__` of an interpreter's exception. Its text is the traceback there."""
