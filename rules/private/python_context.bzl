@@ -58,6 +58,10 @@ def python_context(ctx, deps, launcher, imports = [], program = []):
     folders = [folder for folder in folders if folder not in sites] + ({ctx.workspace_name: None} | repositories).keys() + ["."]
     sites += python.run_time_sites
 
+    # A program's interpreter brings its own torch, of which its py_deps may know nothing.
+    variant_sites = ["{}/{}/{}/site-packages".format(PACKAGES_FOLDER, each, python.stdlib) for each in ("cuda", "rocm", "cpu")]
+    launcher_sites = sites if program else sites + variant_sites
+
     name = runfiles_path(ctx, launcher)
     hook_folder = runfiles_path(ctx, ctx.file._sitecustomize).rpartition("/")[0]
     command = [python.run_time_executable] + [runfiles_path(ctx, file) for file in program]
@@ -69,7 +73,7 @@ def python_context(ctx, deps, launcher, imports = [], program = []):
             "%COMMAND%": " ".join([_shell_path(path) for path in command]),
             "%IMPORTS%": ":".join([_shell_path(path) for path in [hook_folder] + folders]),
             "%NAME%": _quote(name),
-            "%SITES%": ":".join([_shell_path(path) for path in sites]),
+            "%SITES%": ":".join([_shell_path(path) for path in launcher_sites]),
         },
     )
     own = ctx.runfiles([launcher, ctx.file._sitecustomize] + program)
