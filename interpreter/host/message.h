@@ -21,6 +21,12 @@ struct Message {
   std::vector<std::shared_ptr<Remote>> objects;
 };
 
+// A Python exception, with its pickle for the Python host.
+struct PickledError : Error {
+  PickledError(const Error& error, std::string pickle) : Error(error), pickle(std::move(pickle)) {}
+  std::string pickle;
+};
+
 struct Outcome {
   // After a Python exception, `bytes` is its pickle, if there is one.
   Message result;

@@ -159,6 +159,11 @@ void Scheduler::NoteWaiter(Task& task) {
   StartWhatCanRun();
 }
 
+bool Scheduler::IsRunning(const Task& task) {
+  const std::lock_guard lock(mutex_);
+  return task.phase == Task::Phase::kRunning;
+}
+
 bool Scheduler::TryHold(const std::shared_ptr<Hold>& hold) {
   const std::lock_guard lock(mutex_);
   CheckOpen();
@@ -189,11 +194,16 @@ Stats Scheduler::stats() {
   return stats;
 }
 
-void Scheduler::Drain() {
-  std::unique_lock lock(mutex_);
+void Scheduler::RefuseNewTasks() {
+  const std::lock_guard lock(mutex_);
   is_closed_ = true;
   for (Slot& slot : slots_) slot.holds.clear();
   StartWhatCanRun();
+}
+
+void Scheduler::Drain() {
+  RefuseNewTasks();
+  std::unique_lock lock(mutex_);
   const auto is_idle = [this] {
     return queue_.empty() &&
            std::none_of(slots_.begin(), slots_.end(), [](auto& slot) { return slot.is_running; });

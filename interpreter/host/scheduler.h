@@ -25,13 +25,16 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   // Ends a task that has not ended yet, and interrupts it if it runs.
   bool Abort(Task& task, Error error);
   void NoteWaiter(Task& task);
+  bool IsRunning(const Task& task);
 
   // Grants a hold at once, if an interpreter is free.
   bool TryHold(const std::shared_ptr<Hold>& hold);
   void EndHold(const std::shared_ptr<Hold>& hold);
 
   Stats stats();
-  // Refuses new tasks, ends all holds, and waits for the tasks that it has.
+  // Also ends all holds, as the tasks that it has may be waiting for them.
+  void RefuseNewTasks();
+  // The same, and waits for those tasks.
   void Drain();
   // Whether this thread is one of those that run the scheduler's tasks or timers.
   bool IsOwnThread() const;

@@ -28,7 +28,7 @@ const Outcome& Task::Wait() {
 
 const Message& Task::Result() {
   const Outcome& outcome = Wait();
-  if (outcome.error) throw *outcome.error;
+  if (outcome.error) throw PickledError(*outcome.error, outcome.result.bytes);
   return outcome.result;
 }
 
@@ -45,6 +45,11 @@ bool Task::WaitFor(Clock::duration limit) {
 bool Task::Cancel() {
   pool->CheckProcess();
   return pool->scheduler().Abort(*this, Error(Error::Kind::kCancelled, "The call was cancelled."));
+}
+
+bool Task::IsRunning() {
+  pool->CheckProcess();
+  return pool->scheduler().IsRunning(*this);
 }
 
 void Task::OnEnd(std::function<void()> callback) {

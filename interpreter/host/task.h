@@ -50,6 +50,7 @@ class Task : public std::enable_shared_from_this<Task> {
   // Says that this thread will wait with no limit, for callers that do so through WaitFor.
   void BeginWaiting();
   bool Cancel();
+  bool IsRunning();
   // At once, if it has ended.
   void OnEnd(std::function<void()> callback);
 

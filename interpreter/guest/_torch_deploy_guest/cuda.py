@@ -49,11 +49,11 @@ class CudaDevice(Device):
 
         for device in {tensor.device for tensor in tensors}:
             ours = torch.cuda.current_stream(device)
+            theirs = _caller_stream(torch, stream, device)
             if stream is None:
                 ours.synchronize()
-                continue
-            theirs = _caller_stream(torch, stream, device)
-            theirs.wait_stream(ours)
+            else:
+                theirs.wait_stream(ours)
             # Our allocator must not reuse the memory while the caller's kernels may read it.
             for tensor in tensors:
                 if tensor.device == device:

@@ -1,5 +1,52 @@
 """Runs PyTorch code in many interpreters of one process, each with its own GIL."""
 
-from torch_deploy._context import current_device, interpreter_index, shared
+import importlib
 
-__all__ = ["current_device", "interpreter_index", "shared"]
+from torch_deploy._context import current_device, interpreter_index, shared
+from torch_deploy._errors import GuestError, PoolClosed, PoolError, QueueFull
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from torch_deploy._future import Future
+    from torch_deploy._objects import Handle, Replicated, Stream
+    from torch_deploy._pool import Lease, Pool
+    from torch_deploy._records import LogRecord, MemoryUse, Stats
+
+__all__ = [
+    "Future",
+    "GuestError",
+    "Handle",
+    "Lease",
+    "LogRecord",
+    "MemoryUse",
+    "Pool",
+    "PoolClosed",
+    "PoolError",
+    "QueueFull",
+    "Replicated",
+    "Stats",
+    "Stream",
+    "current_device",
+    "interpreter_index",
+    "shared",
+]
+
+# Every interpreter imports this package, and most need none of these.
+_HOST_MODULES = {
+    "Future": "_future",
+    "Handle": "_objects",
+    "Lease": "_pool",
+    "LogRecord": "_records",
+    "MemoryUse": "_records",
+    "Pool": "_pool",
+    "Replicated": "_objects",
+    "Stats": "_records",
+    "Stream": "_objects",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOST_MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_HOST_MODULES[name]}"), name)

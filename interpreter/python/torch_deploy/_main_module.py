@@ -32,8 +32,9 @@ def check_importable() -> None:
         )
 
 
-def adopt(description: tuple[str, str] | None) -> None:
+def adopt(description: tuple[str, str] | None, argv: list[str]) -> None:
     """In an interpreter: remembers what the host described."""
+    sys.argv = argv
     _context.main_module = description
     sys.modules.pop(_GUEST_NAME, None)
 

@@ -1,5 +1,6 @@
 """Values between two Pythons: pickle, with tensors and handles beside it and not in it."""
 
+import builtins
 import io
 import pickle
 import sys
@@ -160,10 +161,17 @@ def dumps_exception(error: BaseException) -> bytes | None:
         return None
 
 
+def _builtin_exception(name: str) -> type[Exception]:
+    found: type[Exception] = getattr(builtins, name)
+    if not issubclass(found, Exception):
+        raise TypeError(name)
+    return found
+
+
 def load_exception(name: str, message: str, traceback: str, pickled: bytes | None) -> BaseException:
     """The exception as its own type or, if that cannot be rebuilt here, as a GuestError."""
     try:
-        error = loads(pickled or b"", [])
+        error = loads(pickled, []) if pickled else _builtin_exception(name)(message)
     except Exception:
         error = None
     # SystemExit and its kind would end the caller, who only made a call.

@@ -1,0 +1,233 @@
+// torch_deploy._native: the host's core, in terms of messages. _native.pyi describes it.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <algorithm>
+
+#include "interpreter/guest/capsules.h"
+#include "interpreter/host/access.h"
+#include "interpreter/host/holds.h"
+#include "interpreter/host/pool_core.h"
+#include "interpreter/host/replication.h"
+#include "interpreter/python/events.h"
+
+namespace torch_deploy::python {
+namespace {
+
+namespace py = pybind11;
+using namespace internal;
+using WithoutGil = py::call_guard<py::gil_scoped_release>;
+
+Tensor Borrow(py::handle capsule, uint32_t flags) {
+  TdTensor tensor;
+  if (!guest::TensorFromCapsule(capsule.ptr(), flags, tensor)) throw py::error_already_set();
+  const auto release = [owner = capsule.inc_ref().ptr()] { Events::Get().Push({0, {}, owner}); };
+  return Access::Make<Tensor>(*tensor.view, tensor.flags, release);
+}
+
+Message MakeMessage(std::string bytes, const std::vector<std::pair<py::object, uint32_t>>& tensors,
+                    const std::vector<const Target*>& objects) {
+  Message message{std::move(bytes), {}, {}};
+  for (const auto& [capsule, flags] : tensors) message.tensors.push_back(Borrow(capsule, flags));
+  for (const Target* object : objects) message.objects.push_back(object->binding->Current());
+  return message;
+}
+
+py::tuple ToPython(const Message& message) {
+  py::list tensors, objects;
+  for (const Tensor& tensor : message.tensors) {
+    auto* owner = new Tensor(tensor);
+    PyObject* capsule = guest::CapsuleFromTensor(
+        {&owner->dl_tensor(), Access::Flags(tensor), owner},
+        [](void*, void* released) { delete static_cast<Tensor*>(released); }, nullptr);
+    if (!capsule) throw py::error_already_set();
+    tensors.append(
+        py::make_tuple(py::reinterpret_steal<py::object>(capsule), Access::Flags(tensor)));
+  }
+  for (const auto& object : message.objects) objects.append(Target(object));
+  return py::make_tuple(py::bytes(message.bytes), tensors, objects);
+}
+
+Clock::duration Duration(double seconds) {
+  constexpr double kCentury = 100 * 365 * 24 * 3600.0;
+  return std::chrono::duration_cast<Clock::duration>(
+      std::chrono::duration<double>(std::clamp(seconds, -kCentury, kCentury)));
+}
+
+CallOptions MakeOptions(std::optional<double> timeout, std::optional<uintptr_t> stream) {
+  CallOptions options = timeout ? CallOptions::timeout(Duration(*timeout)) : CallOptions();
+  if (stream) options.stream = reinterpret_cast<void*>(*stream);
+  return options;
+}
+
+// Ctrl-C ends the wait, and cancels the call.
+py::tuple Result(Task& task) {
+  if (!task.WaitFor({})) task.BeginWaiting();
+  for (;;) {
+    {
+      const py::gil_scoped_release release;
+      if (task.WaitFor(std::chrono::milliseconds(100))) break;
+    }
+    if (PyErr_CheckSignals() == 0) continue;
+    task.Cancel();
+    throw py::error_already_set();
+  }
+  return ToPython(task.Result());
+}
+
+py::list TakeEvents() {
+  std::vector<Events::Event> events;
+  {
+    const py::gil_scoped_release release;
+    events = Events::Get().TakeAll();
+  }
+  py::list taken;
+  for (const Events::Event& event : events) {
+    Py_XDECREF(event.reference);
+    py::tuple arguments;
+    if (const auto& record = event.record) {
+      arguments =
+          py::make_tuple(record->interpreter, record->level, record->logger, record->message);
+    }
+    if (event.token) taken.append(py::make_tuple(event.token, arguments));
+  }
+  return taken;
+}
+
+void Raise(const Error& error, const std::string& pickle) {
+  const auto text = [](const std::string& bytes) {
+    return py::reinterpret_steal<py::str>(
+        PyUnicode_DecodeUTF8(bytes.data(), bytes.size(), "replace"));
+  };
+  const py::object exception =
+      py::module_::import("torch_deploy._messages")
+          .attr("exception_from")(error.kind() == Error::Kind::kPython, text(error.type()),
+                                  text(error.message()), text(error.traceback()),
+                                  py::bytes(pickle));
+  PyErr_SetObject(py::type::handle_of(exception).ptr(), exception.ptr());
+}
+
+std::shared_ptr<PoolCore> OpenPool(int interpreters, std::vector<std::string> devices,
+                                   int intra_op_threads, bool inference_mode,
+                                   std::optional<size_t> queue_limit,
+                                   std::vector<std::string> python_paths,
+                                   std::vector<std::string> packages,
+                                   std::vector<std::string> shared_libraries, uint64_t log_token) {
+  PoolOptions options;
+  options.interpreters = interpreters;
+  options.devices = std::move(devices);
+  options.intra_op_threads = intra_op_threads;
+  options.inference_mode = inference_mode;
+  options.queue_limit = queue_limit;
+  options.python_paths = std::move(python_paths);
+  options.packages = std::move(packages);
+  options.shared_libraries = std::move(shared_libraries);
+  if (log_token) {
+    options.log_sink = [=](const LogRecord& record) { Events::Get().Push({log_token, record}); };
+  }
+  return PoolCore::Open(options);
+}
+
+py::dict StatsOf(PoolCore& pool) {
+  using namespace py::literals;
+  pool.CheckProcess();
+  const Stats stats = pool.scheduler().stats();
+  py::list buckets;
+  for (const auto& bucket : stats.latency.buckets) {
+    buckets.append(py::make_tuple(bucket.upper_bound, bucket.count));
+  }
+  return py::dict("queue_depth"_a = stats.queue_depth,
+                  "busy_interpreters"_a = stats.busy_interpreters, "calls"_a = stats.calls,
+                  "errors"_a = stats.errors, "timeouts"_a = stats.timeouts,
+                  "cancellations"_a = stats.cancellations, "rejections"_a = stats.rejections,
+                  "batches"_a = stats.batches, "busy_seconds"_a = stats.busy_seconds,
+                  "latency_sum"_a = stats.latency.sum, "latency_buckets"_a = buckets,
+                  "latency_p50"_a = stats.latency.quantile(0.5),
+                  "latency_p99"_a = stats.latency.quantile(0.99));
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_native, module) {
+  py::register_local_exception_translator([](std::exception_ptr thrown) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const PickledError& error) {
+      Raise(error, error.pickle);
+    } catch (const Error& error) {
+      Raise(error, "");
+    }
+  });
+  module.def("take_events", TakeEvents);
+  module.def("push_event", [](uint64_t token) { Events::Get().Push({token}); });
+  module.def("reset_events", Events::Reset);
+
+  py::class_<Message>(module, "Message").def(py::init(&MakeMessage));
+  py::class_<CallOptions>(module, "CallOptions").def(py::init(&MakeOptions));
+
+  py::class_<Task, std::shared_ptr<Task>>(module, "Task")
+      .def("result", Result)
+      .def("begin_waiting", &Task::BeginWaiting)
+      .def("cancel", &Task::Cancel)
+      .def("is_running", &Task::IsRunning)
+      .def("push_event_at_end",
+           [](Task& task, uint64_t token) { task.OnEnd([=] { Events::Get().Push({token}); }); });
+
+  py::class_<Target>(module, "Target")
+      .def_readonly("path", &Target::path)
+      .def("attribute", &Target::Attribute)
+      .def("batched",
+           [](const Target& target, size_t max_batch, double max_wait) {
+             return target.Batched({max_batch, Duration(max_wait)});
+           })
+      .def("call", &Target::Call)
+      .def("call_all", &Target::CallAll)
+      .def("control", &Target::Control)
+      .def("get", &Target::Get)
+      .def("check_name", CheckName, WithoutGil())
+      .def("reload", Reload, WithoutGil())
+      .def("close", CloseReplicas, WithoutGil())
+      .def(
+          "memory",
+          [](const Target& target) {
+            const MemoryUse use = MeasureMemory(target);
+            return std::pair(use.shared_bytes, use.private_bytes);
+          },
+          WithoutGil());
+
+  py::class_<StreamState>(module, "Stream")
+      .def(py::init<const Target&, Message, Message, const CallOptions&>())
+      .def("opening", &StreamState::opening)
+      .def("next", &StreamState::Next)
+      .def("close", &StreamState::Close);
+
+  py::class_<PoolCore, std::shared_ptr<PoolCore>>(module, "Pool")
+      .def_static("open", OpenPool, WithoutGil())
+      .def("size", &PoolCore::size)
+      .def("check_index", &PoolCore::CheckIndex)
+      .def("named", Target::Named)
+      .def(
+          "replicate",
+          [](const std::shared_ptr<PoolCore>& pool, std::string factory, Message arguments,
+             bool shares) {
+            return Replicate(pool, {std::move(factory), std::move(arguments),
+                                    shares ? Share::kParameters : Share::kNothing});
+          },
+          WithoutGil())
+      .def("refuse_new_tasks",
+           [](PoolCore& pool) {
+             if (pool.IsInOwnProcess()) pool.scheduler().RefuseNewTasks();
+           })
+      .def("stats", StatsOf)
+      .def("close", &PoolCore::Close, WithoutGil());
+
+  py::class_<LeaseState>(module, "Lease")
+      .def(py::init<std::shared_ptr<PoolCore>>())
+      .def("acquire", &LeaseState::Acquire)
+      .def("try_acquire", &LeaseState::TryAcquire)
+      .def("end", &LeaseState::End)
+      .def("index", &LeaseState::index)
+      .def("local", &LeaseState::Local);
+}
+
+}  // namespace torch_deploy::python

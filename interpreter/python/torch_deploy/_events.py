@@ -1,0 +1,80 @@
+"""The one thread that takes what interpreters have for the host: the ends of calls, log records,
+and tensors to let go of."""
+
+import itertools
+import os
+import threading
+import traceback
+from collections.abc import Callable
+
+from torch_deploy._core import native
+
+_STOP = 1
+_tokens = itertools.count(_STOP + 1)
+_listeners: dict[int, Callable[..., object]] = {}
+_thread: threading.Thread | None = None
+_start_lock = threading.Lock()
+
+
+def listen(listener: Callable[..., object]) -> int:
+    token = next(_tokens)
+    _listeners[token] = listener
+    return token
+
+
+def forget(token: int) -> None:
+    _listeners.pop(token, None)
+
+
+def _deliver() -> bool:
+    for token, arguments in native.take_events():
+        if token == _STOP:
+            return False
+        # Only log records have arguments, and only their listener is for more than one event.
+        listener = _listeners.get(token) if arguments else _listeners.pop(token, None)
+        try:
+            if listener:
+                listener(*arguments)
+        except BaseException:
+            traceback.print_exc()
+    return True
+
+
+def _run() -> None:
+    while _deliver():
+        pass
+
+
+def start() -> None:
+    global _thread
+    with _start_lock:
+        if _thread is None:
+            _thread = threading.Thread(target=_run, name="torch_deploy events", daemon=True)
+            _thread.start()
+
+
+def flush() -> None:
+    """Waits until the events so far have been delivered."""
+    if _thread not in (None, threading.current_thread()):
+        delivered = threading.Event()
+        native.push_event(listen(delivered.set))
+        delivered.wait()
+
+
+def stop() -> None:
+    global _thread
+    if _thread:
+        native.push_event(_STOP)
+        _thread.join()
+        _thread = None
+
+
+def _reset_in_child() -> None:
+    global _thread, _start_lock
+    if _thread:
+        native.reset_events()
+    _thread, _start_lock = None, threading.Lock()
+    _listeners.clear()
+
+
+os.register_at_fork(after_in_child=_reset_in_child)

@@ -1,0 +1,62 @@
+"""A call's arguments on their way out, and its result or error on the way back."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from torch_deploy import _pickling
+from torch_deploy._core import native
+from torch_deploy._errors import PoolClosed, PoolError, QueueFull
+from torch_deploy._tensors import export_tensor, import_tensor, on_gpu
+
+# By Error::type().
+_HOST_ERRORS: dict[str, type[BaseException]] = {
+    "CancelledError": concurrent.futures.CancelledError,
+    "InvalidArgument": ValueError,
+    "PoolClosed": PoolClosed,
+    "QueueFull": QueueFull,
+    "SetupError": PoolError,
+    "TimeoutError": TimeoutError,
+}
+
+
+def pack(
+    args: tuple[Any, ...] = (),
+    kwargs: Mapping[str, Any] | None = None,
+    function: Callable[..., Any] | None = None,
+) -> native.Message:
+    """A `function` goes before the arguments, for operator.call."""
+    kwargs = dict(kwargs or {})
+    parts = [("the function", function), ("args", args), ("kwargs", kwargs)]
+    values = args if function is None else (function, *args)
+    data, tensors, objects = _pickling.dumps((values, kwargs), parts)
+    if tensors:
+        _order_before_default_stream(on_gpu(tensors))
+    return native.Message(data, [export_tensor(tensor) for tensor in tensors], objects)
+
+
+def _order_before_default_stream(gpu_tensors: list[Any]) -> None:
+    """An interpreter waits for that stream, whichever this thread is using."""
+    for device in {tensor.device for tensor in gpu_tensors}:
+        cuda = sys.modules["torch"].cuda
+        if (current := cuda.current_stream(device)) != (default := cuda.default_stream(device)):
+            default.wait_stream(current)
+
+
+def result_of(task: native.Task, make_handle: Callable[[native.Target], Any]) -> Any:
+    """Waits for the task."""
+    data, capsules, objects = task.result()
+    tensors = [import_tensor(*capsule) for capsule in capsules]
+    return _pickling.loads(data, tensors, lambda index, _: make_handle(objects[index]))
+
+
+def exception_from(
+    is_python: bool, name: str, message: str, traceback: str, pickled: bytes
+) -> BaseException:
+    """bindings.cc calls this for each C++ Error."""
+    if is_python:
+        return _pickling.load_exception(name, message, traceback, pickled)
+    return _HOST_ERRORS[name](message)

@@ -1,0 +1,239 @@
+"""The pool of interpreters, and a lease on one of them."""
+
+from __future__ import annotations
+
+import atexit
+import concurrent.futures
+import os
+import sys
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import TracebackType
+from typing import Any, Literal, Self
+
+from torch_deploy import _events, _main_module
+from torch_deploy._core import native
+from torch_deploy._future import Future
+from torch_deploy._messages import pack
+from torch_deploy._objects import Handle, Replicated, as_args
+from torch_deploy._records import LogRecord, Stats
+
+_ANY_INTERPRETER = -1
+_CALL = "operator:call"
+_open_pools: weakref.WeakSet[Pool] = weakref.WeakSet()
+
+
+def _listed(items: Any) -> list[Any]:
+    """One path or name is a list of one, and not of its characters."""
+    return [items] if isinstance(items, str | os.PathLike) else list(items)
+
+
+def _import_path() -> tuple[list[str], list[str]]:
+    """What this process has before its standard library, and after it."""
+    stdlib = os.path.dirname(os.__file__)
+    position = sys.path.index(stdlib) if stdlib in sys.path else len(sys.path)
+
+    def usable(entries: list[str]) -> list[str]:
+        paths = [os.path.abspath(entry) for entry in entries]
+        own = (stdlib, os.path.join(stdlib, "lib-dynload"))
+        return [path for path in paths if os.path.exists(path) and path not in own]
+
+    return usable(sys.path[:position]), usable(sys.path[position:])
+
+
+class Pool(concurrent.futures.Executor):
+    """Interpreters in this process, each with its own GIL. They inherit its import path.
+
+    Args:
+        interpreters: how many.
+        devices: such as "cuda:1", dealt to the interpreters in turn. By default "cuda:0" if the
+            build and the machine have one, and otherwise "cpu".
+        intra_op_threads: torch.set_num_threads in each. 0 leaves torch's own choice.
+        inference_mode: runs calls, but not factories, under torch.inference_mode().
+        queue_limit: how many calls may wait. One more raises QueueFull.
+        python_paths: folders to put first in the interpreters' sys.path.
+        shared_libraries: shell patterns for more native libraries that all of them share.
+        log_sink: gets the records of their logging module, from INFO up, on another thread.
+    """
+
+    def __init__(
+        self,
+        interpreters: int = 1,
+        *,
+        devices: str | Iterable[Any] = (),
+        intra_op_threads: int = 1,
+        inference_mode: bool = False,
+        queue_limit: int | None = None,
+        python_paths: Iterable[str | os.PathLike[str]] = (),
+        shared_libraries: Iterable[str] = (),
+        log_sink: Callable[[LogRecord], object] | None = None,
+    ) -> None:
+        if queue_limit is not None and queue_limit < 0:
+            raise ValueError("queue_limit must not be negative. Use None for no limit.")
+        folders, sites = _import_path()
+        log_token = _events.listen(lambda *fields: log_sink(LogRecord(*fields))) if log_sink else 0
+        self._core = native.Pool.open(
+            interpreters,
+            [str(device) for device in _listed(devices)],
+            intra_op_threads,
+            inference_mode,
+            queue_limit,
+            [os.fsencode(folder) for folder in (*_listed(python_paths), *folders)],
+            [os.fsencode(folder) for folder in sites],
+            _listed(shared_libraries),
+            log_token,
+        )
+        _events.start()
+        self._futures: set[Future] = set()
+        self._log_token = log_token
+        weakref.finalize(self, self._core.close).atexit = False  # _close_all does that
+        _open_pools.add(self)
+        adopt = self._core.named("torch_deploy._main_module:adopt")
+        description = pack((_main_module.describe(), sys.argv))
+        for task in [adopt.control(description, index) for index in range(self.size)]:
+            task.result()
+
+    @property
+    def size(self) -> int:
+        return self._core.size()
+
+    def _track(self, future: Future) -> Future:
+        self._futures.add(future)
+        future.add_done_callback(self._futures.discard)
+        return future
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future:
+        """Calls `fn` in a free interpreter. As for a process pool, it travels by name."""
+        if isinstance(fn, Handle):
+            return fn.submit(*args, **kwargs)
+        return self.lookup(fn).submit(*args, **kwargs)
+
+    def lookup(self, name: str | Callable[..., Any]) -> Replicated:
+        """What every interpreter has as "package.module:name", or a function of this process."""
+        if not isinstance(name, str):
+            return Replicated(self, self._core.named(_CALL), name)
+        target = self._core.named(name)
+        target.check_name()
+        return Replicated(self, target)
+
+    def replicate(
+        self,
+        factory: str | Callable[..., Any],
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        share: Literal["parameters"] | None = None,
+    ) -> Replicated:
+        """Calls the factory in every interpreter, and keeps the results, or none if one fails.
+
+        With share="parameters" the factories run one after another, and parameters with equal
+        bytes become one copy, which nobody may write to.
+        """
+        if share not in (None, "parameters"):
+            raise ValueError(f'Unknown share {share!r}. Choose "parameters" or None.')
+        name, function = (factory, None) if isinstance(factory, str) else (_CALL, factory)
+        arguments = pack(as_args(args), kwargs, function)
+        replicated = Replicated(self, self._core.replicate(name, arguments, share is not None))
+        replicated._factory = function
+        return replicated
+
+    def acquire(self, timeout: float | None = None) -> Lease:
+        """Waits for any interpreter, and keeps it until the lease ends."""
+        return self._acquire(_ANY_INTERPRETER, timeout)
+
+    def acquire_at(self, index: int, timeout: float | None = None) -> Lease:
+        self._core.check_index(index)
+        return self._acquire(index, timeout)
+
+    def _acquire(self, index: int, timeout: float | None) -> Lease:
+        lease = native.Lease(self._core)
+        try:
+            lease.acquire(index, native.CallOptions(timeout, None)).result()
+        except BaseException:
+            lease.end()
+            raise
+        return Lease(self, lease)
+
+    def try_acquire(self) -> Lease | None:
+        """None if no interpreter is free now."""
+        lease = native.Lease(self._core)
+        return Lease(self, lease) if lease.try_acquire() else None
+
+    def stats(self) -> Stats:
+        return Stats(**self._core.stats())
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Refuses new calls. `cancel_futures` cancels those that have not begun."""
+        for future in list(self._futures) if cancel_futures else []:
+            if not future.running():
+                future.cancel()
+        self._core.refuse_new_tasks()
+        if wait:
+            self._core.close()
+            _events.flush()
+            _events.forget(self._log_token)
+
+    def close(self) -> None:
+        """Refuses new calls, ends leases and streams, and waits for the calls already made."""
+        self.shutdown()
+
+    def __exit__(
+        self,
+        exc_type: type[BaseException] | None,
+        exc_val: BaseException | None,
+        exc_tb: TracebackType | None,
+    ) -> None:
+        for future in list(self._futures) if exc_type is KeyboardInterrupt else []:
+            future.cancel()
+        self.close()
+
+
+class Lease:
+    """One interpreter, which runs nobody else's calls until the lease ends."""
+
+    def __init__(self, pool: Pool, lease: native.Lease) -> None:
+        self._pool = pool
+        self._lease = lease
+
+    @property
+    def index(self) -> int:
+        return self._lease.index()
+
+    def _named(self, name: str) -> Handle:
+        return Handle(self._pool, self._lease.local(self._pool._core.named(name)))
+
+    def exec(self, source: str, timeout: float | None = None) -> None:
+        """Runs source text in the interpreter's own __main__, which lasts as long as the pool."""
+        self._named("_torch_deploy_guest.session:execute").with_options(timeout=timeout)(source)
+
+    def eval(self, source: str, timeout: float | None = None) -> Any:
+        evaluate = self._named("_torch_deploy_guest.session:evaluate")
+        return evaluate.with_options(timeout=timeout)(source)
+
+    def lookup(self, name: str) -> Handle:
+        """This interpreter's "package.module:name"."""
+        named = self._named(name)
+        named._target.check_name()
+        return named
+
+    def local(self, replicated: Replicated) -> Handle:
+        """This interpreter's replica."""
+        return Handle(self._pool, self._lease.local(replicated._target), replicated._function)
+
+    def release(self) -> None:
+        self._lease.end()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.release()
+
+
+@atexit.register
+def _close_all() -> None:
+    # After Ctrl-C, nobody wants to wait for the work that it interrupted.
+    was_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+    for pool in list(_open_pools):
+        pool.__exit__(KeyboardInterrupt if was_interrupted else None, None, None)
+    _events.stop()

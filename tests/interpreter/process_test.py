@@ -1,0 +1,186 @@
+"""What interpreters do to the process around them, and what they can do inside it."""
+
+import os
+import shutil
+import signal
+import subprocess
+import textwrap
+from pathlib import Path
+
+import pytest
+import torch
+
+HERE = Path(__file__).absolute().parent
+HOST = HERE / "script_host"
+
+
+def run(source, interpreters=1, ending="", program=HOST, **options):
+    command = [program, str(interpreters), textwrap.dedent(source), ending]
+    return subprocess.run(command, capture_output=True, text=True, timeout=240, **options)
+
+
+def output(source, interpreters=1, ending="", **options):
+    result = run(source, interpreters, ending, **options)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_exit_during_matrix_products_is_clean(library):
+    source = f"""
+        import atexit, {library}
+        atexit.register(print, "goodbye")
+        def work():
+            matrix = {library}.ones((300, 300))
+            while True:
+                matrix @ matrix
+    """
+    result = run(source, 2, "exit-while-working")
+    assert (result.returncode, result.stdout.count("goodbye"), result.stderr) == (7, 2, "")
+
+
+def test_exit_does_not_wait_for_a_call_that_cannot_be_interrupted():
+    source = "import time; work = lambda: time.sleep(1e6)"
+    assert run(source, 1, "exit-while-working").returncode == 7
+
+
+def test_torch_works_as_in_plain_python_and_leaves_ctrl_c_to_the_host():
+    source = """
+        import asyncio, importlib.metadata, subprocess, sys, torch
+        torch.ones(2, requires_grad=True).sum().backward()
+        asyncio.run(asyncio.sleep(0))
+        print(importlib.metadata.version("torch") == torch.__version__.split("+cu")[0])
+        child = [sys.executable, "-c", "import torch; print(torch.__file__)"]
+        print(subprocess.check_output(child, text=True).strip() == torch.__file__)
+    """
+    result = run(source, 1, "interrupt")
+    assert (result.returncode, result.stdout) == (-signal.SIGINT, "True\nTrue\n"), result.stderr
+
+
+def test_a_pool_in_a_forked_child_is_an_error_and_a_new_one_works():
+    lines = output("", 2, "fork").splitlines()
+    assert "belongs to the parent of this forked process" in lines[0]
+    assert lines[1:] == ["child: 2", "status 0, parent: 3"]
+
+
+def test_the_hosts_locale_stays_and_text_is_utf8():
+    environment = {**os.environ, "LC_ALL": "C.UTF-8"}
+    assert output("print('é')", 1, "locale", env=environment) == "é\nC\n"
+
+
+def test_prints_are_flushed_by_the_end_of_the_call():
+    assert output("print('unfinished', end='')", 1, "quit-at-once") == "unfinished"
+
+
+def test_a_broken_pipe_is_an_exception():
+    result = run("import os; r, w = os.pipe(); os.close(r); os.write(w, b'x')")
+    assert result.returncode == 1
+    assert "BrokenPipeError" in result.stderr
+
+
+def test_setting_variables_does_not_crash_another_interpreter():
+    source = """
+        import os, time, torch_deploy
+        for number in range(3000):
+            if torch_deploy.interpreter_index():
+                os.environ[f"VARIABLE_{number}"] = "1"
+            else:
+                for _ in range(30):
+                    time.tzset(), time.localtime()
+        if torch_deploy.interpreter_index():
+            del os.environ["VARIABLE_7"]
+            os.system("echo $VARIABLE_2999-$VARIABLE_7-")
+    """
+    assert output(source, 2) == "1--\n"
+
+
+def test_forks_while_another_interpreter_imports_do_not_hang():
+    source = """
+        import os, torch_deploy
+        if torch_deploy.interpreter_index():
+            import numpy, ssl, sqlite3, decimal, lzma
+        else:
+            for _ in range(40):
+                if (child := os.fork()) == 0:
+                    import _bz2
+                    os._exit(5)
+                assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 5
+            print("forked")
+    """
+    assert output(source, 2) == "forked\n"
+
+
+def test_blas_has_one_thread_unless_the_user_says_otherwise():
+    source = """
+        import ctypes, numpy
+        blas = ctypes.CDLL(numpy._core._multiarray_umath.__file__)
+        is_set = bool(ctypes.CDLL(None).getenv(b"OPENBLAS_NUM_THREADS"))
+        print(blas.scipy_openblas_get_num_threads64_(), is_set)
+    """
+    assert output(source) == "1 False\n"
+    expected = min(2, len(os.sched_getaffinity(0)))
+    assert output(source, env={**os.environ, "OPENBLAS_NUM_THREADS": "2"}) == f"{expected} True\n"
+
+
+def test_a_copy_of_the_binary_alone_has_the_standard_library_and_writes_nothing(tmp_path):
+    (tmp_path / "packages").mkdir()
+    program = shutil.copy(HOST, tmp_path / "a b")
+    source = """
+        import ctypes, hashlib, inspect, json, lzma, os, sqlite3, ssl, sys
+        ssl.create_default_context()
+        assert sqlite3.connect(":memory:").execute("select 6 * 7").fetchone() == (42,)
+        assert lzma.decompress(lzma.compress(b"x")) == b"x"
+        assert "def loads" in inspect.getsource(json)
+        mapped = {line.split(None, 5)[-1].strip() for line in open("/proc/self/maps")}
+        print([name for name in mapped if "python" in name and not name.startswith("/memfd:")])
+        print(os.path.exists(sys.prefix))
+    """
+    folders = dict.fromkeys(["HOME", "TMPDIR"], str(tmp_path))
+    environment = {"TORCH_DEPLOY_PACKAGES": str(tmp_path / "packages"), **folders}
+    assert output(source, program=program, env=environment, cwd=tmp_path) == "[]\nFalse\n"
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["a b", "packages"]
+
+    without_packages = run("", program=program, env={})
+    assert without_packages.returncode == 1
+    assert "Keep the program's .runfiles folder beside it" in without_packages.stderr
+
+
+def test_runs_from_any_folder_with_an_empty_environment():
+    assert output("import numpy; print(numpy.ones(2).sum())", env={}, cwd="/") == "2.0\n"
+
+
+def test_packages_can_be_chosen_at_run_time(tmp_path):
+    (tmp_path / "chosen.py").write_text("")
+    packages = f"{tmp_path}:{Path(torch.__file__).parents[1]}"
+    environment = {**os.environ, "TORCH_DEPLOY_PACKAGES": packages}
+    assert output("import chosen, numpy; print('found')", env=environment) == "found\n"
+
+
+def test_a_torch_for_another_python_is_refused(tmp_path):
+    (tmp_path / "torch").mkdir()
+    for name in ("__init__.py", "_C.cpython-39-x86_64-linux-gnu.so"):
+        (tmp_path / "torch" / name).touch()
+    result = run("", env={**os.environ, "TORCH_DEPLOY_PACKAGES": str(tmp_path)})
+    assert result.returncode == 1
+    assert "is for another Python (_C.cpython-39" in result.stderr
+
+
+def test_a_broken_extension_is_an_import_error_that_names_the_file(tmp_path):
+    (tmp_path / "broken.so").write_bytes(Path(torch._C.__file__).read_bytes()[:2000])
+    result = run(f"import sys; sys.path.append({str(tmp_path)!r}); import broken")
+    assert result.returncode == 1
+    assert f"ImportError: {tmp_path}/broken.so: the file is truncated" in result.stderr
+
+
+def test_a_program_without_an_interpreter_says_how_to_link_one():
+    result = run("", program=HERE / "host_without_interpreter")
+    assert result.returncode == 1
+    assert "No interpreter is linked into this program" in result.stderr
+    assert "embedded_cpu" in result.stderr
+
+
+def test_a_plain_cc_binary_with_static_libstdcxx_runs_torch():
+    source = (
+        "import torch; x = torch.ones(2, requires_grad=True); x.sum().backward(); print(x.grad)"
+    )
+    assert output(source, program=HERE / "plain_host") == "tensor([1., 1.])\n"

@@ -1,0 +1,100 @@
+"""The Python host as a whole process: its __main__, forks, Ctrl-C and its end."""
+
+import signal
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run_script(source):
+        script = tmp_path / "my script.py"
+        script.write_text("import os, sys, torch_deploy\n" + textwrap.dedent(source))
+        return subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=120)
+
+    return run_script
+
+
+def test_functions_classes_and_exceptions_of_main_cross(run, tmp_path):
+    (tmp_path / "neighbour.py").write_text("FACTOR = 3")
+    result = run("""
+        import dataclasses, neighbour
+        @dataclasses.dataclass
+        class Point:
+            x: int
+        class Refused(Exception):
+            pass
+        def scale(point):
+            if point.x < 0:
+                raise Refused("negative")
+            return Point(point.x * neighbour.FACTOR)
+        if __name__ == "__main__":
+            def hidden():
+                pass
+            with torch_deploy.Pool(2) as pool:
+                print(pool.submit(scale, Point(2)).result() == Point(6))
+                print(type(pool.submit(scale, Point(-1)).exception()) is Refused)
+                print(pool.submit(hidden).exception())
+    """)
+    lines = result.stdout.splitlines()
+    assert lines[:2] == ["True", "True"], result.stderr
+    assert "has no 'hidden'. Define it at the top level" in lines[2]
+
+
+def test_a_main_without_a_guard_is_told_so(run):
+    result = run("""
+        def work():
+            pass
+        torch_deploy.Pool(1).submit(work).result()
+    """)
+    assert result.returncode == 1
+    assert 'under `if __name__ == "__main__":`' in result.stderr
+
+
+def test_a_main_without_a_file_is_told_so():
+    source = "import torch_deploy\ndef work(): pass\ntorch_deploy.Pool(1).submit(work)"
+    result = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True)
+    assert "the function, a function, cannot cross" in result.stderr
+    assert "Move it into a module" in result.stderr
+
+
+def test_a_forked_child_gets_an_error_and_can_open_its_own_pool(run):
+    result = run("""
+        pool = torch_deploy.Pool(1)
+        if os.fork() == 0:
+            try:
+                pool.submit(abs, -1)
+            except torch_deploy.PoolClosed as error:
+                print(error)
+            print(torch_deploy.Pool(1).submit(abs, -2).result())
+            sys.exit(0)
+        print(os.wait()[1], pool.submit(abs, -3).result())
+    """)
+    lines = result.stdout.splitlines()
+    assert "forked process" in lines[0], result.stderr
+    assert lines[1:] == ["2", "0 3"]
+
+
+@pytest.mark.parametrize("wait", ["spin()", "spin.submit().result()"])
+def test_ctrl_c_stops_the_host(run, wait):
+    result = run(f"""
+        import signal, threading
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        spin = torch_deploy.Pool(1).lookup("tests.interpreter.guest_code:spin")
+        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+        {wait}
+    """)
+    assert result.returncode == -signal.SIGINT, result.stderr
+
+
+def test_the_process_finishes_pending_calls_and_exits_with_tensors_alive(run):
+    result = run("""
+        import numpy
+        pool = torch_deploy.Pool(1)
+        kept = pool.submit(numpy.asarray, numpy.ones(2)).result()
+        pool.submit(exec, "import time; time.sleep(0.3); print('finished')")
+    """)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "finished\n", "")
