@@ -1,0 +1,138 @@
+#include <dlfcn.h>
+#include <gtest/gtest.h>
+
+#include <filesystem>
+#include <fstream>
+#include <iterator>
+#include <random>
+
+#include "interpreter/loader/load_error.h"
+#include "interpreter/loader/namespace.h"
+#include "tests/support/errors.h"
+
+using namespace torch_deploy::loader;
+
+namespace {
+
+Namespace& NewNamespace(NamespaceOptions options = {}) {
+  return *new Namespace(std::move(options));
+}
+
+std::string Path(const std::string& name) {
+  return std::filesystem::absolute("tests/loader/" + name);
+}
+
+std::string Read(const std::string& name) {
+  std::ifstream file(Path(name), std::ios::binary);
+  return {std::istreambuf_iterator<char>(file), {}};
+}
+
+std::string Write(const std::string& name, const std::string& bytes) {
+  const std::string path = std::string(getenv("TEST_TMPDIR")) + "/" + name;
+  std::ofstream(path, std::ios::binary) << bytes;
+  return path;
+}
+
+template <class Result = int, class... Arguments>
+Result Call(void* library, const char* name, Arguments... arguments) {
+  return reinterpret_cast<Result (*)(Arguments...)>(dlsym(library, name))(arguments...);
+}
+
+std::string OpenError(Namespace& libraries, const std::string& path) {
+  try {
+    libraries.Open(path, RTLD_NOW);
+  } catch (const LoadError& error) {
+    return error.what();
+  }
+  return "it loaded";
+}
+
+}  // namespace
+
+TEST(Loader, EachNamespaceHasItsOwnDataAndUniqueSymbols) {
+  for (int round = 0; round < 3; ++round) {
+    void* user = NewNamespace().Open(Path("libuser.so"), RTLD_NOW);
+    EXPECT_EQ(Call(user, "user_first"), 101);
+    EXPECT_EQ(Call(user, "base_next"), 102);
+    EXPECT_EQ(Call(user, "base_unique"), 1);
+    EXPECT_EQ(Call(user, "user_unique"), 2);
+    EXPECT_THROW(Call<void>(user, "base_throw"), std::out_of_range);
+  }
+}
+
+TEST(Loader, AnInstanceOpensAndFindsWithinItsNamespace) {
+  NewNamespace().Open(Path("libbase.so"), RTLD_NOW | RTLD_GLOBAL);
+  void* user = NewNamespace().Open(Path("libuser.so"), RTLD_NOW);
+  void* own = dlsym(user, "base_next");
+  EXPECT_EQ(dlsym(Call<void*>(user, "user_open", "libbase.so"), "base_next"), own);
+  EXPECT_EQ(Call<void*>(user, "user_find", "base_next"), own);
+  EXPECT_EQ(Call<const char*>(user, "user_error"), nullptr);
+  EXPECT_EQ(Call<void*>(user, "user_open", "libabsent.so"), nullptr);
+  EXPECT_CONTAINS(Call<const char*>(user, "user_error"), "libabsent.so: cannot open");
+  EXPECT_EQ(dlsym(RTLD_DEFAULT, "base_next"), nullptr);
+
+  Dl_info info;
+  ASSERT_TRUE(dladdr(own, &info));
+  EXPECT_TRUE(std::filesystem::equivalent(info.dli_fname, Path("libbase.so")));
+}
+
+TEST(Loader, AFailedLoadLeavesNothingAndRtldGlobalMendsIt) {
+  Namespace& libraries = NewNamespace();
+  EXPECT_EQ(OpenError(libraries, Path("libunderlinked.so")),
+            Path("libunderlinked.so") + ": undefined symbol: base_next");
+  EXPECT_EQ(libraries.Open(Path("libunderlinked.so"), RTLD_NOW | RTLD_NOLOAD), nullptr);
+  libraries.Open(Path("libbase.so"), RTLD_NOW | RTLD_GLOBAL);
+  EXPECT_EQ(Call(libraries.Open(Path("libunderlinked.so"), RTLD_NOW), "user_first"), 101);
+}
+
+TEST(Loader, LoadsFromMemoryAndWithoutSectionHeaders) {
+  auto& base = *new std::string(Read("libbase.so"));
+  reinterpret_cast<Elf64_Ehdr*>(base.data())->e_shoff = ~0ull;
+  NamespaceOptions options;
+  options.files = {{"/nowhere/libbase.so", base},
+                   {"/nowhere/libuser.so", *new auto(Read("libuser.so"))}};
+  EXPECT_EQ(Call(NewNamespace(options).Open("/nowhere/libuser.so", RTLD_NOW), "base_next"), 102);
+}
+
+TEST(Loader, BadFilesAreErrorsThatNameThem) {
+  Namespace& libraries = NewNamespace();
+  std::string foreign = Read("libbase.so");
+  reinterpret_cast<Elf64_Ehdr*>(foreign.data())->e_machine = EM_AARCH64;
+  EXPECT_CONTAINS(OpenError(libraries, Write("arm.so", foreign)),
+                  "arm.so: the library is built for another");
+  EXPECT_CONTAINS(OpenError(libraries, Write("text.so", "hello")),
+                  "text.so: the file is not an ELF");
+  EXPECT_CONTAINS(OpenError(libraries, Write("cut.so", Read("libbase.so").substr(0, 1000))),
+                  "cut.so: the file is truncated");
+  EXPECT_CONTAINS(
+      OpenError(libraries, Write("alone.so", Read("libuser.so"))),
+      "libbase.so: cannot open shared object file: No such file or directory (needed by");
+}
+
+TEST(Loader, TheParserHandsOutNothingBeyondACorruptFile) {
+  const std::string original = Read("libuser.so");
+  std::mt19937 random(1);
+  int refused = 0;
+  for (int round = 0; round < 20000; ++round) {
+    std::string bytes = original;
+    for (int edit = 0; edit < 4; ++edit)
+      bytes[random() % (round % 2 ? 2048 : bytes.size())] = random();
+    try {
+      const ElfFile elf(bytes);
+      for (std::string_view table : elf.linker_tables()) {
+        ASSERT_LE(elf.OffsetOf(table.data()) + table.size(), bytes.size());
+      }
+    } catch (const LoadError&) {
+      ++refused;
+    }
+  }
+  EXPECT_GT(refused, 0);
+}
+
+// Last, because the library stays shared from here on.
+TEST(Loader, AListedLibraryIsShared) {
+  NamespaceOptions options;
+  options.shared_patterns = {"libbase.*"};
+  EXPECT_EQ(Call(NewNamespace(options).Open(Path("libuser.so"), RTLD_NOW), "user_first"), 101);
+  EXPECT_EQ(Call(NewNamespace(options).Open(Path("libuser.so"), RTLD_NOW), "user_first"), 102);
+}
