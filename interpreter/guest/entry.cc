@@ -79,6 +79,7 @@ PyStatus Initialize(const TdStart& start) {
 }
 
 bool ImportPythonHalf() {
+  if (HasFolder("frozen/") && !PyImport_ImportModule("_torch_deploy_guest.frozen")) return false;
   PyObject* module = PyImport_ImportModule("_torch_deploy_guest.entry");
   return module && (dispatch_function = PyObject_GetAttrString(module, "dispatch")) &&
          (is_importing_function = PyObject_GetAttrString(module, "is_importing")) &&

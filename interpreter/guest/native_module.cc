@@ -120,6 +120,11 @@ std::optional<std::string_view> FindFile(std::string_view name) {
   return View(file->contents);
 }
 
+bool HasFolder(std::string_view prefix) {
+  const TdFile* file = FirstFileFrom(prefix);
+  return file != files_end && View(file->name).substr(0, prefix.size()) == prefix;
+}
+
 void Interrupt(uint64_t serial, PyObject* is_importing) {
   uint64_t newest = interrupted_serial;
   while (newest < serial && !interrupted_serial.compare_exchange_weak(newest, serial)) {

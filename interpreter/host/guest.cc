@@ -1,15 +1,12 @@
 #include "interpreter/host/guest.h"
 
-#include <dlfcn.h>
-
 #include <cstdio>
 #include <list>
 
 #include "interpreter/host/access.h"
+#include "interpreter/host/payload_loading.h"
 #include "interpreter/host/remote.h"
 #include "interpreter/host/value_codec.h"
-#include "interpreter/loader/load_error.h"
-#include "interpreter/loader/namespace.h"
 
 namespace torch_deploy::internal {
 namespace {
@@ -45,28 +42,12 @@ Outcome DecodeFailure(const Message& message) {
           Error(fields[0].as_string(), fields[1].as_string(), fields[2].as_string())};
 }
 
-const TdGuest* Load(const Layout& layout, void (*after_load)()) try {
-  const std::string payload_path = layout.prefix + "/lib/libtorch_deploy_payload.so";
-  loader::NamespaceOptions options{{}, layout.shared_libraries, after_load};
-  options.files[payload_path] = layout.payload->library();
-  for (const TdFile& file : layout.payload->files()) {
-    if (View(file.name).find(".so") == std::string_view::npos) continue;
-    options.files[layout.prefix + "/" + std::string(View(file.name))] = View(file.contents);
-  }
-  auto* libraries = new loader::Namespace(std::move(options));
-  libraries->Open(layout.prefix + "/" + layout.payload->manifest().First("libpython"),
-                  RTLD_NOW | RTLD_GLOBAL);
-  return static_cast<TdGuest*>(dlsym(libraries->Open(payload_path, RTLD_NOW), TD_GUEST_SYMBOL));
-} catch (const loader::LoadError& error) {
-  throw Error(Error::Kind::kSetup, std::string("Cannot load the interpreter: ") + error.what());
-}
-
 }  // namespace
 
 Guest::Guest(Post post) : post_(std::move(post)), host_{this, OnReply, OnRelease, OnAsk} {}
 
 void Guest::Start(const Layout& layout, void (*after_load)()) {
-  const TdGuest* table = Load(layout, after_load);
+  const TdGuest* table = LoadPayload(layout, after_load);
   if (!table || table->abi_version != TD_ABI_VERSION) {
     throw Error(Error::Kind::kSetup, "The embedded interpreter has interface version " +
                                          (table ? std::to_string(table->abi_version) : "none") +

@@ -109,6 +109,7 @@ Layout::Layout(const PoolOptions& options)
                   " folder beside it, or name a site-packages folder in TORCH_DEPLOY_PACKAGES.");
     }
   }
+  for (const std::string& folder : variant.All("frozen")) AddOnce(folders, prefix + "/" + folder);
   for (const Manifest* manifest : {&program, &variant}) {
     for (const std::string& folder : manifest->All("import")) AddOnce(folders, runfiles / folder);
   }

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
 #include <map>
 #include <mutex>
@@ -16,7 +17,19 @@
 namespace torch_deploy::internal {
 namespace {
 
-constexpr const char* kPreferredVariants[] = {"all", "cuda", "rocm", "cpu"};
+// As in rules/private/variants.bzl, and the best first.
+struct Variant {
+  const char* name;
+  const char* suffix;
+  const char* symbol;
+};
+constexpr Variant kVariants[] = {
+    {"all", "all", "_binary_torch_deploy_payload_all"},
+    {"cuda", "cuda", "_binary_torch_deploy_payload_cuda"},
+    {"cuda_legacy", "cuda", "_binary_libtorch_deployinterpreter_cuda_so"},
+    {"rocm", "rocm", "_binary_torch_deploy_payload_rocm"},
+    {"cpu", "cpu", "_binary_torch_deploy_payload_cpu"},
+};
 
 // rules/private/tools/pack_files.py writes these. The section holds one pack after another.
 struct PackHeader {
@@ -63,53 +76,71 @@ std::vector<TdFile> ReadPacks(std::string_view section) {
   return files;
 }
 
-// An archive that was linked by hand has not registered, but --export-dynamic shows its symbols.
-std::map<std::string, std::string_view> LinkedPayloads() {
-  auto linked = Registry::Get().payloads;
-  for (const std::string variant : kPreferredVariants) {
-    const std::string symbol = "_binary_torch_deploy_payload_" + variant;
-    const auto* start = static_cast<const char*>(dlsym(RTLD_DEFAULT, (symbol + "_start").c_str()));
-    const auto* end = static_cast<const char*>(dlsym(RTLD_DEFAULT, (symbol + "_end").c_str()));
-    if (start && end) linked.try_emplace(variant, start, end - start);
+std::optional<std::string_view> LinkedBytes(const Variant& variant) {
+  const auto& registered = Registry::Get().payloads;
+  if (const auto found = registered.find(variant.name); found != registered.end()) {
+    return found->second;
   }
-  return linked;
+  // An archive that was linked by hand has not registered, but --export-dynamic shows its symbols.
+  const std::string symbol = variant.symbol;
+  const auto* start = static_cast<const char*>(dlsym(RTLD_DEFAULT, (symbol + "_start").c_str()));
+  const auto* end = static_cast<const char*>(dlsym(RTLD_DEFAULT, (symbol + "_end").c_str()));
+  if (!start || !end) return std::nullopt;
+  return std::string_view(start, end - start);
+}
+
+const Variant& Choose(const std::string& wanted) {
+  std::string others;
+  for (const Variant& variant : kVariants) {
+    if (!LinkedBytes(variant)) continue;
+    if (wanted.empty() || wanted == variant.name || wanted == variant.suffix) return variant;
+    others += (others.empty() ? "" : ", ") + std::string(variant.name);
+  }
+  if (!others.empty()) {
+    throw Error(Error::Kind::kSetup, "The variant '" + wanted +
+                                         "' is not linked into this program. It has: " + others +
+                                         ". Correct the pool's variant, or TORCH_DEPLOY_VARIANT.");
+  }
+  throw Error(Error::Kind::kSetup,
+              "No interpreter is linked into this program. Build it with deploy_binary, or add"
+              " @rules_pytorch//interpreter:embedded_cpu or :embedded_cuda to its deps.");
+}
+
+void CheckLinkedOnce(const std::string& variant) {
+  const std::set<std::string>& targets = Registry::Get().targets[variant];
+  if (targets.size() < 2) return;
+  throw Error(Error::Kind::kSetup, "This process has two payloads named '" + variant +
+                                       "': " + *targets.begin() + " and " + *targets.rbegin() +
+                                       ". Link only one of them.");
 }
 
 }  // namespace
 
 Payload::Payload(std::string_view library) : library_(library) {
   files_ = ReadPacks(loader::ElfFile(library).Section(".torch_deploy_files").value_or(""));
-  for (const TdFile& file : files_) {
-    if (View(file.name) == "manifest") manifest_ = Manifest(View(file.contents));
-  }
+  manifest_ = Manifest(File("manifest").value_or(""));
+}
+
+std::optional<std::string_view> Payload::File(std::string_view name) const {
+  const auto found = std::partition_point(
+      files_.begin(), files_.end(), [&](const TdFile& file) { return View(file.name) < name; });
+  if (found == files_.end() || View(found->name) != name) return std::nullopt;
+  return View(found->contents);
 }
 
 const Payload& Payload::Find(const std::string& variant) {
   const std::lock_guard lock(loader::LoaderMutex());
   static auto& parsed = *new std::map<std::string, const Payload*>;
-  const auto linked = LinkedPayloads();
-  std::string others;
-  for (const std::string candidate : kPreferredVariants) {
-    if (!linked.count(candidate)) continue;
-    if (!variant.empty() && variant != candidate) {
-      others += (others.empty() ? "" : ", ") + candidate;
-      continue;
-    }
-    try {
-      if (!parsed[candidate]) parsed[candidate] = new Payload(linked.at(candidate));
-      return *parsed[candidate];
-    } catch (const loader::LoadError& error) {
-      throw Error(Error::Kind::kSetup, "The embedded interpreter '" + candidate +
-                                           "' is damaged: " + error.what() + ". Build it again.");
-    }
+  const char* variable = getenv("TORCH_DEPLOY_VARIANT");
+  const Variant& chosen = Choose(variant.empty() && variable ? variable : variant);
+  CheckLinkedOnce(chosen.name);
+  try {
+    if (!parsed[chosen.name]) parsed[chosen.name] = new Payload(*LinkedBytes(chosen));
+    return *parsed[chosen.name];
+  } catch (const loader::LoadError& error) {
+    throw Error(Error::Kind::kSetup, "The embedded interpreter '" + std::string(chosen.name) +
+                                         "' is damaged: " + error.what() + ". Build it again.");
   }
-  if (!others.empty()) {
-    throw Error(Error::Kind::kSetup,
-                "The variant '" + variant + "' is not linked into this program. It has: " + others);
-  }
-  throw Error(Error::Kind::kSetup,
-              "No interpreter is linked into this program. Build it with deploy_binary, or add"
-              " @rules_pytorch//interpreter:embedded_cpu or :embedded_cuda to its deps.");
 }
 
 }  // namespace torch_deploy::internal

@@ -1,154 +1,163 @@
 """embedded_interpreter: a Python interpreter as a static archive."""
 
-load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_binary", "cc_import")
-load("@rules_cc//cc:find_cc_toolchain.bzl", "find_cc_toolchain", "use_cc_toolchain")
-load("//rules/private/actions:python_tool.bzl", "python_tool_attributes", "run_python_tool")
-load(":file_pack.bzl", "PACK_ATTRIBUTES", "pack_files")
-load(":flags.bzl", "fail_choice")
-load(":python_context.bzl", "CONTEXT_ATTRIBUTES", "PY_DEPS_ATTRIBUTES", "python_context")
-load(":python_runtime.bzl", "PythonRuntimeInfo")
+load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common", "cc_import", "cc_library")
+load(":payload.bzl", "payload", "payload_library")
+load(":payload_archive.bzl", "payload_archive")
+load(":payload_modules.bzl", "payload_modules")
+load(":payload_platforms.bzl", "payload_for_target_platform")
 load(":registration.bzl", "helper_attributes", "registration_library", "write_registration")
+load(":variants.bzl", "SUFFIXES", "VARIANTS", "archive_name")
 
-_COMMON_PACKS = [
-    Label("//interpreter/guest:standard_library"),
-    Label("//interpreter/guest:modules"),
-    Label("//interpreter/python:guest_modules"),
-]
-
-_VARIANTS = {
-    "cpu": struct(accelerator = "cpu", packs = []),
-    "cuda": struct(accelerator = "cuda", packs = [Label("//interpreter/guest:cuda_modules")]),
-}
-
-# ld names the symbols after the path that it is given, so it runs in the file's own folder.
-# The toolchain's paths may be relative. Without `alloc` the section would never be mapped.
-_ARCHIVE_COMMAND = """
-root=$$PWD
-tool() {{ case $$1 in /*) echo "$$1" ;; */*) echo "$$root/$$1" ;; *) echo "$$1" ;; esac; }}
-work=$$(mktemp -d)
-trap 'rm -rf "$$work"' EXIT
-ln -s "$$root/"$< "$$work/{stem}"
-cd "$$work"
-"$$(tool '$(LD)')" -r -b binary -z noexecstack -o payload.o {stem}
-"$$(tool '$(OBJCOPY)')" --strip-symbol=_binary_{stem}_size --set-section-alignment .data=4096 \\
-    --rename-section .data={section},alloc,load,readonly,data,contents payload.o {member}
-"$$(tool '$(AR)')" rcsD "$$root/"$@ {member}
-"""
-
-def _payload_impl(ctx):
-    python = ctx.attr._python[PythonRuntimeInfo]
-    context = python_context(ctx, ctx.attr.py_deps, ctx.actions.declare_file(ctx.label.name + ".python"))
-    manifest = ctx.actions.declare_file(ctx.label.name + ".manifest")
-    ctx.actions.write(manifest, "\n".join(context.manifest + [
-        "libpython=" + python.libpython,
-        "prefix=" + python.run_time_prefix,
-        "stdlib=" + python.stdlib,
-    ]))
-    inputs = ctx.files.packs + [pack_files(ctx, {"manifest": manifest})]
-    payload = ctx.actions.declare_file(ctx.label.name + ".so")
-    toolchain = find_cc_toolchain(ctx)
-    run_python_tool(
-        ctx,
-        "add_packs",
-        [ctx.actions.args().add_all([toolchain.objcopy_executable, ctx.file.library, payload] + inputs)],
-        tools = [toolchain.all_files],
-        inputs = inputs + [ctx.file.library],
-        outputs = [payload],
-        mnemonic = "MakePayload",
-        progress_message = "Making the payload %{label}",
-    )
-    return [DefaultInfo(files = depset([payload]), runfiles = context.runfiles)]
-
-_payload = rule(
-    implementation = _payload_impl,
-    attrs = CONTEXT_ATTRIBUTES | PACK_ATTRIBUTES | PY_DEPS_ATTRIBUTES | python_tool_attributes("add_packs") | {
-        "library": attr.label(allow_single_file = True),
-        "packs": attr.label_list(allow_files = True),
-    },
-    toolchains = use_cc_toolchain(),
-)
+# The last name is there for the linker to print, if a program has it twice.
+_DECLARATIONS = """\
+extern "C" const char _binary_{stem}_start[], _binary_{stem}_end[];
+extern "C" __attribute__((visibility("hidden")))
+const char link_only_one_embedded_interpreter_of_the_variant_{variant} = 0;"""
 
 def _payload_registration_impl(ctx):
+    variant = VARIANTS[ctx.attr.variant]
+    statement = 'registry.AddPayload("{0}", {1}, _binary_{2}_start, _binary_{2}_end);'
     source = write_registration(
         ctx,
-        declarations = 'extern "C" const char {0}_start[], {0}_end[];'.format(ctx.attr.symbol),
-        statement = 'registry.payloads["{1}"] = std::string_view({0}_start, {0}_end - {0}_start);'.format(
-            ctx.attr.symbol,
-            ctx.attr.suffix,
-        ),
+        declarations = _DECLARATIONS.format(stem = variant.stem, variant = variant.name),
+        statement = statement.format(variant.name, json.encode(ctx.attr.interpreter), variant.stem),
     )
     return [DefaultInfo(files = depset([source]))]
 
 _payload_registration = rule(
     implementation = _payload_registration_impl,
-    attrs = {"suffix": attr.string(), "symbol": attr.string()},
+    attrs = {"interpreter": attr.string(), "variant": attr.string()},
 )
 
+def _system_libraries(ctx):
+    for name in ctx.attr.exported_external_deps:
+        if not name[:1].isalnum() or not all([each.isalnum() or each in "+-._" for each in name.elems()]):
+            fail(("exported_external_deps: {} is not the name of a system library. Write \"z\" for libz.so, " +
+                  "and put Bazel targets in exported_deps.").format(repr(name)))
+    flags = {"-l" + name: None for name in ctx.attr.exported_external_deps}.keys()
+    linker_input = cc_common.create_linker_input(owner = ctx.label, user_link_flags = flags)
+    return CcInfo(linking_context = cc_common.create_linking_context(linker_inputs = depset([linker_input])))
+
 def _embedded_library_impl(ctx):
-    runfiles = ctx.attr.payload[DefaultInfo].default_runfiles.merge(ctx.attr.library[DefaultInfo].default_runfiles)
-    return [ctx.attr.library[CcInfo], DefaultInfo(files = depset([ctx.file.archive]), runfiles = runfiles)]
+    infos = [library[CcInfo] for library in ctx.attr.deps]
+    runfiles = [target[DefaultInfo].default_runfiles for target in ctx.attr.deps + [ctx.attr.payload]]
+    return [
+        cc_common.merge_cc_infos(direct_cc_infos = infos + [_system_libraries(ctx)]),
+        DefaultInfo(files = depset(ctx.files.archives), runfiles = ctx.runfiles().merge_all(runfiles)),
+    ]
 
 # A cc_library would print "nothing to build" in place of the archive's path.
 _embedded_library = rule(
     implementation = _embedded_library_impl,
     attrs = {
-        "archive": attr.label(allow_single_file = True),
-        "library": attr.label(providers = [CcInfo]),
+        "archives": attr.label_list(allow_files = True),
+        "deps": attr.label_list(providers = [CcInfo]),
+        "exported_external_deps": attr.string_list(),
         "payload": attr.label(),
     },
     provides = [CcInfo],
 )
 
-def embedded_interpreter(name, suffix, **kwargs):
+def _refused_impl(ctx):
+    fail(ctx.attr.problem)
+
+# Fails when it is built, so that the rest of its package still loads.
+_refused = rule(implementation = _refused_impl, attrs = {"problem": attr.string()})
+
+def _find_problem(suffix, legacy, platforms):
+    if suffix not in SUFFIXES:
+        return "Unknown suffix {}. Choose one of: {}.".format(repr(suffix), ", ".join(SUFFIXES))
+    if legacy and suffix != "cuda":
+        return "legacy = True needs suffix = \"cuda\", not {}. Change the suffix, or leave out `legacy`.".format(repr(suffix))
+    if type(platforms) == "select":
+        return "`platforms` cannot be a select(). List them all: the link picks the one that fits."
+    named = {}
+    for platform in [native.package_relative_label(each) for each in platforms]:
+        if platform.name in named:
+            return "The platforms {} and {} would give two payloads the name {}. Remove one, or list an alias of it.".format(
+                named[platform.name],
+                platform,
+                repr(platform.name),
+            )
+        named[platform.name] = platform
+    return None
+
+def _declare_library(name, variant, frozen, builtins, helper):
+    """Returns the attributes that give `payload` its code and its modules."""
+    modules = [name + "_modules"] if frozen or builtins else []
+    if modules:
+        payload_modules(name = modules[0], accelerator = variant.accelerator, frozen = frozen, builtins = builtins, **helper)
+        cc_library(name = name + "_builtins", srcs = modules, deps = modules, alwayslink = True, linkstatic = True, **helper)
+    payload_library(name = name + "_library", variant = variant, deps = [name + "_builtins"] if modules else [], **helper)
+    return {"library": name + "_library", "modules": modules}
+
+def _declare_platforms(name, label, variant, platforms, parts, helper):
+    """Declares NAME_payload, and returns the archive of each platform."""
+    payloads, archives = [], []
+    for platform in platforms:
+        short = native.package_relative_label(platform).name
+        payloads.append("{}_payload_for_{}".format(name, short))
+        archives.append("/".join([name, short, archive_name(variant)]))
+        payload(name = payloads[-1], variant = variant, platform = platform, **(parts | helper))
+        payload_archive("{}_archive_for_{}".format(name, short), payloads[-1], archives[-1], variant, **helper)
+    payload_for_target_platform(
+        name = name + "_payload",
+        interpreter = label,
+        labels = [str(native.package_relative_label(platform)) for platform in platforms],
+        payloads = payloads,
+        platforms = platforms,
+        **helper
+    )
+    return archives
+
+def embedded_interpreter(
+        name,
+        suffix,
+        legacy = False,
+        exported_deps = [],
+        exported_external_deps = [],
+        frozen = [],
+        builtins = [],
+        platforms = [],
+        **kwargs):
     """Packs a Python interpreter into `NAME/embedded_interpreter_SUFFIX.a`.
 
     The target is a C++ library. It links the archive whole, hands `-Wl,--export-dynamic` to every
-    dependent, and brings its variant's torch as runfiles.
+    dependent, and brings its variant's torch as runfiles. See docs/embedded-interpreter.md.
 
     Args:
       name: the target's name.
-      suffix: the variant, "cpu" or "cuda".
+      suffix: the variant: "cpu", "cuda", "all" or "rocm".
+      legacy: keep the bytes in `.data`, between torch::deploy's symbols. Only with "cuda".
+      exported_deps: C++ libraries handed on to whatever depends on this.
+      exported_external_deps: system libraries, likewise, by name: "z" for libz.so.
+      frozen: Python libraries compiled into the payload, with their dependencies and data.
+      builtins: native modules in the payload: `torch_extension` targets, and C++ libraries that
+        define `PyInit_NAME`.
+      platforms: Bazel platforms. Each gets a payload, and the link picks the one that fits.
       **kwargs: common attributes, such as `tags`, `testonly` and `visibility`.
     """
-    if suffix not in _VARIANTS:
-        fail_choice("suffix", suffix, _VARIANTS)
-    variant = _VARIANTS[suffix]
-    helper = helper_attributes(kwargs) | {"visibility": ["//visibility:private"]}
-    stem = "torch_deploy_payload_" + suffix
-    archive = "{}/embedded_interpreter_{}.a".format(name, suffix)
-    exports = Label("//interpreter/guest:exports.lds")
+    problem = _find_problem(suffix, legacy, platforms)
+    if problem:
+        _refused(name = name, problem = problem, **kwargs)
+        return
+    variant = VARIANTS[suffix + ("_legacy" if legacy else "")]
+    label = str(native.package_relative_label(name)).lstrip("@")
+    helper = helper_attributes(kwargs) | {"visibility": kwargs.get("visibility")}
+    archives = [name + "/" + archive_name(variant)]
 
-    # Python's symbols stay undefined: the loader binds them to each interpreter's own libpython.
-    cc_binary(
-        name = name + "_library",
-        linkshared = True,
-        deps = [Label("//interpreter/guest:entry")],
-        additional_linker_inputs = [exports],
-        linkopts = ["-Wl,--version-script=$(location {})".format(exports), "-Wl,-z,noexecstack"],
-        **helper
-    )
-    _payload(
-        name = name + "_payload",
-        library = name + "_library",
-        packs = _COMMON_PACKS + variant.packs,
-        accelerator = variant.accelerator,
-        py_deps = [Label("@pytorch//:torch")],
-        **helper
-    )
-    native.genrule(
-        name = name + "_archive",
-        srcs = [name + "_payload"],
-        outs = [archive],
-        cmd = _ARCHIVE_COMMAND.format(
-            member = "embedded_interpreter_{}.o".format(suffix),
-            section = ".torch_deploy_payload.interpreter_" + suffix,
-            stem = stem,
-        ),
-        toolchains = [Label("@bazel_tools//tools/cpp:current_cc_toolchain")],
-        **helper
-    )
-    cc_import(name = name + "_whole", static_library = archive, alwayslink = True, **helper)
-    _payload_registration(name = name + "_registration", suffix = suffix, symbol = "_binary_" + stem, **helper)
+    if platforms:
+        # These need not build for any other platform.
+        manual = helper | {"tags": depset(["manual"] + (helper.get("tags") or [])).to_list()}
+        parts = _declare_library(name, variant, frozen, builtins, manual)
+        archives += _declare_platforms(name, label, variant, platforms, parts, helper)
+    else:
+        parts = _declare_library(name, variant, frozen, builtins, helper)
+        payload(name = name + "_payload", variant = variant, **(parts | helper))
+
+    payload_archive(name + "_archive", name + "_payload", archives[0], variant, **helper)
+    cc_import(name = name + "_whole", static_library = archives[0], alwayslink = True, **helper)
+    _payload_registration(name = name + "_registration", interpreter = label, variant = variant.name, **helper)
     registration_library(
         name = name + "_linked",
         source = name + "_registration",
@@ -156,4 +165,11 @@ def embedded_interpreter(name, suffix, **kwargs):
         linkopts = ["-Wl,--export-dynamic"],
         **helper
     )
-    _embedded_library(name = name, archive = archive, library = name + "_linked", payload = name + "_payload", **kwargs)
+    _embedded_library(
+        name = name,
+        archives = archives,
+        deps = [name + "_linked"] + exported_deps,
+        exported_external_deps = exported_external_deps,
+        payload = name + "_payload",
+        **kwargs
+    )

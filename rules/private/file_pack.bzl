@@ -26,7 +26,7 @@ def pack_files(ctx, files, toolchain = None):
     if toolchain:
         arguments.add("--objcopy", toolchain.objcopy_executable)
     for name, file in files.items():
-        arguments.add_all("--file", [name, file])
+        arguments.add_all("--file", [name, file], expand_directories = False)
     run_python_tool(
         ctx,
         "pack_files",

@@ -1,5 +1,6 @@
-"""The interpreter's device. This is all that the CPU payload has; cuda.py adds to it."""
+"""The interpreter's device. This is all that the CPU payload has; cuda.py and rocm.py add to it."""
 
+import importlib.util
 from typing import Any
 
 
@@ -33,8 +34,9 @@ class Device:
 
 
 def payload_device() -> Device:
-    try:
-        from _torch_deploy_guest.cuda import CudaDevice
-    except ModuleNotFoundError:
-        return Device()
-    return CudaDevice()
+    # The ROCm payload has cuda.py too.
+    for module, name in (("rocm", "RocmDevice"), ("cuda", "CudaDevice")):
+        if importlib.util.find_spec(f"{__package__}.{module}"):
+            device: Device = getattr(importlib.import_module(f"{__package__}.{module}"), name)()
+            return device
+    return Device()

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
     from importlib.machinery import ModuleSpec
     from importlib.resources.abc import TraversableResources
+    from types import ModuleType
 
 ROOT = sys.prefix + "/"
 
@@ -45,6 +46,15 @@ class EmbeddedLoader(external.SourceFileLoader):
         from _torch_deploy_guest.resources import EmbeddedResources
 
         return EmbeddedResources(self.path.rpartition("/")[0], contents_of, names_in)
+
+
+class EmbeddedExtensionLoader(external.ExtensionFileLoader):
+    def create_module(self, spec: "ModuleSpec") -> "ModuleType":
+        if self.path.startswith(FROZEN_FOLDER):
+            from _torch_deploy_guest.frozen import load_torch_for
+
+            load_torch_for(self.path)
+        return super().create_module(spec)
 
 
 class EmbeddedFinder:
@@ -80,9 +90,10 @@ class EmbeddedFinder:
         """The payload never changes."""
 
 
-FOLDERS = tuple(sys.path)
+FROZEN_FOLDER = ROOT + "frozen"
+FOLDERS = (*sys.path, FROZEN_FOLDER)
 LOADERS = [
-    *((suffix, external.ExtensionFileLoader) for suffix in _imp.extension_suffixes()),
+    *((suffix, EmbeddedExtensionLoader) for suffix in _imp.extension_suffixes()),
     (".py", EmbeddedLoader),
 ]
 

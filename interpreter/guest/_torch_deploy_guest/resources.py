@@ -50,3 +50,39 @@ class EmbeddedResources(Traversable, TraversableResources):
     def open(self, mode: str = "r", *args: Any, **kwargs: Any) -> IO[Any]:
         stream = io.BytesIO(self.read_bytes())
         return stream if "b" in mode else io.TextIOWrapper(stream, *args, **kwargs)
+
+
+@dataclass
+class MergedResources(Traversable, TraversableResources):
+    """The folders of a namespace package, as one. Of two files with one name, the first counts."""
+
+    folders: list[Traversable]
+
+    @property
+    def name(self) -> str:
+        return self.folders[0].name
+
+    def files(self) -> Traversable:
+        return self
+
+    def joinpath(self, *descendants: Any) -> Traversable:
+        paths = [folder.joinpath(*descendants) for folder in self.folders]
+        found = [path for path in paths if path.is_file() or path.is_dir()] or paths
+        if found[0].is_dir():
+            return MergedResources([path for path in found if path.is_dir()])
+        return found[0]
+
+    def iterdir(self) -> Iterator[Traversable]:
+        names = {child.name for folder in self.folders for child in folder.iterdir()}
+        return map(self.joinpath, sorted(names))
+
+    def is_dir(self) -> bool:
+        return True
+
+    def is_file(self) -> bool:
+        return False
+
+    def open(self, mode: str = "r", *args: Any, **kwargs: Any) -> IO[Any]:
+        raise IsADirectoryError(21, "Is a directory", self.name)
+
+    read_bytes = read_text = open  # type: ignore[assignment]

@@ -8,10 +8,12 @@ interpreter/host/payload.cc reads it.
 import argparse
 import importlib.util
 import marshal
+import os
 import struct
 import subprocess
 import tempfile
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 from setup_error import SetupError, run_main
@@ -27,7 +29,8 @@ def compile_module(name: str, path: Path, source: bytes) -> bytes:
         with warnings.catch_warnings(action="ignore"):
             code = compile(source, name, "exec", dont_inherit=True)
     except SyntaxError as error:
-        raise SetupError(f"{path}:{error.lineno}: {type(error).__name__}: {error.msg}") from None
+        place = f"{path}:{error.lineno}" if error.lineno else path
+        raise SetupError(f"{place}: {type(error).__name__}: {error.msg}") from None
     header = importlib.util.MAGIC_NUMBER + UNCHECKED_HASH_PYC + importlib.util.source_hash(source)
     return header + marshal.dumps(code)
 
@@ -56,6 +59,16 @@ def pack(files: dict[str, bytes]) -> bytes:
     return b"".join([table, names, *map(padded, files.values())])
 
 
+def expand_folders(pairs: list[list[str]]) -> Iterator[tuple[str, Path]]:
+    """A rule's output may be a whole folder."""
+    for name, path in pairs:
+        if not os.path.isdir(path):
+            yield name, Path(path)
+        for folder, _, files in os.walk(path):
+            for file in (Path(folder, each) for each in files):
+                yield f"{name}/{file.relative_to(path)}", file
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, fromfile_prefix_chars="@")
     parser.add_argument("--output", type=Path, required=True)
@@ -63,7 +76,7 @@ def main() -> None:
     parser.add_argument("--file", nargs=2, action="append", default=[], metavar=("NAME", "PATH"))
     arguments = parser.parse_args()
     files = {}
-    for name, path in sorted((name, Path(path)) for name, path in arguments.file):
+    for name, path in sorted(expand_folders(arguments.file)):
         files[name] = path.read_bytes()
         if name.endswith(".py"):
             files[importlib.util.cache_from_source(name)] = compile_module(name, path, files[name])

@@ -1,0 +1,5 @@
+from greeting import greet
+
+
+def shout(name):
+    return greet(name).upper() + "!"

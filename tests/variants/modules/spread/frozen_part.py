@@ -1,0 +1,1 @@
+"""A frozen module of a package that stays on disk."""

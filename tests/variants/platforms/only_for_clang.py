@@ -1,0 +1,1 @@
+"""Frozen only into the payload for the platform :clang."""

@@ -1,0 +1,4 @@
+{
+  global: probe_main;
+  local: *;
+};
