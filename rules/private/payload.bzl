@@ -12,6 +12,7 @@ load(":python_runtime.bzl", "PythonRuntimeInfo")
 _COMMON_PACKS = [
     Label("//interpreter/guest:standard_library"),
     Label("//interpreter/guest:modules"),
+    Label("//interpreter/multipy:guest_modules"),
     Label("//interpreter/python:guest_modules"),
 ]
 

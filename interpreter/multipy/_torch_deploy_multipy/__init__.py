@@ -1,0 +1,1 @@
+"""The Python half of <multipy/runtime/deploy.h>."""
