@@ -3,6 +3,11 @@
 FlagInfo = provider("The value of a build flag.", fields = ["value"])
 
 ACCELERATOR_FLAG = str(Label("//rules/config:accelerator"))
+BUILT_IN_ACCELERATORS = ["cpu", "cuda", "rocm"]
+
+def split_list(text):
+    """Splits a flag's value at commas, semicolons and spaces."""
+    return [word for word in text.replace(",", " ").replace(";", " ").split(" ") if word]
 
 def fail_choice(what, value, choices):
     fail("Unknown {} {}. Choose one of: {}.".format(what, repr(value), ", ".join(choices)))

@@ -2,11 +2,15 @@
 
 load("@rules_cc//cc:defs.bzl", "cc_library")
 load("@rules_python//python:defs.bzl", "py_library")
+load("//rules/private/extension:cuda.bzl", "CUDA_LIBRARIES", "cuda_library", "cuda_toolkit")
+load("//rules/private/extension:rocm.bzl", "rocm_toolkit")
 load(":flags.bzl", "FlagInfo")
-load(":libtorch.bzl", "INCLUDE_FOLDERS", "LINKED_LIBRARIES", "libtorch", "pybind11_headers")
+load(":libtorch.bzl", "libtorch", "pybind11_headers")
+load(":wheel_library.bzl", "installed_wheel")
 
 _PUBLIC = ["//visibility:public"]
 _PYTHON_HEADERS = Label("@pytorch_python//:headers")
+_NVCC_WHEELS = ["nvidia-cuda-cccl", "nvidia-cuda-crt", "nvidia-cuda-nvcc", "nvidia-nvvm"]
 
 def _unavailable_impl(ctx):
     fail(ctx.attr.message.replace("{accelerator}", ctx.attr._accelerator[FlagInfo].value))
@@ -20,24 +24,16 @@ _unavailable = rule(
 )
 
 def _by_accelerator(choices, default):
-    return select({"@pytorch//:is_" + name: choice for name, choice in choices.items()} | {"//conditions:default": default})
+    conditions = {Label("//rules/config:is_" + name): choice for name, choice in choices.items()}
+    return select(conditions | {"//conditions:default": default})
 
 def _environment_targets(environment):
-    library_folder = environment["torch_folder"] + "/lib"
-    cc_library(
-        name = "libtorch",
-        hdrs = native.glob(["environment/torch/include/**"]),
-        includes = ["environment/" + folder for folder in INCLUDE_FOLDERS],
-        linkopts = ["'-L{}'".format(library_folder), "'-Wl,-rpath,{}'".format(library_folder)] +
-                   ["-l" + name for name in LINKED_LIBRARIES[environment["accelerator"]]],
-        visibility = _PUBLIC,
-    )
-    cc_library(
-        name = "pybind11",
-        hdrs = native.glob(["environment/torch/include/pybind11/**"]),
-        includes = ["environment/" + INCLUDE_FOLDERS[0]],
-        deps = [_PYTHON_HEADERS],
-        visibility = _PUBLIC,
+    installed_wheel(
+        name = "installed_torch",
+        srcs = native.glob(["environment/site-packages/**"], exclude = ["**/__pycache__/**"]),
+        distribution = "torch",
+        site = environment["site"],
+        version = environment["torch_version"],
     )
     cc_library(
         name = "dlpack",
@@ -46,40 +42,61 @@ def _environment_targets(environment):
         visibility = _PUBLIC,
     )
 
-def _lock_targets(locks):
-    for accelerator in locks:
-        native.config_setting(
-            name = "is_" + accelerator,
-            flag_values = {Label("//rules/config:accelerator"): accelerator},
-            visibility = _PUBLIC,
-        )
-    libtorch(
-        name = "libtorch",
-        wheel = ":torch",
-        libraries = _by_accelerator({name: LINKED_LIBRARIES.get(name, LINKED_LIBRARIES["cpu"]) for name in locks}, LINKED_LIBRARIES["cpu"]),
-        visibility = _PUBLIC,
-    )
-    pybind11_headers(name = "pybind11", wheel = ":torch", visibility = _PUBLIC)
-    native.alias(name = "dlpack", actual = Label("@pytorch_dlpack//:dlpack"), visibility = _PUBLIC)
-
 # buildifier: disable=unused-variable
-def root_targets(name, locks, environment):
+def root_targets(name, hub):
     """Declares the targets of the root package.
 
     Args:
       name: unused.
-      locks: {accelerator: {distribution: slot}}.
-      environment: what probe_environment.py found, or None.
+      hub: what repos/hub.bzl found. Its `locks` are {accelerator: {distribution: slot}}.
     """
     native.alias(name = "torch", actual = "//pkg:torch", visibility = _PUBLIC)
     native.alias(name = "python_headers", actual = _PYTHON_HEADERS, visibility = _PUBLIC)
-    if environment:
-        _environment_targets(environment)
+    if hub.environment:
+        _environment_targets(hub.environment)
     else:
-        _lock_targets(locks)
+        native.alias(name = "dlpack", actual = Label("@pytorch_dlpack//:dlpack"), visibility = _PUBLIC)
+    libtorch(name = "libtorch", wheel = ":installed_torch" if hub.environment else ":torch", visibility = _PUBLIC)
+    pybind11_headers(name = "pybind11", torch = ":libtorch", visibility = _PUBLIC)
+    rocm_toolkit(
+        name = "rocm_toolkit",
+        folder = hub.rocm_toolkit,
+        local_files = native.glob(["rocm/**"], allow_empty = True),
+        tags = ["manual"],
+        visibility = _PUBLIC,
+    )
+    native.alias(
+        name = "accelerator",
+        actual = _by_accelerator(
+            {"cuda": "//cuda:toolkit", "rocm": ":rocm_toolkit"} | hub.vendors,
+            Label("//rules/private/extension:no_accelerator"),
+        ),
+        visibility = _PUBLIC,
+    )
 
-def _locked_package(distribution, locks):
-    pinned = {accelerator: slots[distribution] for accelerator, slots in locks.items() if distribution in slots}
+# buildifier: disable=unused-variable
+def cuda_targets(name, hub):
+    """Declares the CUDA toolkit, and a target for each of its libraries.
+
+    Args:
+      name: unused.
+      hub: what repos/hub.bzl found.
+    """
+    wheels = [] if hub.cuda_toolkit else [each for each in _NVCC_WHEELS if each in hub.locks.get("cuda", {})]
+    cuda_toolkit(
+        name = "toolkit",
+        folder = hub.cuda_toolkit,
+        local_files = native.glob(["local/**"], allow_empty = True),
+        torch = "//:libtorch",
+        wheels = ["//pkg:" + each for each in wheels],
+        tags = ["manual"],
+        visibility = _PUBLIC,
+    )
+    for library in CUDA_LIBRARIES:
+        cuda_library(name = library, toolkit = _by_accelerator({"cuda": ":toolkit"}, None), visibility = _PUBLIC)
+
+def _locked_package(distribution, hub):
+    pinned = {accelerator: slots[distribution] for accelerator, slots in hub.locks.items() if distribution in slots}
     _unavailable(
         name = distribution + ".unavailable",
         message = ("No lock pins {} for the accelerator \"{{accelerator}}\" (only for: {}). " +
@@ -87,33 +104,28 @@ def _locked_package(distribution, locks):
                    "or an `environment`.").format(distribution, ", ".join(pinned)),
         tags = ["manual"],
     )
-    native.alias(
-        name = distribution,
-        actual = _by_accelerator(
-            {accelerator: "@{}//:{}".format(slot, accelerator) for accelerator, slot in pinned.items()},
-            distribution + ".unavailable",
-        ),
-        visibility = _PUBLIC,
-    )
+    targets = {accelerator: "@{}//:{}".format(slot, accelerator) for accelerator, slot in pinned.items()}
+    if "cpu" in targets:
+        targets |= {vendor: targets["cpu"] for vendor in hub.vendors if vendor not in hub.locks}
+    native.alias(name = distribution, actual = _by_accelerator(targets, distribution + ".unavailable"), visibility = _PUBLIC)
 
 # buildifier: disable=unused-variable
-def package_targets(name, locks, environment):
+def package_targets(name, hub):
     """Declares a target for each distribution.
 
     Args:
       name: unused.
-      locks: {accelerator: {distribution: slot}}.
-      environment: what probe_environment.py found, or None.
+      hub: what repos/hub.bzl found.
     """
-    if environment:
-        distributions = environment["distributions"]
+    if hub.environment:
+        distributions = hub.environment["distributions"]
     else:
-        distributions = {distribution: None for slots in locks.values() for distribution in slots}
+        distributions = {distribution: None for slots in hub.locks.values() for distribution in slots}
     for distribution in distributions:
-        if environment:
+        if hub.environment:
             # The whole environment is on the import path.
             py_library(name = distribution, visibility = _PUBLIC)
         else:
-            _locked_package(distribution, locks)
+            _locked_package(distribution, hub)
         if "-" in distribution:
             native.alias(name = distribution.replace("-", "_"), actual = distribution, visibility = _PUBLIC)

@@ -14,11 +14,15 @@ WheelInfo = provider(
     fields = {
         "distribution": "str: its normalised name.",
         "files": "dict: File by its path below site-packages.",
-        "run_time_site": "str: that site-packages folder, from the root of the runfiles.",
+        "run_time_site": "str: that site-packages folder, absolute or from the root of the runfiles.",
         "transitive_files": "depset of File: those of this wheel and of all that it needs.",
         "version": "str: its version.",
     },
 )
+
+def path_below_site(file):
+    """Returns "" for a file that is not part of a wheel."""
+    return file.path.partition("/site-packages/")[2]
 
 def _installed_path(file, root):
     # Undoes the renaming of fetch_wheel.py.
@@ -48,6 +52,26 @@ _wheel_library = rule(
         "accelerator": attr.string(),
         "deps": attr.label_list(providers = ANY_PY_INFO),
         "distribution": attr.string(),
+        "srcs": attr.label_list(allow_files = True),
+        "version": attr.string(),
+    },
+)
+
+def _installed_wheel_impl(ctx):
+    return [WheelInfo(
+        distribution = ctx.attr.distribution,
+        files = {path_below_site(file): file for file in ctx.files.srcs},
+        run_time_site = ctx.attr.site,
+        transitive_files = depset(ctx.files.srcs),
+        version = ctx.attr.version,
+    )]
+
+installed_wheel = rule(
+    implementation = _installed_wheel_impl,
+    doc = "The files that builds need of a wheel in the user's environment. It stays there.",
+    attrs = {
+        "distribution": attr.string(),
+        "site": attr.string(),
         "srcs": attr.label_list(allow_files = True),
         "version": attr.string(),
     },

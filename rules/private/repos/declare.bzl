@@ -20,7 +20,7 @@ def _as_string(label_or_path):
     return "@" + text if text.startswith("//") else text
 
 # buildifier: disable=unnamed-macro
-def pytorch_repositories(python_version = None, locks = None, interpreter = None, environment = None):
+def pytorch_repositories(python_version = None, locks = None, interpreter = None, environment = None, cuda_toolkit = None, rocm_toolkit = None, accelerators = None):
     """Declares @pytorch: CPython, torch and the other wheels. Each is fetched on first use.
 
     Args:
@@ -31,6 +31,12 @@ def pytorch_repositories(python_version = None, locks = None, interpreter = None
         It needs a shared libpython.
       environment: the python of a whole environment, with torch. Nothing is fetched.
         `--repo_env=PYTORCH_PYTHON=PATH` takes its place.
+      cuda_toolkit: the folder of a local CUDA toolkit, in place of the nvcc wheels.
+        `--repo_env=PYTORCH_CUDA_TOOLKIT=PATH` takes its place.
+      rocm_toolkit: the folder that has bin/hipcc. By default ROCM_PATH, /opt/rocm or /usr.
+        `--repo_env=PYTORCH_ROCM_TOOLKIT=PATH` takes its place.
+      accelerators: `torch_accelerator` targets, by the name that the accelerator flag takes:
+        `{"acme": "@acme//:accelerator"}`. Each uses the lock of its name, or else the "cpu" one.
     """
     if environment and (locks or interpreter):
         fail("`environment` brings its own Python and packages. Leave out `locks` and `interpreter`.")
@@ -50,6 +56,9 @@ def pytorch_repositories(python_version = None, locks = None, interpreter = None
         name = "pytorch",
         locks = {accelerator: _as_string(lock) for accelerator, lock in (locks or {}).items()},
         environment = _as_string(environment),
+        cuda_toolkit = cuda_toolkit or "",
+        rocm_toolkit = rocm_toolkit or "",
+        accelerators = {name: _as_string(target) for name, target in (accelerators or {}).items()},
     )
     for slot in range(SLOT_COUNT):
         wheel_repository(name = slot_name(slot), slot = slot, pin = "@pytorch//:slots/{}.json".format(slot))

@@ -1,5 +1,7 @@
 """Facts about the machine and its Bazel. Fetches nothing."""
 
+load("//rules/private/extension:cpu_isa.bzl", "best_isa")
+
 def _host_repository_impl(repository_ctx):
     if repository_ctx.os.name != "linux" or repository_ctx.os.arch not in ("amd64", "x86_64"):
         fail("rules_pytorch supports Linux x86-64 only, and this is {} {}.".format(
@@ -7,9 +9,11 @@ def _host_repository_impl(repository_ctx):
             repository_ctx.os.arch,
         ))
     has_gpu = any([repository_ctx.path(node).exists for node in ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")])
+    cpu_features = repository_ctx.execute(["grep", "-m1", "^flags", "/proc/cpuinfo"]).stdout.strip().split(" ")
     repository_ctx.file("BUILD.bazel")
-    repository_ctx.file("host.bzl", "HAS_GPU = {}\nBuiltinPyInfo = {}\n".format(
+    repository_ctx.file("host.bzl", "HAS_GPU = {}\nHOST_ISA = {}\nBuiltinPyInfo = {}\n".format(
         has_gpu,
+        repr(best_isa(cpu_features)),
         "PyInfo" if native.bazel_version.startswith("7.") else None,
     ))
 

@@ -1,7 +1,9 @@
 """@pytorch: the targets that users name. It reads the locks, and fetches no wheel."""
 
+load("//rules/private:flags.bzl", "BUILT_IN_ACCELERATORS", "fail_choice")
 load(":python.bzl", "DEFAULT_PYTHON_VERSION")
 load(":run.bzl", "environment_python", "read_python", "run_tool")
+load(":toolkits.bzl", "link_cuda_toolkit", "link_rocm_toolkit")
 load(":wheel.bzl", "SLOT_COUNT", "slot_name")
 
 _DEFAULT_LOCKS = {
@@ -14,10 +16,28 @@ _OLDEST_TORCH = [2, 11]
 _PYTEST_PACKAGES = ["iniconfig", "packaging", "pluggy", "pygments", "pytest"]
 
 _BUILD = """\
-load("//:locks.bzl", "ENVIRONMENT", "LOCKS")
+load("//:locks.bzl", "HUB")
 load({rule}, {macro})
 
-{call}(name = "targets", locks = LOCKS, environment = ENVIRONMENT)
+{call}(name = "targets", hub = HUB)
+"""
+
+_PACKAGES = {
+    "BUILD.bazel": "root_targets",
+    "cuda/BUILD.bazel": "cuda_targets",
+    "pkg/BUILD.bazel": "package_targets",
+}
+
+_DESCRIPTION = """\
+LOCKS = {locks}
+VENDORS = {vendors}
+HUB = struct(
+    locks = LOCKS,
+    vendors = VENDORS,
+    environment = {environment},
+    cuda_toolkit = {cuda_toolkit},
+    rocm_toolkit = {rocm_toolkit},
+)
 """
 
 def _check_torch(version, source):
@@ -48,6 +68,8 @@ def _assign_slots(repository_ctx, python, slots):
     defaults = _read_lock(repository_ctx, python, _DEFAULT_LOCKS["cpu"])
     assigned = {}
     for accelerator, lock in (locks or _DEFAULT_LOCKS).items():
+        if accelerator not in BUILT_IN_ACCELERATORS and accelerator not in repository_ctx.attr.accelerators:
+            fail_choice("accelerator in `locks`", accelerator, BUILT_IN_ACCELERATORS + repository_ctx.attr.accelerators.keys())
         pins = {name: defaults[name] for name in _PYTEST_PACKAGES}
         pins.update(_read_lock(repository_ctx, python, lock))
         if "torch" not in pins:
@@ -61,10 +83,19 @@ def _describe_environment(repository_ctx, python, program):
         repository_ctx.path(folder).readdir(watch = "yes")
     environment = json.decode(run_tool(repository_ctx, program, "probe_environment"))
     _check_torch(environment["torch_version"], program)
-    include = environment["torch_folder"] + "/include"
-    repository_ctx.symlink(include, "environment/torch/include")
-    repository_ctx.symlink(include + "/ATen/dlpack.h", "environment/dlpack/dlpack.h")
+    for name, folder in environment["build_folders"].items():
+        repository_ctx.symlink(folder, "environment/site-packages/" + name)
+    repository_ctx.symlink(environment["site"] + "/torch/include/ATen/dlpack.h", "environment/dlpack/dlpack.h")
     return environment
+
+def _vendors(repository_ctx):
+    for name in repository_ctx.attr.accelerators:
+        if name in BUILT_IN_ACCELERATORS or not name.replace("_", "").isalnum():
+            fail("accelerators: {} cannot be a name. Use letters, digits and _, and none of {}.".format(
+                repr(name),
+                ", ".join(BUILT_IN_ACCELERATORS),
+            ))
+    return repository_ctx.attr.accelerators
 
 def _hub_repository_impl(repository_ctx):
     python = read_python(repository_ctx)
@@ -75,8 +106,16 @@ def _hub_repository_impl(repository_ctx):
 
     for slot in range(SLOT_COUNT):
         repository_ctx.file("slots/{}.json".format(slot), json.encode(slots.get(slot)))
-    repository_ctx.file("locks.bzl", "LOCKS = {}\nENVIRONMENT = {}\n".format(locks, environment))
-    for path, macro in [("BUILD.bazel", "root_targets"), ("pkg/BUILD.bazel", "package_targets")]:
+    has_nvcc = "nvidia-cuda-nvcc" in (environment["distributions"] if environment else locks.get("cuda", {}))
+    vendors = _vendors(repository_ctx)
+    repository_ctx.file("locks.bzl", _DESCRIPTION.format(
+        locks = locks,
+        vendors = vendors,
+        environment = environment,
+        cuda_toolkit = repr(link_cuda_toolkit(repository_ctx, has_nvcc)),
+        rocm_toolkit = repr(link_rocm_toolkit(repository_ctx)),
+    ))
+    for path, macro in _PACKAGES.items():
         repository_ctx.file(path, _BUILD.format(
             rule = repr(str(Label("//rules/private:hub_targets.bzl"))),
             macro = repr(macro),
@@ -86,8 +125,11 @@ def _hub_repository_impl(repository_ctx):
 hub_repository = repository_rule(
     implementation = _hub_repository_impl,
     attrs = {
+        "accelerators": attr.string_dict(),
+        "cuda_toolkit": attr.string(),
         "environment": attr.string(),
         # Strings, because Bazel 7 has no dictionary of labels by name.
         "locks": attr.string_dict(),
+        "rocm_toolkit": attr.string(),
     },
 )

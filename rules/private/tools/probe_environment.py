@@ -21,10 +21,15 @@ def main() -> None:
     folder = Path(spec.origin).parent
     build = runpy.run_path(str(folder / "version.py"))
     names = {distribution.name for distribution in importlib.metadata.distributions()}
+    for_builds = ("torch/include", "torch/lib", "torch/utils/hipify", "nvidia")
     description = {
-        "torch_folder": str(folder),
+        "site": str(folder.parent),
+        "build_folders": {
+            name: str(folder.parent / name)
+            for name in for_builds
+            if (folder.parent / name).is_dir()
+        },
         "torch_version": str(build["__version__"]),
-        "accelerator": "rocm" if build.get("hip") else "cuda" if build.get("cuda") else "cpu",
         "distributions": sorted({re.sub(r"[-_.]+", "-", name).lower() for name in names if name}),
     }
     print(json.dumps(description))

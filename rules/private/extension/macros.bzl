@@ -1,0 +1,68 @@
+"""torch_extension, torch_library and torch_precompiled_header."""
+
+load(":extension.bzl", _torch_extension = "torch_extension")
+load(":library.bzl", _torch_library = "torch_library")
+load(":precompiled_header.bzl", _torch_precompiled_header = "torch_precompiled_header")
+
+_LIBTORCH = Label("@pytorch//:libtorch")
+
+def _three_way(openmp):
+    if openmp not in (None, True, False):
+        fail("openmp is {}. Give True, False or None.".format(repr(openmp)))
+    return {None: "auto", True: "on", False: "off"}[openmp]
+
+def torch_extension(name, srcs, module = None, variants = None, openmp = None, **kwargs):
+    """A native Python module: pybind11 bindings, TORCH_LIBRARY operators, or both.
+
+    Args:
+      name: the target's name.
+      srcs: C, C++, CUDA (.cu) and HIP (.hip) sources, and private headers.
+      module: its absolute name; by default the package's path and `name`. With `{variant}` in it,
+        each variant is a module of its own. Without, only the best one is built.
+      variants: those that it supports. By default, what `srcs` and `deps` allow.
+      openmp: whether to compile with OpenMP. By default it does, except with clang.
+      **kwargs: the other attributes of docs/extensions.md, and common ones.
+    """
+    _torch_extension(
+        name = name,
+        srcs = srcs,
+        libtorch = _LIBTORCH,
+        module = module,
+        openmp = _three_way(openmp),
+        variants = variants,
+        **kwargs
+    )
+
+def torch_library(name, srcs = [], variants = None, openmp = None, uses_torch = True, **kwargs):
+    """C++ and device code that extensions and programs share.
+
+    Each variant of an extension links the same variant of this. Any other C++ target gets the best.
+
+    Args:
+      name: the target's name.
+      srcs: C, C++, CUDA (.cu) and HIP (.hip) sources, and private headers.
+      variants: those that it supports. By default, what `srcs` allow.
+      openmp: whether to compile with OpenMP. By default it does, except with clang.
+      uses_torch: False for kernels that need neither torch's headers nor its libraries.
+      **kwargs: the other attributes of docs/extensions.md, and common ones.
+    """
+    _torch_library(
+        name = name,
+        srcs = srcs,
+        libtorch = _LIBTORCH if uses_torch else None,
+        openmp = _three_way(openmp),
+        variants = variants,
+        **kwargs
+    )
+
+def torch_precompiled_header(name, headers = ["torch/extension.h"], openmp = None, **kwargs):
+    """Headers that are compiled once, for every target that names this as `precompiled_header`.
+
+    Args:
+      name: the target's name.
+      headers: what to include before each C++ source, spelled as in an #include.
+      openmp: as for its users.
+      **kwargs: `cpu_isa`, `py_limited_api`, `torch_stable_abi` and `deps` as for its users;
+        `copts` and `defines`, which they inherit; and common attributes.
+    """
+    _torch_precompiled_header(name = name, headers = headers, libtorch = _LIBTORCH, openmp = _three_way(openmp), **kwargs)

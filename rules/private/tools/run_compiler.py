@@ -1,0 +1,76 @@
+"""Runs one compiler command, and lists the headers that it did not read."""
+
+import argparse
+import os
+import re
+import shutil
+import zlib
+from pathlib import Path
+
+from build_failures import output_of, run_or_explain
+from setup_error import SetupError, run_main
+
+
+def headers_read(depfile: str) -> list[str]:
+    words = re.findall(r"(?:\\.|[^\s\\])+", depfile.replace("\\\n", " "))
+    return [re.sub(r"\\(.)", r"\1", word).replace("$$", "$") for word in words]
+
+
+def unused_headers(headers: list[str], depfile: str) -> list[str]:
+    """Compilers spell one path in many ways, so this compares the files themselves."""
+    names = {os.path.basename(header) for header in headers}
+    read = {os.path.realpath(p) for p in headers_read(depfile) if os.path.basename(p) in names}
+    return [header for header in headers if os.path.realpath(header) not in read]
+
+
+def run_nvcc(command: list[str], cuda_major: str, system_libraries: list[str]) -> None:
+    release = re.search(r"release (\d+)\.(\d+)", output_of([command[0], "--version"]))
+    if not release:
+        raise SetupError(f"{command[0]} does not answer --version as nvcc does. Check the toolkit.")
+    if cuda_major and release[1] != cuda_major:
+        raise SetupError(
+            f"nvcc is from CUDA {release[1]}.{release[2]}, but torch was built with CUDA"
+            f" {cuda_major}. Use a CUDA {cuda_major} toolkit, or a torch for CUDA {release[1]}."
+        )
+    # nvcc's temporary files are named after its process id. That name would end up in the
+    # object, and is the same in every sandbox. Kept files have fixed names, in a folder of ours.
+    output = command[-1]
+    scratch = Path(output + ".scratch")
+    scratch.mkdir(exist_ok=True)
+    os.environ["TMPDIR"] = str(scratch)
+    flags = ["--keep", f"--keep-dir={scratch}"]
+    # Private symbols carry a hash of the source's absolute path, which differs between checkouts.
+    identity = zlib.crc32(output.encode())
+    flags += [f"-X{tool}=--orig_src_path_name={identity}" for tool in ("cudafe", "cicc")]
+    if (int(release[1]), int(release[2])) >= (12, 9):
+        flags.append(f"--frandom-seed={identity}")
+    try:
+        run_or_explain([command[0], *flags, *command[1:]], system_libraries)
+    finally:
+        shutil.rmtree(scratch)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--compiler", help="nvcc, hipcc or vendor; by default the toolchain's")
+    parser.add_argument("--cuda-major", help="the CUDA version of torch")
+    parser.add_argument("--system-library", action="append", default=[])
+    parser.add_argument("--headers", type=Path, help="a list of the headers that it may read")
+    parser.add_argument("--depfile", type=Path, help="where the command lists those that it read")
+    parser.add_argument("--unused", type=Path, help="where to list the others")
+    parser.add_argument("command", nargs="+", help="ends with the output")
+    arguments = parser.parse_args()
+
+    if arguments.compiler == "nvcc":
+        run_nvcc(arguments.command, arguments.cuda_major, arguments.system_library)
+    else:
+        run_or_explain(arguments.command, arguments.system_library)
+    if arguments.unused:
+        headers = arguments.headers.read_text().splitlines()
+        unused = unused_headers(headers, arguments.depfile.read_text())
+        arguments.unused.write_text("".join(f"{header}\n" for header in unused))
+        arguments.depfile.unlink()
+
+
+if __name__ == "__main__":
+    run_main(main)

@@ -1,0 +1,12 @@
+"""The providers of rules_pytorch, for rules of your own."""
+
+load(
+    "//rules/private/extension:providers.bzl",
+    _TorchAcceleratorInfo = "TorchAcceleratorInfo",
+    _TorchExtensionInfo = "TorchExtensionInfo",
+    _TorchLibraryInfo = "TorchLibraryInfo",
+)
+
+TorchAcceleratorInfo = _TorchAcceleratorInfo
+TorchExtensionInfo = _TorchExtensionInfo
+TorchLibraryInfo = _TorchLibraryInfo

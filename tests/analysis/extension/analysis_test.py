@@ -1,0 +1,152 @@
+"""The commands and errors of the targets in cases.bzl."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+
+def case(name):
+    return json.loads(Path(__file__).with_name(f"{name}.json").read_text())
+
+
+def steps(name, mnemonic):
+    assert "error" not in case(name), case(name)["error"]
+    return [step for step in case(name)["steps"] if step["mnemonic"] == mnemonic]
+
+
+def commands(name, mnemonic):
+    return [step["command"] for step in steps(name, mnemonic)]
+
+
+def last_standard(command):
+    return [flag for flag in command if flag.startswith("-std=")][-1]
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("bad_accelerator", r'Unknown accelerator "tpu"\. Choose one of: cpu, cuda, rocm, acme'),
+        ("bad_cuda_arch", r'Unknown CUDA architecture "ampere2".*9\.0a.*Ampere'),
+        ("bad_include", r"includes: .* leads out of the repository"),
+        ("bad_isa", r"Choose one of: baseline, avx2, avx512, native"),
+        ("bad_module", r'"pkg\.my-ops" cannot be a module\'s name'),
+        ("bad_rocm_arch", r'Unknown ROCm architecture "sm_90".*gfx90a'),
+        ("bad_source", r"no compiler takes a\.f90"),
+        ("bad_stable_abi", r"Choose one of: 2\.9, 2\.10, 2\.11"),
+        ("bad_variant", r'Unknown variant "gpu"\. Choose one of: cpu, cuda, rocm, acme'),
+        ("cuda_on_cpu_torch", r"needs a torch built for cuda.* is built for cpu"),
+        ("lone_simd_define", r'__AVX256__ is defined.*set cpu_isa = "avx2"'),
+        ("no_hipcc", r"hipcc was not found.*rocm_toolkit"),
+        ("no_nvcc", r"nvcc was not found.*nvidia-cuda-nvcc.*cuda_toolkit"),
+        ("no_rocm_torch", r'No lock pins torch for the accelerator "rocm"'),
+        ("ops_unbuildable", r"op fused cannot be built.*accelerator=cuda"),
+        ("ops_unknown", r'Unknown op "adamw"\. Choose one of: all, adam, fused, lion'),
+        ("other_precompiled_header", r'cpu_isa is "avx2" here, but "baseline"'),
+        ("variant_without_accelerator", r"asks for cuda, but the accelerator is cpu"),
+    ],
+)
+def test_bad_input_names_the_cause_and_the_remedy(name, message):
+    assert re.search(message, case(name)["error"])
+
+
+@pytest.mark.parametrize(
+    ("name", "modules"),
+    [
+        ("default", ["tests.analysis.extension.default_target"]),
+        ("cuda_default", ["pkg.m_cpu", "pkg.m_cuda"]),
+        ("rocm_default", ["pkg.m_cpu", "pkg.m_rocm"]),
+        ("best_only", ["pkg.best"]),
+        ("only_cpu", ["pkg.m_cpu"]),
+        ("only_cuda", ["pkg.m_cuda"]),
+        ("cuda_only", []),
+    ],
+)
+def test_variants(name, modules):
+    assert list(case(name)["modules"]) == modules
+
+
+def test_a_module_without_variant_in_its_name_is_the_best_one():
+    (command,) = commands("best_only", "TorchCompile")
+    assert "-DWITH_CUDA" in command
+
+
+def test_a_target_with_no_variant_says_which_accelerator_it_needs():
+    assert "supports only cuda, rocm" in case("cuda_only")["problem"]
+
+
+@pytest.mark.parametrize(
+    ("name", "targets"),
+    [
+        ("ops_all", ["default_target", "no_openmp_target"]),
+        ("ops_all_but", ["no_openmp_target"]),
+        ("ops_listed", ["default_target"]),
+    ],
+)
+def test_the_ops_flag(name, targets):
+    assert [module.rpartition(".")[2] for module in case(name)["modules"]] == targets
+
+
+def test_an_absolute_name_may_lie_outside_the_package():
+    assert "/tests/other/_C.cpython-" in case("absolute_name")["modules"]["tests.other._C"]
+
+
+def test_sources_with_one_name_get_their_own_objects():
+    assert len({step["outputs"][0] for step in steps("default", "TorchCompile")}) == 2
+
+
+def test_the_standard_follows_the_torch_version():
+    assert last_standard(commands("rocm_default", "TorchCompile")[0]) == "-std=c++20"
+    assert last_standard(commands("cuda_default", "TorchCompile")[0]) == "-std=c++17"
+    assert last_standard(commands("cuda_default", "CudaCompile")[0]) == "-std=c++17"
+
+
+def test_a_simd_define_comes_with_its_flags():
+    assert {"-D__AVX512__", "-mavx512f", "-mfma"} <= set(commands("avx512", "TorchCompile")[0])
+    assert "avx" not in " ".join(commands("default", "TorchCompile")[0]).lower()
+
+
+def test_openmp_can_be_switched_off():
+    assert "-fopenmp" not in commands("no_openmp", "TorchCompile")[0]
+    assert "gomp" not in " ".join(commands("no_openmp", "TorchLink")[0])
+
+
+def test_each_spelling_of_cuda_archs():
+    (command,) = commands("cuda_archs", "CudaCompile")
+    codes = [flag.rpartition("code=")[2] for flag in command if flag.startswith("-gencode")]
+    real = [f"sm_{number}" for number in ("75", "80", "86", "90", "90a", "100f")]
+    assert sorted(codes) == sorted([*real, "compute_75", "compute_86", "compute_120"])
+
+
+def test_nvcc_gets_the_toolchains_compiler_and_its_own_flags():
+    (step,) = steps("cuda_default", "CudaCompile")
+    command, host = step["editor_command"], steps("cuda_default", "TorchCompile")[0]
+    assert step["source"].endswith("/a.cu")
+    assert command[command.index("-ccbin") + 1] == host["editor_command"][0]
+    assert {"-lineinfo", "--extended-lambda", "-DWITH_CUDA"} <= set(command)
+    assert any(flag.endswith("include/cccl") for flag in command)
+    assert "-DHOST_ONLY" in host["command"]
+    assert "-DHOST_ONLY" not in command
+
+
+def test_hipcc_compiles_the_translated_sources():
+    compiles = steps("rocm_default", "HipCompile")
+    (translation,) = steps("rocm_default", "Hipify")
+    assert [Path(step["source"]).name for step in compiles] == ["a.cu", "b.hip"]
+    for step in compiles:
+        command = step["editor_command"]
+        assert step["source"] in translation["outputs"]
+        assert command[0] == "/rocm/bin/hipcc"
+        assert step["env"] == {"HIP_PLATFORM": "amd"}
+        assert {"--offload-arch=gfx942", "--offload-arch=gfx90a:xnack+", "hip"} <= set(command)
+        assert {"-DWITH_ROCM", "-DUSE_ROCM=1", "-DHIP_ONLY", "-fPIC"} <= set(command)
+        assert any(flag.endswith("hipified/tests/analysis/extension/include") for flag in command)
+
+
+def test_the_rocm_variant_links_the_hip_runtime_of_torch():
+    cpu, rocm = ({Path(word).name for word in c} for c in commands("rocm_default", "TorchLink"))
+    libraries = {"libtorch_hip.so", "libc10_hip.so", "libamdhip64.so"}
+    assert libraries <= rocm
+    assert "-lamdhip64" not in rocm
+    assert not libraries & cpu

@@ -1,0 +1,85 @@
+"""The targets that analysis_test.py looks at. Nothing here is compiled."""
+
+load("//rules:defs.bzl", "torch_extension", "torch_op_set", "torch_precompiled_header")
+
+# buildifier: disable=bzl-visibility
+load("//rules/private/extension:cuda.bzl", "cuda_toolkit")
+
+# buildifier: disable=bzl-visibility
+load("//rules/private/extension:extension.bzl", extension_rule = "torch_extension")
+
+# buildifier: disable=bzl-visibility
+load("//rules/private/extension:rocm.bzl", "rocm_toolkit")
+load("//tests/extension:helpers.bzl", "analysed")
+load(":pretend.bzl", "empty_files", "pretend_torch")
+
+_MANUAL = {"tags": ["manual"]}
+_CUDA = {"libtorch": ":cuda_torch", "module": "pkg.m_{variant}", "srcs": ["a.cpp", "a.cu", "b.hip"], "toolkit": ":cuda"}
+_ROCM = _CUDA | {"hdrs": ["include/a.cuh"], "hip_copts": ["-DHIP_ONLY"], "includes": ["include"], "libtorch": ":rocm_torch", "toolkit": ":rocm"}
+
+# name: (attributes, flags)
+_EXTENSIONS = {
+    "absolute_name": ({"module": "tests.other._C"}, {}),
+    "avx512": ({}, {"cpu_isa": "avx512"}),
+    "bad_cuda_arch": (_CUDA, {"cuda_archs": "8.0,ampere2"}),
+    "bad_include": ({"includes": ["../../../.."]}, {}),
+    "bad_isa": ({"cpu_isa": "sse9"}, {}),
+    "bad_module": ({"module": "pkg.my-ops"}, {}),
+    "bad_rocm_arch": (_ROCM, {"rocm_archs": "sm_90"}),
+    "bad_source": ({"srcs": ["a.f90"]}, {}),
+    "bad_stable_abi": ({"torch_stable_abi": "2.99"}, {}),
+    "bad_variant": ({"variants": ["gpu"]}, {}),
+    "best_only": (_CUDA | {"module": "pkg.best"}, {}),
+    "cuda_archs": (_CUDA, {"cuda_archs": "8.0; 9.0a,sm_90 8.6+PTX;compute_120 10.0f;Turing;8.0"}),
+    "cuda_default": (_CUDA | {"copts": ["-DHOST_ONLY"], "cuda_copts": ["-lineinfo"]}, {}),
+    "cuda_on_cpu_torch": (_CUDA | {"libtorch": "@pytorch//:libtorch"}, {}),
+    "cuda_only": ({"srcs": ["a.cu"]}, {}),
+    "default": ({"srcs": ["a.cpp", "sub/a.cpp"]}, {}),
+    "lone_simd_define": ({"defines": ["__AVX256__"]}, {}),
+    "no_hipcc": (_ROCM | {"toolkit": ":rocm_without_hipcc"}, {}),
+    "no_nvcc": (_CUDA | {"toolkit": ":cuda_without_nvcc"}, {}),
+    "no_openmp": ({"openmp": False}, {}),
+    "no_rocm_torch": ({"srcs": ["a.cpp", "a.cu"]}, {"accelerator": "rocm"}),
+    "only_cpu": (_CUDA, {"variants": "cpu"}),
+    "only_cuda": (_CUDA, {"variants": "cuda"}),
+    "other_precompiled_header": ({"cpu_isa": "avx2", "precompiled_header": ":header"}, {}),
+    "rocm_default": (_ROCM, {"rocm_archs": "gfx942;gfx90a:xnack+"}),
+    "variant_without_accelerator": ({}, {"variants": "cuda"}),
+}
+
+_OPS = {
+    "ops_all": "all",
+    "ops_all_but": "all,-adam",
+    "ops_listed": "adam",
+    "ops_unbuildable": "fused",
+    "ops_unknown": "adamw",
+}
+
+def cases(name):
+    """Declares a filegroup with CASE.json for each case.
+
+    Args:
+      name: the filegroup's name.
+    """
+    pretend_torch("cuda_torch", "2.11.0+cu130", ["c10_cuda", "torch_cuda"])
+    pretend_torch("rocm_torch", "2.13.0a0+rocm7", ["amdhip64", "c10_hip", "torch_hip"])
+    empty_files("nvcc", ["local/bin/nvcc", "local/nvvm/bin/cicc", "local/lib64/libcudart.so", "local/include/cccl/cuda/version"])
+    cuda_toolkit(name = "cuda", folder = "/cuda", local_files = [":nvcc"], torch = ":cuda_torch", **_MANUAL)
+    cuda_toolkit(name = "cuda_without_nvcc", torch = ":cuda_torch", **_MANUAL)
+    rocm_toolkit(name = "rocm", folder = "/rocm", **_MANUAL)
+    rocm_toolkit(name = "rocm_without_hipcc", **_MANUAL)
+    torch_precompiled_header(name = "header", **_MANUAL)
+
+    for case, (attributes, flags) in _EXTENSIONS.items():
+        declare = extension_rule if "toolkit" in attributes else torch_extension
+        attributes = {"srcs": ["a.cpp"]} | attributes | _MANUAL
+        if "toolkit" in attributes:
+            attributes["import_root"] = case
+        declare(name = case + "_target", **attributes)
+        analysed(name = case, flags = {"accelerator": "cpu"} | flags, target = case + "_target")
+
+    torch_op_set(name = "ops", ops = {"adam": ":default_target", "fused": ":cuda_only_target", "lion": ":no_openmp_target"}, **_MANUAL)
+    for case, switches in _OPS.items():
+        analysed(name = case, flags = {"accelerator": "cpu", "ops": switches}, target = ":ops")
+    analysed(name = "bad_accelerator", flags = {"accelerator": "tpu"}, target = "//rules/config:accelerator")
+    native.filegroup(name = name, srcs = _EXTENSIONS.keys() + _OPS.keys() + ["bad_accelerator"])

@@ -1,0 +1,3 @@
+#include "runtime.h"
+
+int acme_devices(void) { return 3; }

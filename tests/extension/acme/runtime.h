@@ -1,0 +1,3 @@
+#pragma once
+
+int acme_devices(void);

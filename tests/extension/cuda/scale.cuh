@@ -1,0 +1,5 @@
+#pragma once
+
+#include "factor.cuh"
+
+__device__ int scale(int value);

@@ -1,0 +1,69 @@
+"""Rules that let a test look at a target in another configuration, or repeat its commands."""
+
+load("//rules:providers.bzl", "TorchExtensionInfo")
+
+# buildifier: disable=bzl-visibility
+load("//rules/private:py_info.bzl", "merged_py_infos")
+
+# buildifier: disable=bzl-visibility
+load("//rules/private/extension:compile_commands.bzl", "describe_step")
+
+# buildifier: disable=bzl-visibility
+load("//rules/private/extension:providers.bzl", "BuildStepsInfo")
+
+_FLAGS = ["//rules/config:" + name for name in ("accelerator", "cpu_isa", "cuda_archs", "ops", "rocm_archs", "variants")]
+_ALLOW_FAILURES = "//command_line_option:allow_analysis_failures"
+
+def _with_flags_impl(settings, attr):
+    flags = {flag: attr.flags.get(flag.partition(":")[2], settings[flag]) for flag in _FLAGS}
+    return flags | {_ALLOW_FAILURES: getattr(attr, "may_fail", False)}
+
+_with_flags = transition(implementation = _with_flags_impl, inputs = _FLAGS, outputs = _FLAGS + [_ALLOW_FAILURES])
+
+_ATTRIBUTES = {
+    "flags": attr.string_dict(doc = "Values for the flags of //rules/config."),
+    "target": attr.label(cfg = _with_flags),
+}
+
+def _configured_impl(ctx):
+    target = ctx.attr.target[0]
+    runfiles = ctx.runfiles(transitive_files = target.files).merge(target[DefaultInfo].default_runfiles)
+    python = merged_py_infos([target]) if TorchExtensionInfo in target else []
+    return python + [DefaultInfo(files = target.files, runfiles = runfiles)]
+
+configured = rule(implementation = _configured_impl, attrs = _ATTRIBUTES, doc = "A target, built with other flags.")
+
+def _analysed_impl(ctx):
+    target = ctx.attr.target[0]
+    if AnalysisFailureInfo in target:
+        result = {"error": "\n".join([cause.message for cause in target[AnalysisFailureInfo].causes.to_list()])}
+    else:
+        extension = target[TorchExtensionInfo] if TorchExtensionInfo in target else None
+        result = {
+            "modules": {name: file.short_path for name, file in extension.modules.items()} if extension else {},
+            "problem": extension.problem if extension else "",
+            "steps": [describe_step(step) | {"mnemonic": step.mnemonic} for step in target[BuildStepsInfo].steps.to_list()],
+        }
+    output = ctx.actions.declare_file(ctx.label.name + ".json")
+    ctx.actions.write(output, json.encode(result))
+    return [DefaultInfo(files = depset([output]))]
+
+analysed = rule(
+    implementation = _analysed_impl,
+    attrs = _ATTRIBUTES | {"may_fail": attr.bool(default = True)},
+    doc = "NAME.json: a target's modules and commands, or its error. Compiles nothing.",
+)
+
+def _replayable_impl(ctx):
+    steps = ctx.attr.target[BuildStepsInfo].steps.to_list()
+    description = ctx.actions.declare_file(ctx.label.name + ".json")
+    ctx.actions.write(description, json.encode([describe_step(step) for step in steps]))
+    files = depset([file for step in steps for file in step.outputs], transitive = [step.all_inputs for step in steps])
+    links = {ctx.label.name + "/" + file.path: file for file in files.to_list() if "/torch/include/" not in file.path}
+    return [DefaultInfo(runfiles = ctx.runfiles([description], root_symlinks = links))]
+
+replayable = rule(
+    implementation = _replayable_impl,
+    attrs = {"target": attr.label(providers = [BuildStepsInfo])},
+    doc = "NAME.json, and an execution root NAME in the runfiles, without torch's headers.",
+)

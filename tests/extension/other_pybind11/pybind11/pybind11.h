@@ -1,0 +1,1 @@
+#error "This copy of pybind11 must lose to the one of torch."

@@ -1,0 +1,1 @@
+"""A regular package, which an extension from another folder has to join."""

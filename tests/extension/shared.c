@@ -1,0 +1,1 @@
+int from_shared_library(void) { return 5; }
