@@ -55,6 +55,15 @@ std::optional<std::string> PathOfLoaded(const std::string& name) {
   return map->l_name;
 }
 
+// Directly in `folder`, which ends with a slash.
+bool HasFileIn(const MemoryFiles& files, const std::string& folder) {
+  for (auto file = files.lower_bound(folder);
+       file != files.end() && file->first.rfind(folder, 0) == 0; ++file) {
+    if (file->first.find('/', folder.size()) == std::string::npos) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 SearchPath::SearchPath(const FoundLibrary& found, const SearchPath& parent)
@@ -98,8 +107,7 @@ std::optional<FoundLibrary> SearchPath::Find(const std::string& name) const {
     return FoundLibrary{path, &Library::FromFile(path)};
   }
   // Libraries in memory were packed together, and need each other whatever their RPATH says.
-  if (const auto next = files_->lower_bound(origin_ + "/");
-      next != files_->end() && fs::path(next->first).parent_path() == origin_) {
+  if (HasFileIn(*files_, origin_ + "/")) {
     for (const auto& file : *files_) {
       if (fs::path(file.first).filename() == name) return InMemory(file.first);
     }
