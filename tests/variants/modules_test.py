@@ -43,7 +43,7 @@ def test_resources_of_a_namespace_package_come_from_the_payload_and_the_disk():
 import importlib.resources as resources
 folder = resources.files("tests.variants.modules")
 print((folder / "greeting/texts/hello.txt").read_text(), end="")
-print(sorted(file.name for file in (folder / "spread").iterdir() if file.is_file()))
+print(sorted(file.name for file in (folder / "spread").iterdir() if file.name.endswith(".py")))
 """
     assert printed(PROGRAM, source) == ["Hello", "['__init__.py', 'frozen_part.py']"]
 
@@ -92,3 +92,14 @@ def test_a_builtin_and_its_shared_library_need_no_file():
 def test_a_builtin_that_links_libtorch_uses_its_interpreters_own(modules):
     source = f"import {modules}; torch.set_grad_enabled({{}}); print(grad_mode.is_enabled())"
     assert printed(PROGRAM, source.format(False), source.format(True)) == ["False", "True"]
+
+
+def test_a_torch_extension_has_its_own_state_in_each_interpreter():
+    source = """
+import os, spread.tally as tally, torch
+results = [torch.ops.tally.add(torch.zeros({})).max().item() for _ in range(2)]
+print(results, tally.total(), tally.next_step(), os.path.exists(tally.__file__))
+"""
+    lines = printed(PROGRAM, source.format(3), source.format(1))
+    assert lines == ["[3.0, 6.0] 6 1 False", "[1.0, 2.0] 2 1 False"]
+    assert not [name for _, _, names in os.walk(".") for name in names if name.startswith("tally")]
