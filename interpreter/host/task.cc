@@ -11,16 +11,17 @@ Task::Task(std::shared_ptr<PoolCore> pool, Work work, Routing routing)
     : pool(std::move(pool)), routing(std::move(routing)), work(std::move(work)) {}
 
 void Task::BeginWaiting() {
-  pool->CheckProcess();
-  pool->CheckMayWait();
+  // Even if it has ended: this thread's next call must be known as the holder's.
   for (const auto& hold : {routing.under, routing.takes}) {
     if (hold) hold->holder = std::this_thread::get_id();
   }
+  if (WaitFor({})) return;
+  pool->CheckMayWait();
   if (!routing.deadline) pool->scheduler().NoteWaiter(*this);
 }
 
 const Outcome& Task::Wait() {
-  if (!WaitFor({})) BeginWaiting();
+  BeginWaiting();
   while (!WaitFor(std::chrono::seconds(1))) {
   }
   return *outcome_;

@@ -1,5 +1,6 @@
 #include "interpreter/host/value_codec.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "interpreter/host/access.h"
@@ -8,7 +9,8 @@
 namespace torch_deploy::internal {
 namespace {
 
-// Each value is a tag and eight bytes, then its text or its items.
+// After this byte, each value is a tag and eight bytes, then its text or its items. If nothing
+// follows it, the message's tensors are the arguments, or its one tensor is the result.
 constexpr char kFormat = 'V';
 constexpr int kMaxDepth = 100;
 
@@ -86,6 +88,7 @@ class Decoder {
 
   Value ReadAll() {
     Require(Take(1)[0] == kFormat);
+    if (rest_.empty() && message_.tensors.size() == 1) return message_.tensors[0];
     Value value = Read(0);
     Require(rest_.empty());
     return value;
@@ -164,6 +167,12 @@ class Decoder {
 }  // namespace
 
 Message EncodeArguments(const Args& args, const Kwargs& kwargs) {
+  if (!args.empty() && kwargs.empty() &&
+      std::all_of(args.begin(), args.end(), [](const Value& each) { return each.is_tensor(); })) {
+    Message message{std::string(1, kFormat), {}, {}};
+    for (const Value& each : args) message.tensors.push_back(each.as_tensor());
+    return message;
+  }
   Encoder encoder;
   encoder.Head('t', args.size());
   for (size_t index = 0; index < args.size(); ++index) {

@@ -62,7 +62,7 @@ CallOptions MakeOptions(std::optional<double> timeout, std::optional<uintptr_t> 
 
 // Ctrl-C ends the wait, and cancels the call.
 py::tuple Result(Task& task) {
-  if (!task.WaitFor({})) task.BeginWaiting();
+  task.BeginWaiting();
   for (;;) {
     {
       const py::gil_scoped_release release;
@@ -170,8 +170,15 @@ PYBIND11_MODULE(_native, module) {
       .def("begin_waiting", &Task::BeginWaiting)
       .def("cancel", &Task::Cancel)
       .def("is_running", &Task::IsRunning)
-      .def("push_event_at_end",
-           [](Task& task, uint64_t token) { task.OnEnd([=] { Events::Get().Push({token}); }); });
+      .def("push_event_at_end", [](Task& task, uint64_t token) {
+        const auto pending = std::make_shared<PendingEvent>();
+        task.OnEnd([=] {
+          if (pending->Take()) Events::Get().Push({token});
+        });
+        return pending;
+      });
+  py::class_<PendingEvent, std::shared_ptr<PendingEvent>>(module, "PendingEvent")
+      .def("take", &PendingEvent::Take);
 
   py::class_<Target>(module, "Target")
       .def_readonly("path", &Target::path)

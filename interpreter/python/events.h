@@ -2,6 +2,7 @@
 
 #include <Python.h>
 
+#include <atomic>
 #include <condition_variable>
 #include <cstdint>
 #include <mutex>
@@ -52,6 +53,16 @@ class Events {
   std::mutex mutex_;
   std::condition_variable added_;
   std::vector<Event> events_;
+};
+
+// An event that is pushed later, unless somebody takes its work over first.
+class PendingEvent {
+ public:
+  // True for the first to ask.
+  bool Take() { return !is_taken_.exchange(true); }
+
+ private:
+  std::atomic<bool> is_taken_ = false;
 };
 
 }  // namespace torch_deploy::python

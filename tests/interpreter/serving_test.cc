@@ -101,6 +101,14 @@ TEST(Stream, ComputesOnlyWhatIsAskedFor) {
   EXPECT_EQ(TakeEvents(pool), "[0, 1, 2, 'closed']");
 }
 
+TEST(Stream, ItsReaderCanUseThePoolHoweverSoonAnItemIsReady) {
+  td::Pool pool = MakePool(1);
+  const td::Replicated range = pool.lookup("builtins:range"), echo = pool.lookup(Guest("echo"));
+  for (int round = 0; round < 500; ++round) {
+    for (td::Value number : range.stream({1})) ASSERT_EQ(echo(number).as_int(), 0);
+  }
+}
+
 TEST(Stream, EndsFailsAndTimesOut) {
   td::Pool pool = MakePool(1);
   const td::Replicated count_up = pool.lookup(Guest("count_up"));

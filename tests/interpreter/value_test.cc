@@ -101,6 +101,25 @@ TEST(Tensor, KeepsItsKindItsTypeAndItsValues) {
   EXPECT_TRUE(python.eval("torch.eye(2).to_sparse()").is_handle());
 }
 
+TEST(Tensor, CallsWithOnlyTensorsReturnAndFailAsOthersDo) {
+  td::Pool pool = MakePool(1);
+  td::Lease python = pool.acquire();
+  python.exec("import torch; kept = torch.ones(2)");
+  const td::Tensor input = td::Tensor::from_vector<float>({1, 2});
+  const auto apply = [&](const std::string& body) {
+    return python.eval("lambda x, y: " + body).as_handle()(input, input);
+  };
+  EXPECT_EQ(apply("x + y").as_tensor().to_vector<float>(), std::vector<float>({2, 4}));
+  EXPECT_EQ(apply("(x * 1j).conj().imag").as_tensor().to_vector<float>(),
+            std::vector<float>({-1, -2}));
+  EXPECT_EQ(apply("[x.requires_grad_() * y]")[0].as_tensor().to_vector<float>()[1], 4);
+  EXPECT_TRUE(apply("x.to_sparse()").is_handle());
+  EXPECT_ERROR("ZeroDivisionError", apply("1 // 0"));
+  const td::Tensor kept = apply("kept").as_tensor();
+  python.exec("kept.set_(torch.zeros(2)); reuse = [torch.zeros(2) for _ in range(100)]");
+  EXPECT_EQ(kept.to_vector<float>(), std::vector<float>({1, 1}));
+}
+
 TEST(Tensor, BadShapesAreRefused) {
   EXPECT_ERROR("has 6 elements, but the vector has 2",
                td::Tensor::from_vector<float>({1, 2}, {2, 3}));

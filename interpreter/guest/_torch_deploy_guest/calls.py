@@ -31,6 +31,8 @@ class Call:
         if tensors and (gpu_arguments := on_gpu(tensors)):
             session.device.receive(gpu_arguments, self._stream)
             self._gpu_arguments = gpu_arguments
+        if len(data) == 1:  # The format alone: the tensors are the arguments.
+            return tuple(tensors), {}
         if not self._is_pickled:
             return value_codec.decode_arguments(data, tensors, numbers)
         args, kwargs = _pickling().loads(

@@ -9,6 +9,7 @@ from torch_deploy._tensors import Message
 
 from _torch_deploy_guest.calls import Call, Reply
 from _torch_deploy_guest.operations import OPERATIONS
+from _torch_deploy_guest.tensor_calls import call_with_tensors
 
 
 def dispatch(
@@ -21,6 +22,8 @@ def dispatch(
     messages: list[Message],
 ) -> list[Reply]:
     try:
+        if operation == "call" and (reply := call_with_tensors(serial, target, path, messages[0])):
+            return [reply]
         if operation == "batch":
             from _torch_deploy_guest.batching import call_in_batches
 

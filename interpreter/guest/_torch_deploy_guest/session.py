@@ -5,7 +5,6 @@ import ctypes
 import gc
 import os
 import sys
-from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -16,9 +15,9 @@ from _torch_deploy_guest.after_import import after_import
 from _torch_deploy_guest.devices import payload_device
 
 device = payload_device()
-# Entered around every call but a factory's.
-call_context: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
+inference_mode = False
 
+_NO_CONTEXT = contextlib.nullcontext()
 _intra_op_threads = 0
 _until_closed = contextlib.ExitStack()
 
@@ -30,9 +29,9 @@ def prepare(folders: list[bytes], sites: list[bytes]) -> None:
 
 
 def open_session(
-    index: int, device_name: str, intra_op_threads: int, inference_mode: bool, has_log_sink: bool
+    index: int, device_name: str, intra_op_threads: int, infers: bool, has_log_sink: bool
 ) -> None:
-    global _intra_op_threads, call_context
+    global _intra_op_threads, inference_mode
     import_path.check_torch_fits()
     _intra_op_threads = intra_op_threads
     if torch := sys.modules.get("torch"):
@@ -41,9 +40,7 @@ def open_session(
     device.select(device_name)
     torch_deploy._context.index = index
     torch_deploy._context.device = device.name
-    call_context = contextlib.nullcontext
-    if inference_mode:
-        call_context = objects.resolve(0, "torch:inference_mode")
+    inference_mode = infers
     if has_log_sink:
         _forward_logging()
 
@@ -59,6 +56,11 @@ def close_session() -> None:
         torch.set_default_dtype(torch.float32)
         torch.set_default_device(None)
     free_memory()
+
+
+def call_context() -> Any:
+    """Entered around every call but a factory's."""
+    return objects.resolve(0, "torch:inference_mode")() if inference_mode else _NO_CONTEXT
 
 
 def _apply_thread_count(torch: ModuleType) -> None:

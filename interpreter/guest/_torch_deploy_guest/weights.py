@@ -14,6 +14,7 @@ from _torch_deploy_guest import session
 
 # A storage's device, first address and size.
 Extent = tuple[str, int, int]
+_WORTH_FREEING = 16 << 20
 
 
 def _walk(replica: Any) -> Iterator[Any]:
@@ -75,8 +76,12 @@ def merge_parameters(replica: Any, offered: list[Any]) -> list[Any]:
 
     Storages travel as tensors of bytes. Returns those that had no match, for later replicas.
     """
-    unmatched = _merge(_Inventory(replica), offered)
-    session.free_memory()
+    inventory = _Inventory(replica)
+    size = sum(extent[2] for extent in inventory.parameters)
+    unmatched = _merge(inventory, offered)
+    # A collection takes a tenth of a second, and the replicas take their turns one by one.
+    if size - sum(storage.numel() for storage in unmatched) >= _WORTH_FREEING:
+        session.free_memory()
     return unmatched
 
 

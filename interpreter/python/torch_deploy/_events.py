@@ -26,6 +26,10 @@ def forget(token: int) -> None:
     _listeners.pop(token, None)
 
 
+def deliver_here(token: int) -> None:
+    _listeners.pop(token)()
+
+
 def _deliver() -> bool:
     for token, arguments in native.take_events():
         if token == _STOP:

@@ -16,7 +16,8 @@ class Future(concurrent.futures.Future[Any]):
     def __init__(self, task: native.Task, read_result: Callable[[native.Task], Any]) -> None:
         super().__init__()
         self._task: native.Task | None = task
-        task.push_event_at_end(_events.listen(lambda: self._finish(task, read_result)))
+        self._token = _events.listen(lambda: self._finish(task, read_result))
+        self._end_event = task.push_event_at_end(self._token)
 
     def _finish(self, task: native.Task, read_result: Callable[[native.Task], Any]) -> None:
         try:
@@ -44,6 +45,9 @@ class Future(concurrent.futures.Future[Any]):
         task = self._task
         if task and timeout is None:
             task.begin_waiting()
+            # This thread has to wait anyway, and so saves the way through the events' thread.
+            if self._end_event.take():
+                _events.deliver_here(self._token)
 
     def result(self, timeout: float | None = None) -> Any:
         self._begin_waiting(timeout)

@@ -15,6 +15,7 @@ _GUEST_NAME = "__mp_main__"
 NAMES = ("__main__", _GUEST_NAME)
 
 
+@functools.cache
 def describe() -> tuple[str, str] | None:
     """In the host: how to run its __main__, or None if it has no file."""
     main = sys.modules["__main__"]
@@ -65,3 +66,13 @@ def find(name: str) -> Any:
             f"The interpreter's copy of __main__ has no {name!r}. Define it at the top level,"
             ' outside `if __name__ == "__main__":`.'
         ) from None
+
+
+class _Contents:
+    """Lets a "module:name" lead into __main__."""
+
+    def __getattr__(self, name: str) -> Any:
+        return find(name)
+
+
+contents = _Contents()

@@ -10,7 +10,10 @@ from typing import Any
 from torch_deploy import _pickling
 from torch_deploy._core import native
 from torch_deploy._errors import PoolClosed, PoolError, QueueFull
-from torch_deploy._tensors import export_tensor, import_tensor, on_gpu
+from torch_deploy._tensors import export_tensor, import_tensor, is_plain, on_gpu
+
+# In place of a pickle: the tensors are the arguments, or the one tensor is the result.
+_ONLY_TENSORS = b"P"
 
 # By Error::type().
 _HOST_ERRORS: dict[str, type[BaseException]] = {
@@ -29,10 +32,13 @@ def pack(
     function: Callable[..., Any] | None = None,
 ) -> native.Message:
     """A `function` goes before the arguments, for operator.call."""
-    kwargs = dict(kwargs or {})
-    parts = [("the function", function), ("args", args), ("kwargs", kwargs)]
-    values = args if function is None else (function, *args)
-    data, tensors, objects = _pickling.dumps((values, kwargs), parts)
+    if args and not kwargs and function is None and all(map(is_plain, args)):
+        data, tensors, objects = _ONLY_TENSORS, list(args), list[native.Target]()
+    else:
+        kwargs = dict(kwargs or {})
+        parts = [("the function", function), ("args", args), ("kwargs", kwargs)]
+        values = args if function is None else (function, *args)
+        data, tensors, objects = _pickling.dumps((values, kwargs), parts)
     if tensors:
         _order_before_default_stream(on_gpu(tensors))
     return native.Message(data, [export_tensor(tensor) for tensor in tensors], objects)
@@ -50,6 +56,8 @@ def result_of(task: native.Task, make_handle: Callable[[native.Target], Any]) ->
     """Waits for the task."""
     data, capsules, objects = task.result()
     tensors = [import_tensor(*capsule) for capsule in capsules]
+    if data == _ONLY_TENSORS:
+        return tensors[0]
     return _pickling.loads(data, tensors, lambda index, _: make_handle(objects[index]))
 
 

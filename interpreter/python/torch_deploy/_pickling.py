@@ -9,7 +9,7 @@ from typing import Any
 
 from torch_deploy import _main_module
 from torch_deploy._errors import GuestError, GuestTraceback
-from torch_deploy._tensors import can_cross, is_torch
+from torch_deploy._tensors import is_plain
 
 Encoded = tuple[bytes, list[Any], list[Any]]
 _CONTAINERS = (list, tuple, dict)
@@ -54,7 +54,7 @@ class _Pickler(pickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         # A subclass, such as Parameter, rebuilds itself around a plain tensor.
-        if can_cross(value) and (not is_torch(value) or type(value) is sys.modules["torch"].Tensor):
+        if is_plain(value):
             self.tensors.append(value)
             return _tensor_at, (len(self.tensors) - 1,)
         if isinstance(value, Reference):

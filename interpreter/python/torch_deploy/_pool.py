@@ -8,7 +8,7 @@ import os
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from types import TracebackType
+from types import FunctionType, TracebackType
 from typing import Any, Literal, Self
 
 from torch_deploy import _events, _main_module
@@ -39,6 +39,18 @@ def _import_path() -> tuple[list[str], list[str]]:
         return [path for path in paths if os.path.exists(path) and path not in own]
 
     return usable(sys.path[:position]), usable(sys.path[position:])
+
+
+def _name_of(function: object) -> str | None:
+    """The "module:name" of a function at the top level of a module."""
+    if type(function) is not FunctionType:
+        return None
+    module, name = function.__module__, function.__qualname__
+    if getattr(sys.modules.get(module), name, None) is not function:
+        return None
+    if module != "__main__":
+        return f"{module}:{name}"
+    return f"{_main_module.__name__}:contents.{name}" if _main_module.describe() else None
 
 
 class Pool(concurrent.futures.Executor):
@@ -86,6 +98,7 @@ class Pool(concurrent.futures.Executor):
         _events.start()
         self._futures: set[Future] = set()
         self._log_token = log_token
+        self._call = self._core.named(_CALL)
         weakref.finalize(self, self._core.close).atexit = False  # _close_all does that
         _open_pools.add(self)
         adopt = self._core.named("torch_deploy._main_module:adopt")
@@ -111,7 +124,9 @@ class Pool(concurrent.futures.Executor):
     def lookup(self, name: str | Callable[..., Any]) -> Replicated:
         """What every interpreter has as "package.module:name", or a function of this process."""
         if not isinstance(name, str):
-            return Replicated(self, self._core.named(_CALL), name)
+            if known_as := _name_of(name):  # quicker than a pickle of it with each call
+                return Replicated(self, self._core.named(known_as))
+            return Replicated(self, self._call, name)
         target = self._core.named(name)
         target.check_name()
         return Replicated(self, target)

@@ -33,6 +33,12 @@ def can_cross(value: Any) -> bool:
     )
 
 
+def is_plain(value: Any) -> bool:
+    """Whether it can cross and still be of its own type, unlike a Parameter."""
+    is_tensor = type(value) is getattr(sys.modules.get("torch"), "Tensor", None)
+    return (is_tensor or type(value) in _array_types()) and can_cross(value)
+
+
 def _array_types() -> tuple[type, ...]:
     numpy = sys.modules.get("numpy")
     return (numpy.ndarray, numpy.memmap) if numpy else ()
@@ -44,8 +50,9 @@ def on_gpu(tensors: list[Any]) -> list[Any]:
 
 def export_tensor(value: Any) -> tuple[Any, int]:
     if is_torch(value):
-        # DLPack has no place for these two lazy flags.
-        plain = value.detach().resolve_conj().resolve_neg()
+        plain = value.detach()
+        if plain.dtype.is_complex or plain.is_neg():  # DLPack has no place for these lazy flags.
+            plain = plain.resolve_conj().resolve_neg()
         return sys.modules["torch"].to_dlpack(plain), 0
     return value.__dlpack__(max_version=(1, 0)), _NUMPY
 
