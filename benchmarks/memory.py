@@ -1,0 +1,22 @@
+"""What processes use of the host's memory and the GPU's, in MiB."""
+
+import subprocess
+from pathlib import Path
+
+
+def proc_field_mib(path: str, field: str) -> float:
+    words = Path(path).read_text().split()
+    return int(words[words.index(f"{field}:") + 1]) / 1024
+
+
+def host_mib(process: int) -> float:
+    """The proportional set size of a process and of its descendants."""
+    lists = Path(f"/proc/{process}/task").glob("*/children")
+    children = [int(child) for each in lists for child in each.read_text().split()]
+    return proc_field_mib(f"/proc/{process}/smaps_rollup", "Pss") + sum(map(host_mib, children))
+
+
+def gpu_mib() -> float:
+    """All that is in use on the first GPU, CUDA contexts included."""
+    query = ["nvidia-smi", "--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
+    return float(subprocess.check_output(query, text=True))
