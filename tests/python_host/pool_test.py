@@ -192,7 +192,7 @@ def test_batches_join_only_calls_that_fit_together(pool):
 def test_options_reach_the_interpreters():
     records = []
     options = {"intra_op_threads": 2, "inference_mode": True, "log_sink": records.append}
-    with torch_deploy.Pool(1, **options) as pool:
+    with torch_deploy.Pool(1, devices=torch.device("cpu"), **options) as pool:
         assert pool.lookup("torch:get_num_threads")() == 2
         assert pool.lookup("torch:is_inference_mode_enabled")()
         pool.submit(guest_code.warn, "hot").result()

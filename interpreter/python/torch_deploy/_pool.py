@@ -24,8 +24,8 @@ _open_pools: weakref.WeakSet[Pool] = weakref.WeakSet()
 
 
 def _listed(items: Any) -> list[Any]:
-    """One path or name is a list of one, and not of its characters."""
-    return [items] if isinstance(items, str | os.PathLike) else list(items)
+    """One name, path or device is a list of one."""
+    return list(items) if isinstance(items, Iterable) and not isinstance(items, str) else [items]
 
 
 def _import_path() -> tuple[list[str], list[str]]:
