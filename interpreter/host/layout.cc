@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
+#include <set>
 #include <sstream>
 
 #include "interpreter/host/registry.h"
@@ -15,6 +16,10 @@ namespace torch_deploy::internal {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr const char* kKeepRunfiles =
+    "It should hold this program's Python packages. Keep the program's .runfiles folder beside it,"
+    " or name a site-packages folder in TORCH_DEPLOY_PACKAGES.";
 
 bool Exists(const fs::path& path) {
   std::error_code ignored;
@@ -71,13 +76,24 @@ std::vector<std::string> ChosenPackages(const PoolOptions& options) {
   return folders;
 }
 
-void AddOnce(std::vector<std::string>& paths, const fs::path& path) {
-  if (!std::count(paths.begin(), paths.end(), path.string())) paths.push_back(path);
+fs::path Existing(const fs::path& path, const char* advice) {
+  if (!Exists(path)) throw Error(Error::Kind::kSetup, path.string() + " does not exist. " + advice);
+  return Absolute(path);
 }
 
-void AddExisting(std::vector<std::string>& paths, const fs::path& path, const char* advice) {
-  if (!Exists(path)) throw Error(Error::Kind::kSetup, path.string() + " does not exist. " + advice);
-  AddOnce(paths, Absolute(path));
+void RemoveRepeats(std::vector<std::string>& paths) {
+  std::set<std::string> seen;
+  const auto is_repeat = [&](const std::string& path) { return !seen.insert(path).second; };
+  paths.erase(std::remove_if(paths.begin(), paths.end(), is_repeat), paths.end());
+}
+
+// The one that gives a child process this variant's torch, and the program's py_deps.
+std::string Launcher(const Manifest& variant, const Manifest& program) {
+  for (const std::string& launcher :
+       {program.First("launcher for " + variant.First("site")), program.First("launcher")}) {
+    if (!launcher.empty()) return launcher;
+  }
+  return variant.First("launcher");
 }
 
 }  // namespace
@@ -86,33 +102,39 @@ Layout::Layout(const PoolOptions& options)
     : payload(&Payload::Find(options.variant)), shared_libraries(options.shared_libraries) {
   const Manifest& variant = payload->manifest();
   const Manifest program(Registry::Get().program_manifest);
-  std::string launcher = program.First("launcher");
-  if (launcher.empty()) launcher = variant.First("launcher");
+  const std::string launcher = Launcher(variant, program);
   // An absolute path in a manifest replaces this root.
   const fs::path runfiles = FindRunfiles(launcher);
-  prefix = (runfiles / variant.First("prefix")).lexically_normal();
-  executable = runfiles / launcher;
+  // A Python host that came as a wheel has no runfiles, and lends its own installation.
+  const bool is_installed = !program.First("host python").empty() && !Exists(runfiles / launcher);
+  prefix = is_installed ? program.First("host prefix") : variant.First("prefix");
+  prefix = (runfiles / prefix).lexically_normal();
+  executable = runfiles / (is_installed ? program.First("host python") : launcher);
 
   for (const std::string& folder : options.python_paths) {
-    AddExisting(folders, folder, "Correct the pool's python_paths.");
+    folders.push_back(Existing(folder, "Correct the pool's python_paths."));
   }
-  for (const std::string& folder : ChosenPackages(options)) {
-    AddExisting(sites, folder, "Correct the pool's packages, or TORCH_DEPLOY_PACKAGES.");
-  }
-  const bool has_chosen_packages = !sites.empty();
-  // The variant's torch comes first, whichever the program's py_deps were built with.
-  for (const Manifest* manifest : {&variant, &program}) {
-    for (const std::string& site : manifest->All("site")) {
-      if (has_chosen_packages) break;
-      AddExisting(sites, runfiles / site,
-                  "It should hold this program's Python packages. Keep the program's .runfiles"
-                  " folder beside it, or name a site-packages folder in TORCH_DEPLOY_PACKAGES.");
+  for (const std::string& folder : variant.All("frozen")) folders.push_back(prefix + "/" + folder);
+  if (!is_installed) {
+    for (const Manifest* manifest : {&program, &variant}) {
+      for (const std::string& folder : manifest->All("import"))
+        folders.push_back(runfiles / folder);
     }
   }
-  for (const std::string& folder : variant.All("frozen")) AddOnce(folders, prefix + "/" + folder);
-  for (const Manifest* manifest : {&program, &variant}) {
-    for (const std::string& folder : manifest->All("import")) AddOnce(folders, runfiles / folder);
+  RemoveRepeats(folders);
+
+  for (const std::string& folder : ChosenPackages(options)) {
+    sites.push_back(Existing(folder, "Correct the pool's packages, or TORCH_DEPLOY_PACKAGES."));
   }
+  if (sites.empty()) {
+    // The variant's torch comes first, whichever the program's py_deps were built with.
+    for (const Manifest* manifest : {&variant, &program}) {
+      for (const std::string& site : manifest->All("site")) {
+        sites.push_back(Existing(runfiles / site, kKeepRunfiles));
+      }
+    }
+  }
+  RemoveRepeats(sites);
 }
 
 }  // namespace torch_deploy::internal

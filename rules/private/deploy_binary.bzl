@@ -2,13 +2,14 @@
 
 load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_binary", "cc_test")
 load(":flags.bzl", "accelerator_transition", "fail_choice")
-load(":python_context.bzl", "CONTEXT_ATTRIBUTES", "PY_DEPS_ATTRIBUTES", "python_context")
+load(":python_context.bzl", "CONTEXT_ATTRIBUTES", "PY_DEPS_ATTRIBUTES", "declare_launcher", "python_context")
 load(":registration.bzl", "helper_attributes", "registration_library", "write_registration")
 load(":variants.bzl", "VARIANTS", "archive_name")
 
 _STOCK_INTERPRETERS = {name: variant.stock for name, variant in VARIANTS.items() if name == variant.accelerator}
 
-def _check_one_of_each_variant(ctx):
+def _linked_variants(ctx):
+    """Fails unless the program has at most one of each."""
     variants = {archive_name(variant): name for name, variant in VARIANTS.items()}
     inputs = [dep[CcInfo].linking_context.linker_inputs for dep in ctx.attr.cc_deps if CcInfo in dep]
     found = {}
@@ -21,10 +22,11 @@ def _check_one_of_each_variant(ctx):
                     found[archive.basename].short_path.rpartition("/")[0],
                     archive.short_path.rpartition("/")[0],
                 ))
+    return [VARIANTS[variants[archive]] for archive in found]
 
 def _program_context_impl(ctx):
-    _check_one_of_each_variant(ctx)
-    context = python_context(ctx, ctx.attr.py_deps, ctx.actions.declare_file(ctx.label.name + ".python"))
+    accelerators = {variant.accelerator: None for variant in _linked_variants(ctx)}.keys()
+    context = python_context(ctx, ctx.attr.py_deps, declare_launcher(ctx), accelerators = accelerators)
     literals = ['"{}\\n"'.format(line.replace("\\", "\\\\").replace('"', '\\"')) for line in context.manifest]
     source = write_registration(ctx, "registry.program_manifest =\n      {};".format("\n      ".join(literals)))
     return [DefaultInfo(files = depset([source]), runfiles = context.runfiles)]

@@ -16,6 +16,8 @@ PY_DEPS_ATTRIBUTES = {
     "py_deps": attr.label_list(providers = ANY_PY_INFO, cfg = accelerator_transition),
 }
 
+_LAUNCHER_SUFFIX = ".python"
+
 def _quote(text):
     return "'" + text.replace("'", "'\\''") + "'"
 
@@ -31,7 +33,28 @@ def _check_one_torch(ctx, infos):
                 source.owner,
             ))
 
-def python_context(ctx, deps, launcher, imports = [], program = []):
+def declare_launcher(ctx, accelerator = ""):
+    """Declares a launcher that will be `sys.executable`."""
+    return ctx.actions.declare_file(ctx.label.name + ("." + accelerator if accelerator else "") + _LAUNCHER_SUFFIX)
+
+def _write_launcher(ctx, launcher, program, folders, sites):
+    name = runfiles_path(ctx, launcher)
+    hook_folder = runfiles_path(ctx, ctx.file._sitecustomize).rpartition("/")[0]
+    command = [ctx.attr._python[PythonRuntimeInfo].run_time_executable] + [runfiles_path(ctx, file) for file in program]
+    ctx.actions.expand_template(
+        template = ctx.file._launcher,
+        output = launcher,
+        is_executable = True,
+        substitutions = {
+            "%COMMAND%": " ".join([_shell_path(path) for path in command]),
+            "%IMPORTS%": ":".join([_shell_path(path) for path in [hook_folder] + folders]),
+            "%NAME%": _quote(name),
+            "%SITES%": ":".join([_shell_path(path) for path in depset(sites).to_list()]),
+        },
+    )
+    return name
+
+def python_context(ctx, deps, launcher, imports = [], program = [], accelerators = []):
     """Writes a launcher. The rule needs CONTEXT_ATTRIBUTES.
 
     Args:
@@ -40,6 +63,8 @@ def python_context(ctx, deps, launcher, imports = [], program = []):
       launcher: the File to write. It runs the configured Python.
       imports: more import folders, from the root of the runfiles.
       program: Files that the launcher gives to Python before its own arguments.
+      accelerators: those of the interpreters that the program links. Each brings its own torch, of
+        which `deps` may know nothing, and so gets a launcher that puts that one first.
 
     Returns:
       A struct of `runfiles`, and `manifest`: the lines that interpreter/host/layout.cc reads.
@@ -58,26 +83,19 @@ def python_context(ctx, deps, launcher, imports = [], program = []):
     folders = [folder for folder in folders if folder not in sites] + ({ctx.workspace_name: None} | repositories).keys() + ["."]
     sites += python.run_time_sites
 
-    # A program's interpreter brings its own torch, of which its py_deps may know nothing.
-    variant_sites = ["{}/{}/{}/site-packages".format(PACKAGES_FOLDER, each, python.stdlib) for each in ("cuda", "rocm", "cpu")]
-    launcher_sites = sites if program else sites + variant_sites
-
-    name = runfiles_path(ctx, launcher)
-    hook_folder = runfiles_path(ctx, ctx.file._sitecustomize).rpartition("/")[0]
-    command = [python.run_time_executable] + [runfiles_path(ctx, file) for file in program]
-    ctx.actions.expand_template(
-        template = ctx.file._launcher,
-        output = launcher,
-        is_executable = True,
-        substitutions = {
-            "%COMMAND%": " ".join([_shell_path(path) for path in command]),
-            "%IMPORTS%": ":".join([_shell_path(path) for path in [hook_folder] + folders]),
-            "%NAME%": _quote(name),
-            "%SITES%": ":".join([_shell_path(path) for path in launcher_sites]),
-        },
-    )
-    own = ctx.runfiles([launcher, ctx.file._sitecustomize] + program)
+    launchers = [launcher]
+    manifest = ["launcher=" + _write_launcher(ctx, launcher, program, folders, sites)]
+    for accelerator in accelerators:
+        site = "{}/{}/{}/site-packages".format(PACKAGES_FOLDER, accelerator, python.stdlib)
+        if sites[:1] != [site] and not python.run_time_sites:
+            launchers.append(declare_launcher(ctx, accelerator))
+            manifest.append("launcher for {}={}".format(site, _write_launcher(ctx, launchers[-1], program, folders, [site] + sites)))
+    own = ctx.runfiles(launchers + [ctx.file._sitecustomize] + program)
     return struct(
         runfiles = own.merge_all([dep[DefaultInfo].default_runfiles for dep in deps + [ctx.attr._python]]),
-        manifest = ["launcher=" + name] + ["import=" + folder for folder in folders] + ["site=" + site for site in sites],
+        manifest = manifest + ["import=" + folder for folder in folders] + ["site=" + site for site in sites],
     )
+
+def only_starts_python(ctx, file):
+    """Whether a File of the runfiles is one that python_context adds for `sys.executable`."""
+    return file == ctx.file._sitecustomize or (not file.is_source and file.basename.endswith(_LAUNCHER_SUFFIX))
