@@ -1,0 +1,40 @@
+"""Runs a tool that makes an archive from a description in JSON."""
+
+load("//rules/private/actions:python_tool.bzl", "python_tool_attributes", "run_python_tool")
+
+def archive_tool_attributes(module, imports = []):
+    """Returns the attributes of a rule that runs `module`, which imports more of our modules."""
+    return python_tool_attributes(module) | {
+        "_imports": attr.label_list(
+            allow_files = True,
+            default = ["//rules/private/tools:{}.py".format(each) for each in imports + ["dynamic_section", "pack_files", "shipped_files"]],
+        ),
+    }
+
+def write_archive(ctx, module, description, output, inputs, tools = [], **kwargs):
+    """Declares the action. The rule needs archive_tool_attributes.
+
+    Args:
+      ctx: the rule's context.
+      module: the tool.
+      description: what it reads.
+      output: the archive.
+      inputs: the Files that the description names.
+      tools: depsets of the programs that the tool runs.
+      **kwargs: as for ctx.actions.run.
+
+    Returns:
+      The rule's providers. The output group `contents` is the description alone.
+    """
+    contents = ctx.actions.declare_file(ctx.label.name + ".contents.json")
+    ctx.actions.write(contents, json.encode(description))
+    run_python_tool(
+        ctx,
+        module,
+        [contents.path, output.path],
+        inputs = inputs + [contents],
+        outputs = [output],
+        tools = tools + [depset(ctx.files._imports)],
+        **kwargs
+    )
+    return [DefaultInfo(files = depset([output])), OutputGroupInfo(contents = depset([contents]))]

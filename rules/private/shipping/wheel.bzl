@@ -1,0 +1,165 @@
+"""torch_wheel: Python libraries and extensions as a wheel."""
+
+load("@rules_cc//cc:find_cc_toolchain.bzl", "find_cc_toolchain", "use_cc_toolchain")
+load("//rules/private:flags.bzl", "ACCELERATOR_FLAG", "BUILT_IN_ACCELERATORS", "FlagInfo")
+load("//rules/private:libtorch.bzl", "LibtorchInfo")
+load("//rules/private:native_code.bzl", "native_code_aspect")
+load("//rules/private:py_info.bzl", "ANY_PY_INFO")
+load("//rules/private:python_context.bzl", "CONTEXT_ATTRIBUTES")
+load("//rules/private:python_runtime.bzl", "PythonRuntimeInfo")
+load("//rules/private/extension:cpu_isa.bzl", "CPU_ISAS")
+load(":runfiles.bzl", "checked_folder")
+load(":tool.bzl", "archive_tool_attributes", "write_archive")
+load(":torch_version.bzl", "TorchVersionInfo", "torch_version_aspect")
+load(":wheel_contents.bzl", "add_once", "wheel_contents")
+
+_ISA_FLAG = str(Label("//rules/config:cpu_isa"))
+_FLAVOUR = "{flavour}"
+_PYTHON_ONLY = "python"
+
+def _flavour_transition_impl(settings, attr):
+    return {ACCELERATOR_FLAG: attr.accelerator or settings[ACCELERATOR_FLAG], _ISA_FLAG: attr.cpu_isa or settings[_ISA_FLAG]}
+
+_flavour_transition = transition(
+    implementation = _flavour_transition_impl,
+    inputs = [ACCELERATOR_FLAG, _ISA_FLAG],
+    outputs = [ACCELERATOR_FLAG, _ISA_FLAG],
+)
+
+def _flavour_name(accelerator, isa):
+    return accelerator + ("" if isa == "baseline" else "-" + isa)
+
+def _conflicts(ctx, flavour):
+    flavours = [_flavour_name(each, isa) for each in BUILT_IN_ACCELERATORS for isa in CPU_ISAS if isa != "native"]
+    others = [each for each in flavours + [_PYTHON_ONLY] if each != flavour]
+    return {conflict.replace(_FLAVOUR, other): None for conflict in ctx.attr.conflicts for other in others}.keys()
+
+def _newest(versions):
+    return max([[int(part) for part in version.split(".")] for version in versions])
+
+def _torch_requirement(ctx, contents):
+    """module_entry.c makes the same demand when an extension is imported."""
+    stable = [extension.torch_stable_abi for extension in contents.extensions]
+    if stable and all(stable) and not contents.other_native:
+        return "torch>={}.{}".format(*_newest(stable))
+
+    # Indexes disagree on the local part: the same build is 2.13.0 on PyPI and 2.13.0+cu130 elsewhere.
+    return "torch==" + ctx.attr._torch[0][TorchVersionInfo].version.partition("+")[0]
+
+def _tag(ctx, contents):
+    python = ctx.attr._python[PythonRuntimeInfo]
+    limited = [extension.py_limited_api for extension in contents.extensions]
+    platform = ctx.attr.platform_tag or "linux_x86_64"
+    if not limited and not contents.other_native:
+        return "py3-none-" + ("any" if ctx.attr.python_only or not ctx.attr.platform_tag else platform)
+    if all(limited) and not contents.other_native:
+        return "cp{}{}-abi3-{}".format(*(_newest(limited) + [platform]))
+    return "cp{}-cp{}-{}".format(python.version.replace(".", ""), python.extension_suffix.split("-")[1], platform)
+
+def _data_files(ctx):
+    files = {}
+    for target, folder in ctx.attr.data_files.items():
+        for file in target[DefaultInfo].files.to_list():
+            add_once(files, checked_folder("data_files", folder) + file.basename, file)
+    return files
+
+def _project(ctx, contents, flavour):
+    """Returns the Project of wheel_metadata.py."""
+
+    def flavoured(texts):
+        return [text.replace(_FLAVOUR, flavour) for text in texts]
+
+    scripts = ["{} = {}".format(*script) for script in ctx.attr.scripts.items()] + ctx.attr.entry_points.get("console_scripts", [])
+    licenses = {}
+    for file in ctx.files.license_files:
+        add_once(licenses, file.basename, file)
+    return {name: getattr(ctx.attr, name) for name in ("author", "classifiers", "license", "python_requires", "summary", "urls")} | {
+        "conflicts": _conflicts(ctx, flavour),
+        "distribution": ctx.attr.distribution.replace(_FLAVOUR, flavour),
+        "entry_points": ctx.attr.entry_points | ({"console_scripts": scripts} if scripts else {}),
+        "extras": {extra: flavoured(requires) for extra, requires in ctx.attr.extras.items()},
+        "license_files": [file.path for file in licenses.values()],
+        "provides": flavoured(ctx.attr.provides),
+        "readme": ctx.file.readme.path if ctx.file.readme else "",
+        "requires": [_torch_requirement(ctx, contents)] + flavoured(ctx.attr.requires),
+        "version": ctx.attr.version.replace(_FLAVOUR, flavour.replace("-", ".").replace("_", ".").lower()),
+    }
+
+def _escaped(distribution):
+    return "_".join([part for part in distribution.lower().replace("-", "_").replace(".", "_").split("_") if part])
+
+def _torch_wheel_impl(ctx):
+    accelerator, isa = [flag[0][FlagInfo].value for flag in (ctx.attr._accelerator, ctx.attr._cpu_isa)]
+    contents = wheel_contents(ctx)
+    data_files = _data_files(ctx)
+    if not contents.files and not data_files:
+        fail("The wheel would be empty. Put your Python libraries and extensions in `deps`, and other distributions in `requires`.")
+    project = _project(ctx, contents, _PYTHON_ONLY if ctx.attr.python_only else _flavour_name(accelerator, isa))
+    name, tag = _escaped(project["distribution"]), _tag(ctx, contents)
+    stem = name + "-" + project["version"]
+
+    python, torch = ctx.attr._python[PythonRuntimeInfo], ctx.attr._torch[0][LibtorchInfo]
+    toolchain = find_cc_toolchain(ctx)
+    linked = contents.files.values() + contents.carriable
+    description = {
+        "data_files": {place: file.path for place, file in data_files.items()},
+        "files": {place: file.path for place, file in contents.files.items()},
+        "linking": {
+            "carriable": [file.path for file in contents.carriable],
+            "folder": name + ".libs",
+            "generated": [file.path for file in linked if not file.is_source],
+            "local_folders": [folder for folder in (python.run_time_prefix, torch.run_time_site) if folder.startswith("/")],
+            "objcopy": toolchain.objcopy_executable,
+            "torch_libraries": torch.links.keys(),
+        },
+        "project": project,
+        "python_only": ctx.attr.python_only,
+        "stem": stem,
+        "tag": tag,
+    }
+    return write_archive(
+        ctx,
+        "write_wheel",
+        description,
+        ctx.actions.declare_file("{}.dist/{}-{}.whl".format(ctx.label.name, stem, tag)),
+        inputs = linked + data_files.values() + ctx.files.license_files + ctx.files.readme,
+        mnemonic = "TorchWheel",
+        progress_message = "Making the wheel %{label}",
+        tools = [toolchain.all_files],
+    )
+
+torch_wheel = rule(
+    implementation = _torch_wheel_impl,
+    doc = """A reproducible wheel of Python libraries and extensions, pinned to the configured torch.
+
+torch and other distributions stay out of it. In `distribution`, `version`, `requires`, `extras`
+and `provides`, `{flavour}` stands for this build, such as `cpu` or `cuda-avx2`. See docs/wheels.md.""",
+    attrs = CONTEXT_ATTRIBUTES | archive_tool_attributes("write_wheel", ["manylinux", "wheel_libraries", "wheel_metadata"]) | {
+        "accelerator": attr.string(doc = "What to build `deps` for. By default it follows the flag."),
+        "author": attr.string(doc = "A name, with or without `<address>`."),
+        "classifiers": attr.string_list(doc = "Trove classifiers."),
+        "conflicts": attr.string_list(doc = "Distributions that must not be installed beside it. `{flavour}` stands for each other flavour."),
+        "cpu_isa": attr.string(values = [""] + CPU_ISAS, doc = "The instruction set of its extensions. By default it follows the flag."),
+        "data_files": attr.label_keyed_string_dict(allow_files = True, doc = "Files, each with its folder below the environment's prefix, such as `share/my_ops`."),
+        "deps": attr.label_list(aspects = [native_code_aspect], cfg = _flavour_transition, mandatory = True, providers = ANY_PY_INFO, doc = "Python libraries and extensions. Their dependencies and data go in too."),
+        "distribution": attr.string(mandatory = True, doc = "The name that pip knows it by."),
+        "entry_points": attr.string_list_dict(doc = "Lines of `name = module:object`, by group."),
+        "extras": attr.string_list_dict(doc = "More requirements, by the name of the extra."),
+        "license": attr.string(doc = "An SPDX expression, such as `Apache-2.0`."),
+        "license_files": attr.label_list(allow_files = True, doc = "The texts of its licences."),
+        "platform_tag": attr.string(doc = "Such as `manylinux_2_28_x86_64`, which is checked. With native code, by default `linux_x86_64`."),
+        "provides": attr.string_list(doc = "Other names that it answers for, such as that of the project without a flavour."),
+        "python_only": attr.bool(doc = "Leaves out all native code, and so compiles nothing."),
+        "python_requires": attr.string(doc = "Such as `>=3.11`."),
+        "readme": attr.label(allow_single_file = True, doc = "Its description, in Markdown, reStructuredText or plain text."),
+        "requires": attr.string_list(doc = "Requirements besides torch, such as `numpy>=2`."),
+        "scripts": attr.string_dict(doc = "Commands that pip installs, as `module:function` by name."),
+        "summary": attr.string(doc = "One line about it."),
+        "urls": attr.string_dict(doc = "Addresses, by label."),
+        "version": attr.string(mandatory = True, doc = "In normal form, such as `1.2rc1` or `1.2+{flavour}`."),
+        "_accelerator": attr.label(default = "//rules/config:accelerator", cfg = _flavour_transition),
+        "_cpu_isa": attr.label(default = "//rules/config:cpu_isa", cfg = _flavour_transition),
+        "_torch": attr.label(default = "@pytorch//:libtorch", aspects = [torch_version_aspect], cfg = _flavour_transition),
+    },
+    toolchains = use_cc_toolchain(),
+)

@@ -1,0 +1,1 @@
+int half_answer(void) { return 21; }

@@ -1,0 +1,161 @@
+"""What torch_wheel refuses, against packaging's and auditwheel's own idea of what is valid."""
+
+import importlib.resources
+import json
+import subprocess
+from pathlib import Path
+
+import manylinux
+import pytest
+from packaging.metadata import Metadata
+from packaging.requirements import InvalidRequirement, Requirement
+from setup_error import SetupError
+from wheel_libraries import installable
+from wheel_metadata import Project, entry_points, metadata
+from wheels import search_path
+
+EMPTY = {name: {} if "dict" in str(kind) else "" for name, kind in Project.__annotations__.items()}
+
+
+def project(**attributes):
+    return EMPTY | {"distribution": "demo", "version": "1.0"} | attributes
+
+
+@pytest.fixture
+def library(tmp_path):
+    def build(name, source, *options):
+        command = ["gcc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / name, *options]
+        subprocess.run(command, input=source, text=True, check=True)
+        return tmp_path / name
+
+    return build
+
+
+def installed(path, platform="linux_x86_64", **linking):
+    empty = dict.fromkeys(["carriable", "generated", "local_folders", "torch_libraries"], ())
+    return installable({"pkg/a.so": path}, empty | {"folder": "demo.libs"} | linking, platform)
+
+
+@pytest.mark.parametrize(
+    ("target", "message"),
+    [
+        ("empty", "The wheel would be empty"),
+        ("leads_out", 'folder: "opt/../.." leads out of the archive'),
+        ("two_of_one_name", "would both be share/README.md in the wheel"),
+    ],
+)
+def test_analysis_fails(target, message):
+    assert message in json.loads(Path("tests/shipping/failures.json").read_text())[target][0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(
+            "a",
+            " A.b-c >= 1.0 , != 1.5.* ",
+            "a (>=1,<2)",
+            "a[x, y]==1.0+cpu",
+            "a~=1.2;os_name=='x'",
+        ),
+        "a @ https://example.org/a;b.whl ; python_version<'3.12'",
+        "a; ('x' not in platform_machine or os_name == 'nt') and sys_platform != \"a;b\"",
+        *("", "a=1", "a 1.0", "a>=", "a[x", "-r other.txt", "a # why", "a; python<3", "a;", "a\nb"),
+    ],
+)
+def test_a_requirement_is_valid_if_it_is_for_pip(text):
+    try:
+        expected = Requirement(text)
+    except InvalidRequirement:
+        with pytest.raises(SetupError, match=r"extras: .* is not a requirement"):
+            metadata(project(extras={"more": [text]}))
+    else:
+        written = Metadata.from_email(metadata(project(requires=[text], extras={"more": [text]})))
+        plain, extra = written.requires_dist
+        assert plain == expected
+        assert not extra.marker.evaluate({"extra": ""})
+        assert extra.marker.evaluate({"extra": "more"}) == (
+            not expected.marker or expected.marker.evaluate()
+        )
+
+
+@pytest.mark.parametrize(
+    ("attribute", "value"),
+    [
+        ("distribution", "my ops"),
+        ("distribution", "ops-{flavor}"),
+        ("version", "1.0-rc1"),
+        ("version", "v1.0"),
+        ("version", "1.0+git+cpu"),
+        ("python_requires", "3.11"),
+    ],
+)
+def test_a_bad_value_is_named(attribute, value):
+    with pytest.raises(SetupError) as error:
+        metadata(project(**{attribute: value}))
+    assert f"{attribute}: {value!r} is not valid. Write it as" in str(error.value)
+
+
+@pytest.mark.parametrize("line", ["run = main.py", "run = pkg/main:f", "../run = pkg:f", "run"])
+def test_a_script_names_a_function(line):
+    with pytest.raises(SetupError, match=r"scripts: .* is not valid"):
+        entry_points(project(entry_points={"console_scripts": [line]}))
+
+
+def test_a_readme_from_windows_reads_as_a_clean_one(tmp_path):
+    readme = tmp_path / "README.md"
+    readme.write_bytes("# é\r\nb\r\n".encode("utf-8-sig"))
+    assert metadata(project(readme=str(readme))).endswith("markdown\n\n# é\nb\n")
+    readme.write_text("# é", "utf-16")
+    with pytest.raises(SetupError, match="is not UTF-8"):
+        metadata(project(readme=str(readme)))
+
+
+def test_our_manylinux_table_agrees_with_auditwheels():
+    text = importlib.resources.files("auditwheel.policy").joinpath("manylinux-policy.json")
+    policies = {int(p["name"].split("_")[2]): p for p in json.loads(text.read_text())[1:]}
+    first = {}
+    for glibc, policy in sorted(policies.items()):
+        for family, versions in policy["symbol_versions"].get("x86_64", {}).items():
+            for version in versions:
+                first.setdefault(f"{family}_{version}", max(glibc, manylinux.OLDEST_GLIBC))
+    # Not every release of glibc has a policy of its own.
+    exact = {name: glibc for name, glibc in first.items() if not name.startswith("GLIBC_2.")}
+    assert {name: manylinux.glibc_for(name) for name in exact} == exact
+    assert all(map(manylinux.SYSTEM_LIBRARIES.fullmatch, policies[28]["lib_whitelist"]))
+
+
+def test_a_manylinux_tag_is_checked(library, tmp_path):
+    (tmp_path / "versions").write_text("GLIBCXX_3.4.30 { global: f; };")
+    options = [f"-Wl,--version-script={tmp_path}/versions", "-Wl,-soname,libstdc++.so.6"]
+    new = library("new.so", "void f() {}", *options)
+    user = library("a.so", "void f(); void g() { f(); }", "-xnone", new)
+    assert installed(user, "manylinux_2_35_x86_64")
+    with pytest.raises(SetupError, match=r"needs GLIBCXX_3\.4\.30.* to manylinux_2_35_x86_64"):
+        installed(user, "manylinux_2_34_x86_64")
+    with pytest.raises(SetupError, match="'manylinux2014_x86_64' is not one of ours"):
+        installed(user, "manylinux2014_x86_64")
+    with pytest.raises(SetupError, match=r"pkg/a\.so is native code"):
+        installed(user, "any")
+
+    verbs = library("verbs.so", "void f() {}", "-Wl,-soname,libibverbs.so.1")
+    user = library("a.so", "void f(); void g() { f(); }", "-xnone", verbs)
+    with pytest.raises(SetupError, match=r"needs libibverbs\.so\.1, which manylinux_2_28"):
+        installed(user, "manylinux_2_28_x86_64")
+    assert set(installed(user, "manylinux_2_28_x86_64", carriable=[verbs])) == {
+        "demo.libs/libibverbs.so.1",
+        "pkg/a.so",
+    }
+
+
+def test_a_search_path_keeps_what_still_holds_and_the_symbol_that_shares_its_end(library):
+    folders = "/opt/vendor/lib:$ORIGIN:/home/me/venv/lib:$ORIGIN/../_solib_k8/my_function"
+    path = library("a.so", "void my_function() {}", "-fuse-ld=bfd", f"-Wl,-rpath,{folders}")
+    path.write_bytes(installed(path, local_folders=["/home/me/venv"])["pkg/a.so"])
+    assert search_path(path.read_bytes()) == ["/opt/vendor/lib", "$ORIGIN"]
+    assert b" T my_function\n" in subprocess.check_output(["nm", "-D", path])
+
+
+def test_a_search_path_with_nothing_left_is_removed(library):
+    path = library("a.so", "", "-Wl,-rpath,$ORIGIN/../_solib_k8")
+    assert search_path(installed(path)["pkg/a.so"]) == []
