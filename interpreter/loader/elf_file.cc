@@ -10,10 +10,13 @@
 namespace torch_deploy::loader {
 namespace {
 
-// DT_RELRSZ and DT_RELR, which the headers of glibc 2.28 lack.
+// DT_RELRSZ, DT_RELR and DT_RELRENT, which the headers of glibc 2.28 lack.
 constexpr int64_t kPackedRelocationsSize = 35;
 constexpr int64_t kPackedRelocations = 36;
+constexpr int64_t kPackedRelocationSize = 37;
 constexpr uint64_t kAddressLimit = uint64_t{1} << 46;
+constexpr uint64_t kThreadLocalLimit = uint64_t{1} << 30;
+constexpr Elf64_Half kVersionIndexMask = 0x7fff;
 
 void Require(bool holds, const char* what) {
   if (!holds) throw LoadError(std::string("the file is truncated or corrupt (") + what + ")");
@@ -23,13 +26,22 @@ bool Fits(uint64_t start, uint64_t size, uint64_t limit) {
   return start <= limit && size <= limit - start;
 }
 
+bool IsPowerOfTwo(uint64_t number) { return number > 0 && (number & (number - 1)) == 0; }
+
 }  // namespace
+
+bool IsForAnotherProcessor(const Elf64_Ehdr& header) {
+  return std::memcmp(header.e_ident, ELFMAG, SELFMAG) == 0 &&
+         (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_ident[EI_DATA] != ELFDATA2LSB ||
+          header.e_machine != EM_X86_64);
+}
 
 ElfFile::ElfFile(std::string_view bytes) : bytes_(bytes) {
   ReadHeader();
   ReadSegments();
   ReadDynamic();
   const size_t relocated_symbols = ReadRelocations();
+  ReadPackedRelocations();
   ReadSymbols(std::max(relocated_symbols, ReadHashTables()));
   ReadVersions();
   CheckConstructors();
@@ -71,8 +83,7 @@ bool ElfFile::IsMapped(uint64_t address, uint64_t size, uint32_t flags) const {
 void ElfFile::ReadHeader() {
   if (bytes_.substr(0, SELFMAG) != ELFMAG) throw LoadError("the file is not an ELF library");
   header_ = AtOffset<Elf64_Ehdr>(0, 1, "header").data;
-  if (header_->e_ident[EI_CLASS] != ELFCLASS64 || header_->e_ident[EI_DATA] != ELFDATA2LSB ||
-      header_->e_machine != EM_X86_64) {
+  if (IsForAnotherProcessor(*header_)) {
     throw LoadError("the library is built for another processor than x86-64");
   }
   if (header_->e_type != ET_DYN) throw LoadError("the file is not a shared library");
@@ -94,18 +105,30 @@ void ElfFile::ReadSegments() {
     loaded_file_size_ = std::max<size_t>(loaded_file_size_, segment.p_offset + segment.p_filesz);
   }
   for (const Elf64_Phdr& segment : segments_) {
-    if (segment.p_type == PT_TLS || segment.p_type == PT_GNU_PROPERTY) {
-      LinkerTable<char>(segment.p_vaddr, segment.p_filesz, "TLS image or properties");
+    if (segment.p_type == PT_TLS) {
+      LinkerTable<char>(segment.p_vaddr, segment.p_filesz, "TLS image");
+      Require(segment.p_filesz <= segment.p_memsz && segment.p_memsz < kThreadLocalLimit &&
+                  IsPowerOfTwo(segment.p_align) && segment.p_align < kThreadLocalLimit,
+              "TLS segment");
+    } else if (segment.p_type == PT_GNU_PROPERTY) {
+      Require(IsMapped(segment.p_vaddr, segment.p_memsz, PF_R), "properties");
+      LinkerTable<char>(segment.p_vaddr, segment.p_filesz, "properties");
     } else if (segment.p_type == PT_GNU_RELRO) {
-      Require(Fits(segment.p_vaddr, segment.p_memsz, memory_size_), "RELRO segment");
+      Require(Fits(segment.p_vaddr, segment.p_memsz, memory_size_) &&
+                  (segment.p_memsz == 0 || IsMapped(segment.p_vaddr, 0, PF_W)),
+              "RELRO segment");
     }
   }
 }
 
 void ElfFile::ReadDynamic() {
-  const auto* segment = std::find_if(segments_.begin(), segments_.end(),
-                                     [](const auto& each) { return each.p_type == PT_DYNAMIC; });
-  Require(segment != segments_.end(), "no dynamic section");
+  const auto is_dynamic = [](const auto& each) { return each.p_type == PT_DYNAMIC; };
+  Require(std::count_if(segments_.begin(), segments_.end(), is_dynamic) == 1,
+          "no dynamic section, or several");
+  const auto* segment = std::find_if(segments_.begin(), segments_.end(), is_dynamic);
+  // ld.so relocates it in place, unless it is marked read-only.
+  Require(IsMapped(segment->p_vaddr, segment->p_filesz, segment->p_flags & PF_W),
+          "dynamic section");
   const auto entries = LinkerTable<Elf64_Dyn>(
       segment->p_vaddr, segment->p_filesz / sizeof(Elf64_Dyn), "dynamic section");
   const auto* end = std::find_if(entries.begin(), entries.end(),
@@ -117,7 +140,7 @@ void ElfFile::ReadDynamic() {
   Require(Tag(DT_STRTAB) && strings_.size > 0 && strings_[strings_.size - 1] == '\0', "strings");
   for (const Elf64_Dyn& entry : dynamic_) {
     if (entry.d_tag == DT_NEEDED || entry.d_tag == DT_SONAME || entry.d_tag == DT_RPATH ||
-        entry.d_tag == DT_RUNPATH) {
+        entry.d_tag == DT_RUNPATH || entry.d_tag == DT_AUXILIARY || entry.d_tag == DT_FILTER) {
       String(entry.d_un.d_val);
     }
   }
@@ -125,24 +148,60 @@ void ElfFile::ReadDynamic() {
 
 // Returns how many symbols the relocations imply.
 size_t ElfFile::ReadRelocations() {
+  // ld.so asserts these, which would end the process.
+  Require(!Tag(DT_RELA) || (Tag(DT_RELASZ) && Tag(DT_RELAENT) == sizeof(Elf64_Rela)),
+          "relocations");
+  if (Tag(DT_JMPREL) || Tag(DT_PLTREL)) {
+    Require(Tag(DT_JMPREL) && Tag(DT_PLTRELSZ) && Tag(DT_PLTREL) == uint64_t{DT_RELA} &&
+                Tag(DT_PLTGOT) && IsMapped(*Tag(DT_PLTGOT), 3 * sizeof(uint64_t), PF_W),
+            "PLT relocations");
+  }
   const uint32_t writable = has_text_relocations() ? 0 : PF_W;
+  const uint64_t constructors = Tag(DT_INIT_ARRAY).value_or(0);
+  const uint64_t constructors_size = Tag(DT_INIT_ARRAYSZ).value_or(0);
   size_t symbol_count = 0;
   for (auto [address, size] : {std::pair{DT_RELA, DT_RELASZ}, std::pair{DT_JMPREL, DT_PLTRELSZ}}) {
     if (!Tag(address)) continue;
-    relocations_.push_back(LinkerTable<Elf64_Rela>(
-        *Tag(address), Tag(size).value_or(0) / sizeof(Elf64_Rela), "relocations"));
-    for (const Elf64_Rela& relocation : relocations_.back()) {
+    const auto table = relocations_.emplace_back(
+        LinkerTable<Elf64_Rela>(*Tag(address), *Tag(size) / sizeof(Elf64_Rela), "relocations"));
+    const uint64_t relative_count = address == DT_RELA ? Tag(DT_RELACOUNT).value_or(0) : 0;
+    Require(*Tag(size) % sizeof(Elf64_Rela) == 0 && relative_count <= table.size, "relocations");
+    for (size_t index = 0; index < table.size; ++index) {
+      const Elf64_Rela& relocation = table[index];
       const auto type = ELF64_R_TYPE(relocation.r_info);
+      Require(type == R_X86_64_RELATIVE || index >= relative_count, "relocation type");
+      symbol_count = std::max<size_t>(symbol_count, ELF64_R_SYM(relocation.r_info) + 1);
       if (type == R_X86_64_NONE) continue;
       Require(IsMapped(relocation.r_offset, sizeof(uint64_t), writable), "relocation target");
-      symbol_count = std::max<size_t>(symbol_count, ELF64_R_SYM(relocation.r_info) + 1);
+      if (type == R_X86_64_IRELATIVE ||
+          (type == R_X86_64_RELATIVE && relocation.r_offset - constructors < constructors_size)) {
+        Require(IsMapped(relocation.r_addend, 1, PF_X), "constructor or resolver");
+      }
       runs_code_to_relocate_ |= type == R_X86_64_IRELATIVE;
     }
   }
-  if (auto packed = Tag(kPackedRelocations)) {
-    LinkerTable<char>(*packed, Tag(kPackedRelocationsSize).value_or(0), "packed relocations");
-  }
   return symbol_count;
+}
+
+void ElfFile::ReadPackedRelocations() {
+  if (!Tag(kPackedRelocations)) return;
+  const char* what = "packed relocations";
+  constexpr uint64_t kWord = sizeof(uint64_t);
+  const auto size = Tag(kPackedRelocationsSize);
+  Require(size && *size % kWord == 0 && Tag(kPackedRelocationSize) == kWord, what);
+  const uint32_t writable = has_text_relocations() ? 0 : PF_W;
+  // An even entry is an address, and an odd one a bitmap of the 63 words that come next.
+  uint64_t next = kAddressLimit;
+  for (const uint64_t entry :
+       LinkerTable<uint64_t>(*Tag(kPackedRelocations), *size / kWord, what)) {
+    const bool is_bitmap = entry & 1;
+    if (!is_bitmap) next = entry;
+    uint64_t address = next;
+    for (uint64_t bits = is_bitmap ? entry >> 1 : 1; bits != 0; bits >>= 1, address += kWord) {
+      Require(!(bits & 1) || IsMapped(address, kWord, writable), what);
+    }
+    next += (is_bitmap ? 63 : 1) * kWord;
+  }
 }
 
 // Returns how many symbols the hash tables imply.
@@ -151,13 +210,20 @@ size_t ElfFile::ReadHashTables() {
   if (auto address = Tag(DT_HASH)) {
     const auto sizes = AtAddress<uint32_t>(*address, 2, "hash table");
     count = sizes[1];
-    LinkerTable<uint32_t>(*address, 2 + count + sizes[0], "hash table");
+    const uint64_t chains = 2 + uint64_t{sizes[0]};
+    const auto table = LinkerTable<uint32_t>(*address, chains + count, "hash table");
+    // ld.so prefers the GNU table. Here a symbol is in one chain, once, or a lookup would not end.
+    for (uint64_t bucket = 2, steps = 0; bucket < chains && !Tag(DT_GNU_HASH); ++bucket) {
+      for (uint32_t symbol = table[bucket]; symbol != 0; symbol = table[chains + symbol]) {
+        Require(symbol < count && ++steps <= count, "hash table");
+      }
+    }
   }
   if (auto address = Tag(DT_GNU_HASH)) {
     const char* what = "GNU hash table";
     const auto sizes = AtAddress<uint32_t>(*address, 4, what);
     const uint64_t bucket_count = sizes[0], first_symbol = sizes[1], bloom_words = sizes[2];
-    Require(bloom_words > 0 && (bloom_words & (bloom_words - 1)) == 0, what);
+    Require(IsPowerOfTwo(bloom_words), what);
     const uint64_t buckets = *address + 16 + 8 * bloom_words, chains = buckets + 4 * bucket_count;
     uint64_t last = 0;
     for (uint32_t start : AtAddress<uint32_t>(buckets, bucket_count, what)) {
@@ -181,8 +247,10 @@ void ElfFile::ReadSymbols(size_t count) {
   symbols_ = LinkerTable<Elf64_Sym>(*Tag(DT_SYMTAB), count, "symbols");
   for (const Elf64_Sym& symbol : symbols_) {
     String(symbol.st_name);
-    runs_code_to_relocate_ |=
-        ELF64_ST_TYPE(symbol.st_info) == STT_GNU_IFUNC && symbol.st_shndx != SHN_UNDEF;
+    if (ELF64_ST_TYPE(symbol.st_info) == STT_GNU_IFUNC && symbol.st_shndx != SHN_UNDEF) {
+      Require(IsMapped(symbol.st_value, 1, PF_X), "resolver");
+      runs_code_to_relocate_ = true;
+    }
   }
 }
 
@@ -191,6 +259,9 @@ void ElfFile::ReadVersions() {
   if (auto address = Tag(DT_VERSYM)) {
     versions_ = LinkerTable<Elf64_Half>(*address, symbols_.size, what);
   }
+  Require(Tag(DT_VERSYM) || !(Tag(DT_VERNEED) || Tag(DT_VERDEF)), what);
+  Require(Tag(DT_VERNEED) != uint64_t{0} && Tag(DT_VERDEF) != uint64_t{0}, what);
+  int highest = VER_NDX_GLOBAL;
   // Each record holds the distance to the next, or 0. A file has room for few enough of them.
   size_t budget = bytes_.size() / sizeof(Elf64_Vernaux);
   const auto advance = [&](uint64_t address, uint32_t distance) {
@@ -204,6 +275,7 @@ void ElfFile::ReadVersions() {
     for (uint64_t version_at = at + need.vn_aux; version_at != 0;) {
       const Elf64_Vernaux& version = LinkerTable<Elf64_Vernaux>(version_at, 1, what)[0];
       String(version.vna_name);
+      highest = std::max(highest, version.vna_other & kVersionIndexMask);
       version_at = advance(version_at, version.vna_next);
     }
     at = advance(at, need.vn_next);
@@ -211,8 +283,11 @@ void ElfFile::ReadVersions() {
   for (uint64_t at = Tag(DT_VERDEF).value_or(0); at != 0;) {
     const Elf64_Verdef& definition = LinkerTable<Elf64_Verdef>(at, 1, what)[0];
     String(LinkerTable<Elf64_Verdaux>(at + definition.vd_aux, 1, what)[0].vda_name);
+    highest = std::max(highest, definition.vd_ndx & kVersionIndexMask);
     at = advance(at, definition.vd_next);
   }
+  for (const Elf64_Half version : versions_)
+    Require((version & kVersionIndexMask) <= highest, what);
 }
 
 void ElfFile::CheckConstructors() const {

@@ -19,6 +19,8 @@ struct Table {
   const T& operator[](size_t index) const { return data[index]; }
 };
 
+bool IsForAnotherProcessor(const Elf64_Ehdr& header);
+
 // A view of an x86-64 shared library. Every table, index and name that it hands out has been
 // checked against the file's bounds. Only Section() needs section headers.
 class ElfFile {
@@ -66,6 +68,7 @@ class ElfFile {
   void ReadSegments();
   void ReadDynamic();
   size_t ReadRelocations();
+  void ReadPackedRelocations();
   size_t ReadHashTables();
   void ReadSymbols(size_t count);
   void ReadVersions();
