@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define TD_ABI_VERSION 1
+#define TD_ABI_VERSION 2
 // The one symbol that a payload exports: a TdGuest.
 #define TD_GUEST_SYMBOL "torch_deploy_guest"
 
@@ -91,6 +91,10 @@ struct TdGuest {
   void (*interrupt)(uint64_t serial);
   // Runs Python's exit handlers, and keeps the GIL for good.
   void (*stop)(void);
+  // In a signal handler, on any thread. Whether this thread runs the guest's Python.
+  int (*knows_this_thread)(void);
+  // Likewise. Prints this thread's Python stack, or else that of the interpreter's own thread.
+  void (*print_stack)(void);
 };
 
 }  // extern "C"

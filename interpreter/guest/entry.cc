@@ -6,6 +6,7 @@
 #include "interpreter/abi.h"
 #include "interpreter/guest/messages.h"
 #include "interpreter/guest/native_module.h"
+#include "interpreter/guest/stack.h"
 
 namespace torch_deploy::guest {
 namespace {
@@ -78,7 +79,17 @@ PyStatus Initialize(const TdStart& start) {
   return status;
 }
 
+// site.main() would add the packages of the machine's Python, so import_path.py does its work. The
+// flag is then wrong, and multiprocessing would start children with -S, which skips .pth files.
+bool ImportSite() {
+  constexpr int kNoSiteFlag = 6;
+  if (!PyImport_ImportModule("site")) return false;
+  PyStructSequence_SetItem(PySys_GetObject("flags"), kNoSiteFlag, PyLong_FromLong(0));
+  return true;
+}
+
 bool ImportPythonHalf() {
+  if (!ImportSite()) return false;
   if (HasFolder("frozen/") && !PyImport_ImportModule("_torch_deploy_guest.frozen")) return false;
   PyObject* module = PyImport_ImportModule("_torch_deploy_guest.entry");
   return module && (dispatch_function = PyObject_GetAttrString(module, "dispatch")) &&
@@ -146,9 +157,17 @@ void Stop() {
   if (!PyObject_CallNoArgs(stop_function)) PyErr_WriteUnraisable(stop_function);
 }
 
+int KnowsThisThread() { return PyGILState_GetThisThreadState() != nullptr; }
+
+void PrintThisStack() {
+  PyThreadState* own = PyGILState_GetThisThreadState();
+  PrintStack(own ? own : thread_state);
+}
+
 }  // namespace
 
-extern "C" __attribute__((visibility("default"))) const TdGuest torch_deploy_guest = {
-    TD_ABI_VERSION, Start, Dispatch, Release, InterruptRequest, Stop};
+extern "C" __attribute__((visibility("default")))
+const TdGuest torch_deploy_guest = {TD_ABI_VERSION,   Start, Dispatch,        Release,
+                                    InterruptRequest, Stop,  KnowsThisThread, PrintThisStack};
 
 }  // namespace torch_deploy::guest

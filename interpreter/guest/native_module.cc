@@ -1,30 +1,22 @@
 #include "interpreter/guest/native_module.h"
 
-#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <thread>
 
 #include "interpreter/guest/messages.h"
+#include "interpreter/packed_files.h"
 
 namespace torch_deploy::guest {
 namespace {
 
 // Each interpreter has an instance of this library, and so variables of its own.
 const TdHost* host;
-const TdFile* files_begin;
-const TdFile* files_end;
+PackedFiles files;
 PyObject* interrupted_type;
 unsigned long interpreter_thread;
 uint64_t running_serial;  // under the GIL; 0 outside run()
 std::atomic<uint64_t> interrupted_serial;
-
-std::string_view View(TdBytes bytes) { return {bytes.data, bytes.size}; }
-
-const TdFile* FirstFileFrom(std::string_view name) {
-  return std::partition_point(files_begin, files_end,
-                              [&](const TdFile& file) { return View(file.name) < name; });
-}
 
 std::optional<std::string_view> Utf8(PyObject* string) {
   Py_ssize_t size;
@@ -46,7 +38,7 @@ PyObject* ListFiles(PyObject*, PyObject* argument) {
   PyObject* names = prefix ? PyList_New(0) : nullptr;
   if (!names) return nullptr;
   std::string_view previous;
-  for (const TdFile* file = FirstFileFrom(*prefix); file != files_end; ++file) {
+  for (const TdFile* file = files.FirstFrom(*prefix); file != files.end; ++file) {
     std::string_view name = View(file->name);
     if (name.substr(0, prefix->size()) != *prefix) break;
     name.remove_prefix(prefix->size());
@@ -109,20 +101,15 @@ PyObject* CreateModule() {
 
 void RegisterNativeModule(const TdStart& start) {
   host = start.host;
-  files_begin = start.files;
-  files_end = start.files + start.file_count;
+  files = {start.files, start.files + start.file_count};
   PyImport_AppendInittab("_torch_deploy_native", CreateModule);
 }
 
-std::optional<std::string_view> FindFile(std::string_view name) {
-  const TdFile* file = FirstFileFrom(name);
-  if (file == files_end || View(file->name) != name) return std::nullopt;
-  return View(file->contents);
-}
+std::optional<std::string_view> FindFile(std::string_view name) { return files.Find(name); }
 
 bool HasFolder(std::string_view prefix) {
-  const TdFile* file = FirstFileFrom(prefix);
-  return file != files_end && View(file->name).substr(0, prefix.size()) == prefix;
+  const TdFile* file = files.FirstFrom(prefix);
+  return file != files.end && View(file->name).substr(0, prefix.size()) == prefix;
 }
 
 void Interrupt(uint64_t serial, PyObject* is_importing) {

@@ -7,6 +7,7 @@
 #include "interpreter/host/payload_loading.h"
 #include "interpreter/host/remote.h"
 #include "interpreter/host/value_codec.h"
+#include "interpreter/loader/sanitizers.h"
 
 namespace torch_deploy::internal {
 namespace {
@@ -36,6 +37,12 @@ class OutgoingMessage {
   TdMessage view_;
 };
 
+template <class... Arguments>
+void CallGuest(void (*function)(Arguments...), Arguments... arguments) {
+  const loader::Unsanitized scope;
+  function(arguments...);
+}
+
 Outcome DecodeFailure(const Message& message) {
   const Value fields = Decode(message);
   return {{fields[3].is_none() ? "" : fields[3].as_bytes(), {}, {}},
@@ -47,6 +54,7 @@ Outcome DecodeFailure(const Message& message) {
 Guest::Guest(Post post) : post_(std::move(post)), host_{this, OnReply, OnRelease, OnAsk} {}
 
 void Guest::Start(const Layout& layout, void (*after_load)()) {
+  const loader::Unsanitized scope;
   const TdGuest* table = LoadPayload(layout, after_load);
   if (!table || table->abi_version != TD_ABI_VERSION) {
     throw Error(Error::Kind::kSetup, "The embedded interpreter has interface version " +
@@ -80,7 +88,7 @@ std::vector<Reply> Guest::Dispatch(uint64_t serial, const Request& request,
                        request.stream.value_or(nullptr),
                        views.data(),
                        views.size()};
-  table_->dispatch(&view);
+  CallGuest(table_->dispatch, &view);
   while (replies_.size() < arguments.size()) {
     replies_.emplace_back().outcome.error.emplace(
         Error::Kind::kPython, "The interpreter could not answer; see the standard error.");
@@ -88,12 +96,16 @@ std::vector<Reply> Guest::Dispatch(uint64_t serial, const Request& request,
   return std::exchange(replies_, {});
 }
 
+void Guest::Stop() const { CallGuest(table_->stop); }
+
+void Guest::Interrupt(uint64_t serial) const { CallGuest(table_->interrupt, serial); }
+
 Message Guest::Receive(const TdMessage& message) {
   Message received{std::string(View(message.bytes)), {}, {}};
   for (size_t index = 0; index < message.tensor_count; ++index) {
     const TdTensor& tensor = message.tensors[index];
     const auto release = [this, owner = tensor.owner] {
-      post_([this, owner] { table_->release(owner); });
+      post_([this, owner] { CallGuest(table_->release, owner); });
     };
     received.tensors.push_back(Access::Make<Tensor>(*tensor.view, tensor.flags, release));
   }
@@ -138,7 +150,7 @@ const TdMessage* Guest::OnAsk(void* context, const char* service, TdBytes key,
   auto& self = *static_cast<Guest*>(context);
   Message question = self.Receive(*message);
   std::unique_lock lock(self.mutex_);
-  const auto [services, index] = std::pair(self.services_, self.index_);
+  const auto [services, index] = std::pair(self.services_, self.index());
   lock.unlock();
   auto answer =
       services ? services->Ask(index, service, std::string(View(key)), question) : std::nullopt;

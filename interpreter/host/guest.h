@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -45,7 +46,7 @@ class Guest {
   // One reply for each of `arguments`.
   std::vector<Reply> Dispatch(uint64_t serial, const Request& request,
                               const std::vector<const Message*>& arguments);
-  void Stop() const { table_->stop(); }
+  void Stop() const;
 
   // Tensors that the guest has let go of. Dropping them may run anybody's deleter, which under
   // this interpreter's GIL could deadlock.
@@ -53,7 +54,14 @@ class Guest {
   // From any thread: where its questions go, and its index there.
   void Attach(std::shared_ptr<GuestServices> services, int index);
   // From another thread. Blocks while the request holds the GIL.
-  void Interrupt(uint64_t serial) const { table_->interrupt(serial); }
+  void Interrupt(uint64_t serial) const;
+
+  // These three are safe in a signal handler, on any thread. The index is that in its last pool.
+  int index() const { return index_; }
+  bool KnowsThisThread() const { return has_started() && table_->knows_this_thread(); }
+  void PrintStack() const {
+    if (has_started()) table_->print_stack();
+  }
 
   // Called, on any thread, when TakeReleased() has something new.
   std::function<void()> on_release;
@@ -73,7 +81,7 @@ class Guest {
   std::mutex mutex_;
   std::vector<Tensor> released_;
   std::shared_ptr<GuestServices> services_;
-  int index_ = 0;
+  std::atomic<int> index_ = 0;
 };
 
 }  // namespace torch_deploy::internal

@@ -1,14 +1,16 @@
 #include "interpreter/host/interpreter.h"
 
 #include <pthread.h>
-#include <signal.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <system_error>
 #include <thread>
 
+#include "interpreter/host/crash_report.h"
 #include "interpreter/host/value_codec.h"
+#include "interpreter/loader/signals.h"
 
 namespace torch_deploy::internal {
 namespace {
@@ -21,12 +23,21 @@ List AsBytes(const std::vector<std::string>& paths) {
   return list;
 }
 
-// Python expects EPIPE, and the host's own handling of SIGPIPE must stay as it is.
-void BlockSigpipe() {
-  sigset_t signals;
-  sigemptyset(&signals);
-  sigaddset(&signals, SIGPIPE);
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+// Python expects a main thread's stack. Under `ulimit -s unlimited`, a new thread gets 2 MiB.
+void StartThread(void* (*function)(void*), void* argument) {
+  constexpr size_t kSmallestStack = 8 << 20;
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  size_t size = 0;
+  pthread_attr_getstacksize(&attributes, &size);
+  pthread_attr_setstacksize(&attributes, std::max(size, kSmallestStack));
+  pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+  pthread_t thread;
+  const int error = pthread_create(&thread, &attributes, function, argument);
+  pthread_attr_destroy(&attributes);
+  if (error == 0) return;
+  throw Error(Error::Kind::kSetup,
+              "Cannot start a thread: " + std::generic_category().message(error));
 }
 
 }  // namespace
@@ -40,11 +51,7 @@ Interpreter::Interpreter(Layout layout)
     has_released_ = true;
     changed_.notify_all();
   };
-  try {
-    std::thread([this] { Run(); }).detach();
-  } catch (const std::system_error& error) {
-    throw Error(Error::Kind::kSetup, std::string("Cannot start a thread: ") + error.what());
-  }
+  StartThread([](void* self) -> void* { static_cast<Interpreter*>(self)->Run(); }, this);
 }
 
 Interpreter* Interpreter::Current() { return current; }
@@ -60,8 +67,8 @@ void Interpreter::Post(std::function<void()> job) {
 
 void Interpreter::Run() {
   current = this;
-  pthread_setname_np(pthread_self(), "torch_deploy");
-  BlockSigpipe();
+  loader::BlockHostSignals();
+  ReportCrashesOf(guest_);
   for (;;) {
     std::function<void()> job;
     bool has_released;

@@ -44,7 +44,7 @@ class Interpreter {
   void CallSession(const char* function, const Args& args = {});
 
  private:
-  void Run();
+  [[noreturn]] void Run();
   [[noreturn]] void Stop();
   void DropReleasedOnCpu();
   void DropReleased();

@@ -122,10 +122,7 @@ Payload::Payload(std::string_view library) : library_(library) {
 }
 
 std::optional<std::string_view> Payload::File(std::string_view name) const {
-  const auto found = std::partition_point(
-      files_.begin(), files_.end(), [&](const TdFile& file) { return View(file.name) < name; });
-  if (found == files_.end() || View(found->name) != name) return std::nullopt;
-  return View(found->contents);
+  return PackedFiles{files_.data(), files_.data() + files_.size()}.Find(name);
 }
 
 const Payload& Payload::Find(const std::string& variant) {

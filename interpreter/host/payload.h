@@ -7,6 +7,7 @@
 
 #include "interpreter/abi.h"
 #include "interpreter/host/manifest.h"
+#include "interpreter/packed_files.h"
 
 namespace torch_deploy::internal {
 
@@ -30,7 +31,5 @@ class Payload {
   std::vector<TdFile> files_;
   Manifest manifest_{""};
 };
-
-inline std::string_view View(TdBytes bytes) { return {bytes.data, bytes.size}; }
 
 }  // namespace torch_deploy::internal

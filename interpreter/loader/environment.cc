@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
+#include <functional>
 #include <mutex>
 #include <string>
 #include <string_view>
@@ -41,19 +42,21 @@ char** Find(std::string_view name) {
   return nullptr;
 }
 
-void PublishCopy(size_t spare, const char* omitted) {
+// Makes `environ` a part of our newest array, with room for one more entry. Returns its length.
+size_t Reserve() {
   const size_t count = Count();
-  std::vector<char*>& array = Arrays().emplace_back(count + spare + 1, nullptr);
-  std::remove_copy(environ, environ + count, array.begin(), omitted);
-  Publish(environ, array.data());
+  if (Arrays().empty() || std::less()(environ, Arrays().back().data()) ||
+      std::less()(&Arrays().back().back(), environ + count + 1)) {
+    std::vector<char*>& array = Arrays().emplace_back(2 * count + 2, nullptr);
+    std::copy_n(environ, count, array.begin());
+    Publish(environ, array.data());
+  }
+  return count;
 }
 
 void Put(std::string_view name, char* entry) {
   if (char** existing = Find(name)) return Publish(*existing, entry);
-  const size_t count = Count();
-  if (Arrays().empty() || environ != Arrays().back().data() || count + 2 > Arrays().back().size()) {
-    PublishCopy(count + 1, nullptr);
-  }
+  const size_t count = Reserve();
   environ[count + 1] = nullptr;
   Publish(environ[count], entry);
 }
@@ -78,12 +81,11 @@ int SetVariable(const char* name, const char* value, int overwrite) {
 int UnsetVariable(const char* name) {
   if (!IsValidName(name)) return -1;
   const std::lock_guard lock(LoaderMutex());
-  while (char** entry = Find(name)) {
-    if (entry[1]) {
-      PublishCopy(0, *entry);  // Closing the gap in place could hide an entry from a reader.
-    } else {
-      Publish<char*>(*entry, nullptr);
-    }
+  while (Find(name)) {
+    Reserve();
+    // The first entry fills the gap. Moving a later one down could hide it from a reader.
+    Publish(*Find(name), environ[0]);
+    Publish(environ, environ + 1);
   }
   return 0;
 }

@@ -24,6 +24,11 @@ struct Rebinding {
 // Functions that take the place of the C library's, by name.
 using Replacements = std::map<std::string_view, void*>;
 
+template <class Function>
+void* AddressOf(Function* function) {
+  return reinterpret_cast<void*>(function);
+}
+
 // Finds the imports that have a thunk or a replacement, and those that RTLD_DEEPBIND took from
 // the executable or a preloaded library: jemalloc's malloc, a copy-relocated environ.
 // `scope` is the handle whose search list ld.so used.

@@ -8,6 +8,7 @@
 
 #include "interpreter/loader/environment.h"
 #include "interpreter/loader/load_error.h"
+#include "interpreter/loader/room.h"
 
 namespace torch_deploy::loader {
 namespace {
@@ -49,6 +50,7 @@ void* OpenAfterDependencies(const std::string& name, const SearchPath& search, i
   for (const char* needed : found->library->elf().Needed()) {
     OpenAfterDependencies(needed, own, RTLD_LAZY, seen);
   }
+  CheckRoomToLoad(found->path);
   // OpenBLAS sizes its thread pool as it loads. Interpreters would fight over that one pool, and
   // exit() and fork() hang while it works.
   std::optional<TemporaryVariable> one_thread;

@@ -3,26 +3,13 @@
 import os
 import shutil
 import signal
-import subprocess
-import textwrap
 from pathlib import Path
 
 import pytest
 import torch
 
-HERE = Path(__file__).absolute().parent
-HOST = HERE / "script_host"
-
-
-def run(source, interpreters=1, ending="", program=HOST, **options):
-    command = [program, str(interpreters), textwrap.dedent(source), ending]
-    return subprocess.run(command, capture_output=True, text=True, timeout=240, **options)
-
-
-def output(source, interpreters=1, ending="", **options):
-    result = run(source, interpreters, ending, **options)
-    assert result.returncode == 0, result.stderr
-    return result.stdout
+from tests.interpreter.scripts import HERE, HOST, output, run
+from tests.loader.generated_libraries import link
 
 
 @pytest.mark.parametrize("library", ["numpy", "torch"])
@@ -94,6 +81,21 @@ def test_setting_variables_does_not_crash_another_interpreter():
     assert output(source, 2) == "1--\n"
 
 
+def test_setting_and_removing_variables_again_and_again_takes_little_memory():
+    source = """
+        import os
+        def resident_after(rounds):
+            for _ in range(rounds):
+                os.environ.update(FIRST="1", SECOND="2")
+                del os.environ["FIRST"], os.environ["SECOND"]
+            return int(open("/proc/self/statm").read().split()[1]) * 4
+        print(-resident_after(1) + resident_after(20_000), flush=True)
+        os.system("env | grep -c ^KEPT_")
+    """
+    kibibytes, kept = output(source, env={f"KEPT_{n}": "1" for n in range(100)}).split()
+    assert (int(kibibytes) < 4000, kept) == (True, "100")
+
+
 def test_forks_while_another_interpreter_imports_do_not_hang():
     source = """
         import os, torch_deploy
@@ -131,6 +133,7 @@ def test_a_copy_of_the_binary_alone_has_the_standard_library_and_writes_nothing(
         assert sqlite3.connect(":memory:").execute("select 6 * 7").fetchone() == (42,)
         assert lzma.decompress(lzma.compress(b"x")) == b"x"
         assert "def loads" in inspect.getsource(json)
+        assert __import__("zipimport").__file__.startswith(sys.prefix)
         mapped = {line.split(None, 5)[-1].strip() for line in open("/proc/self/maps")}
         print([name for name in mapped if "python" in name and not name.startswith("/memfd:")])
         print(os.path.exists(sys.prefix))
@@ -156,6 +159,16 @@ def test_packages_can_be_chosen_at_run_time(tmp_path):
     assert output("import chosen, numpy; print('found')", env=environment) == "found\n"
 
 
+def test_a_spawned_worker_runs_the_pth_files_of_the_packages(tmp_path):
+    (tmp_path / "hook.pth").write_text("import sys; sys.has_run_hook = True\n")
+    source = """
+        import multiprocessing
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            print(pool.apply(eval, ["__import__('sys').has_run_hook"]))
+    """
+    assert output(source, env={**os.environ, "TORCH_DEPLOY_PACKAGES": str(tmp_path)}) == "True\n"
+
+
 def test_a_torch_for_another_python_is_refused(tmp_path):
     (tmp_path / "torch").mkdir()
     for name in ("__init__.py", "_C.cpython-39-x86_64-linux-gnu.so"):
@@ -170,6 +183,19 @@ def test_a_broken_extension_is_an_import_error_that_names_the_file(tmp_path):
     result = run(f"import sys; sys.path.append({str(tmp_path)!r}); import broken")
     assert result.returncode == 1
     assert f"ImportError: {tmp_path}/broken.so: the file is truncated" in result.stderr
+
+
+def test_a_helper_library_calls_the_python_that_loaded_it(tmp_path):
+    code = "extern char _Py_NoneStruct; void* none(void) { return &_Py_NoneStruct; }"
+    link(tmp_path / "libhelper.so", code)
+    source = f"""
+        import ctypes, os
+        none = ctypes.CDLL("{tmp_path}/libhelper.so").none
+        none.restype = ctypes.c_void_p
+        assert none() == id(None)
+        os.write(1, b"%d " % id(None))
+    """
+    assert len(set(output(source, 3).split())) == 3
 
 
 def test_a_program_without_an_interpreter_says_how_to_link_one():

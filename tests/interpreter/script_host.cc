@@ -1,5 +1,6 @@
-// A host for process_test.py: script_host INTERPRETERS SOURCE [ENDING].
-// Runs SOURCE in every interpreter at once, then ends as ENDING says.
+// A host for tests: script_host INTERPRETERS SOURCE [ENDING].
+// Runs SOURCE in every interpreter at once, then ends as ENDING says. HOST_HANDLES lists signals
+// for which it has a handler.
 #include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -7,6 +8,7 @@
 #include <clocale>
 #include <cstdlib>
 #include <iostream>
+#include <sstream>
 #include <thread>
 
 #include "torch_deploy/torch_deploy.h"
@@ -38,19 +40,38 @@ void UseInChild(const td::Pool& pool) {
   std::cout << "status " << status << ", parent: " << absolute(-3).as_int() << std::endl;
 }
 
+void OnSignal(int number) {
+  dprintf(STDOUT_FILENO, "the host got %d\n", number);
+  if (number == SIGSEGV) _exit(9);
+}
+
+void WaitForSigterm() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGTERM);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  kill(getpid(), SIGTERM);
+  std::cout << "waited for " << sigwaitinfo(&signals, nullptr) << std::endl;
+}
+
 int main(int argc, char** argv) try {
   signal(SIGINT, SIG_DFL);
+  std::istringstream handled(getenv("HOST_HANDLES") ? getenv("HOST_HANDLES") : "");
+  for (int number; handled >> number;) signal(number, OnSignal);
   td::PoolOptions options;
   options.interpreters = std::stoi(argv[1]);
   const td::Pool pool(options);
   pool.lookup("_torch_deploy_guest.session:execute").call_all({argv[2]});
 
   const std::string ending = argc > 3 ? argv[3] : "";
+  if (ending == "abort") std::abort();
+  if (ending == "another-pool") td::Pool{};
   if (ending == "exit-while-working") ExitWhileWorking(pool);
   if (ending == "fork") UseInChild(pool);
   if (ending == "interrupt") raise(SIGINT);
   if (ending == "locale") std::cout << setlocale(LC_CTYPE, nullptr) << std::endl;
   if (ending == "quit-at-once") _exit(0);
+  if (ending == "sigwait") WaitForSigterm();
 } catch (const td::Error& error) {
   std::cerr << error.what() << "\n" << error.traceback();
   return 1;

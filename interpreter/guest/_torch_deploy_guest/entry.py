@@ -7,6 +7,7 @@ from types import FrameType
 from _torch_deploy_native import run
 from torch_deploy._tensors import Message
 
+from _torch_deploy_guest import forks  # noqa: F401 - it registers itself
 from _torch_deploy_guest.calls import Call, Reply
 from _torch_deploy_guest.operations import OPERATIONS
 from _torch_deploy_guest.tensor_calls import call_with_tensors
@@ -54,5 +55,8 @@ def is_importing(thread: int) -> bool:
 
 
 def stop() -> None:
+    # These end the workers of concurrent.futures, which the handlers of atexit would wait for.
+    for function in reversed(getattr(sys.modules.get("threading"), "_threading_atexits", [])):
+        function()
     atexit._run_exitfuncs()
     _flush()

@@ -13,6 +13,8 @@ def set_import_path(folders: list[str], sites: list[str]) -> None:
     for folder in sites:
         site.addsitedir(folder)
     site.setquit()
+    site.setcopyright()
+    site.sethelper()
 
 
 def check_torch_fits() -> None:

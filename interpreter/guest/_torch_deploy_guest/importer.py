@@ -99,6 +99,9 @@ LOADERS = [
 
 # The frozen modules, such as os, take their __file__ from this.
 sys._stdlib_dir = sys.path[0]  # type: ignore[attr-defined]
+if zipimport := sys.modules.get("zipimport"):  # It came too early for that.
+    zipimport.__file__ = sys.path[0] + "/zipimport.py"
+    zipimport.__spec__.loader_state.filename = zipimport.__file__  # type: ignore[union-attr]
 sys.path_hooks.insert(0, EmbeddedFinder)
 sys.modules["_torch_deploy_importer"] = sys.modules.pop("encodings")
 bootstrap._load_unlocked(external.PathFinder.find_spec("encodings"))  # type: ignore[attr-defined]
