@@ -18,15 +18,16 @@ Instance::Instance(Namespace& owner, FoundLibrary library, const SearchPath& par
   loaded_name = shadow->path();
 }
 
-void Instance::Finish() {
+void Instance::Finish(const Precedent* precedent, const Extents& instances) {
   const uintptr_t base = map->l_addr;
+  shadow->MapOriginal(base, precedent && precedent->symbols ? &*precedent->symbols : nullptr);
+  if (plan.is_replayed) precedent->relocations.Replay(base, instances);
   for (const Rebinding& rebinding : *found.library->rebindings) {
     const uint64_t value = rebinding.thunk == Thunk::kNone
                                ? rebinding.value
                                : base + shadow->ThunkAddress(rebinding.thunk);
     std::memcpy(reinterpret_cast<void*>(base + rebinding.address), &value, sizeof value);
   }
-  shadow->MapOriginal(base);
   shadow.reset();
 
   for (const Elf64_Phdr& segment : elf().segments()) {

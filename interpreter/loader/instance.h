@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "interpreter/loader/library.h"
+#include "interpreter/loader/load_history.h"
 #include "interpreter/loader/search.h"
 #include "interpreter/loader/shadow.h"
 
@@ -19,8 +20,9 @@ struct Instance {
   // `parent` is the search path of the library that asked for it. Use under LoaderMutex().
   Instance(Namespace& owner, FoundLibrary found, const SearchPath& parent);
 
-  // Takes the steps that ld.so left out, up to the constructors. `map` must be set.
-  void Finish();
+  // Takes the steps that ld.so left out, up to the constructors. `map` must be set, and
+  // `precedent` if the plan is to replay one.
+  void Finish(const Precedent* precedent, const Extents& instances);
   void Construct() const;
   bool Contains(const void* address) const;
   const ElfFile& elf() const { return found.library->elf(); }

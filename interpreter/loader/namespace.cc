@@ -139,28 +139,84 @@ void Namespace::Load(const Fresh& fresh, int flags) {
   std::vector<std::string> scope = global_names_;
   for (const std::string& name : root.plan.needed) AddOnce(scope, name);
   root.plan.needed = std::move(scope);
-  for (Instance* instance : fresh) instance->shadow->Write(instance->plan);
+  const std::string description = Describe(fresh);
 
-  {
-    const std::lock_guard loader_lock(LoaderMutex());
-    const bool binds_now = flags & RTLD_NOW && !root.found.library->has_all_symbols;
-    const int binding = binds_now ? RTLD_NOW : RTLD_LAZY;
-    if (!dlopen(root.loaded_name.c_str(), binding | IsolationFlags())) {
-      throw LoadError(Explain(dlerror(), instances_));
-    }
-    root.found.library->has_all_symbols |= binds_now;
-    for (Instance* instance : fresh) {
-      instance->map =
-          static_cast<link_map*>(dlopen(instance->loaded_name.c_str(), RTLD_LAZY | RTLD_NOLOAD));
-    }
-    for (Instance* instance : fresh) {
-      auto& rebindings = instance->found.library->rebindings;
-      if (rebindings) continue;
-      rebindings = FindRebindings(instance->elf(), root.map, ProcessReplacements(),
-                                  [this](const void* address) { return IsPrivate(address); });
-    }
+  // The first to make this load keeps the lock until it has made its record, for which the others
+  // do better to wait.
+  std::unique_lock loader_lock(LoaderMutex());
+  LoadHistory& history = history_->next[description];
+  const bool is_replayed = history.precedents.has_value();
+  if (is_replayed) loader_lock.unlock();
+  for (Instance* instance : fresh) {
+    instance->plan.is_replayed = is_replayed;
+    instance->shadow->Write(instance->plan);
   }
-  for (Instance* instance : fresh) instance->Finish();
+  if (is_replayed) loader_lock.lock();
+  Link(fresh, flags);
+  const Extents extents = InstanceExtents();
+  // Code that runs while ld.so relocates may use any of the libraries.
+  const auto runs_code = [](Instance* each) { return each->elf().runs_code_to_relocate(); };
+  if (!is_replayed && std::none_of(fresh.begin(), fresh.end(), runs_code)) {
+    std::vector<Precedent> made;
+    for (Instance* each : fresh) {
+      made.push_back({{each->elf(), each->map->l_addr, extents}, each->shadow->ShareSymbols()});
+    }
+    history.precedents = std::move(made);
+  }
+  const Precedent* const precedents = history.precedents ? history.precedents->data() : nullptr;
+  loader_lock.unlock();
+
+  for (size_t index = 0; index < fresh.size(); ++index) {
+    fresh[index]->Finish(precedents ? &precedents[index] : nullptr, extents);
+  }
+  history_ = &history;
+}
+
+// ld.so's part of a load.
+void Namespace::Link(const Fresh& fresh, int flags) {
+  Instance& root = *fresh.back();
+  const bool binds_now = flags & RTLD_NOW && !root.found.library->has_all_symbols;
+  const int binding = binds_now ? RTLD_NOW : RTLD_LAZY;
+  root.map = static_cast<link_map*>(dlopen(root.loaded_name.c_str(), binding | IsolationFlags()));
+  if (!root.map) throw LoadError(Explain(dlerror(), instances_));
+  root.found.library->has_all_symbols |= binds_now;
+  for (Instance* instance : fresh) {
+    if (instance == &root) continue;
+    instance->map =
+        static_cast<link_map*>(dlopen(instance->loaded_name.c_str(), RTLD_LAZY | RTLD_NOLOAD));
+  }
+  for (Instance* instance : fresh) {
+    auto& rebindings = instance->found.library->rebindings;
+    if (rebindings) continue;
+    rebindings = FindRebindings(instance->elf(), root.map, ProcessReplacements(),
+                                [this](const void* address) { return IsPrivate(address); });
+  }
+}
+
+// The libraries of a load and what each needs, in words that are the same for every namespace.
+std::string Namespace::Describe(const Fresh& fresh) const {
+  const auto identity = [](const Instance& instance) {
+    return std::to_string(reinterpret_cast<uintptr_t>(instance.found.library));
+  };
+  std::string description;
+  for (const Instance* instance : fresh) {
+    description += identity(*instance) + '\0';
+    for (const std::string& name : instance->plan.needed) {
+      const auto needed = std::find_if(instances_.begin(), instances_.end(),
+                                       [&](auto& each) { return each.loaded_name == name; });
+      description += (needed == instances_.end() ? name : identity(*needed)) + '\0';
+    }
+    description += '\0';
+  }
+  return description;
+}
+
+Extents Namespace::InstanceExtents() const {
+  Extents extents;
+  for (const Instance& instance : instances_) {
+    extents.push_back({instance.map->l_addr, instance.elf().memory_size()});
+  }
+  return extents;
 }
 
 void Namespace::ForgetAllAfter(size_t count) {

@@ -50,6 +50,9 @@ class Namespace {
   Instance& Plan(const FoundLibrary& found, const SearchPath& parent, Fresh& fresh);
   void PlanUniqueSymbols(Instance& instance);
   void Load(const Fresh& fresh, int flags);
+  void Link(const Fresh& fresh, int flags);
+  std::string Describe(const Fresh& fresh) const;
+  Extents InstanceExtents() const;
   void ForgetAllAfter(size_t count);
   void* FindGlobal(const char* name, const Instance* caller) const;
   bool IsPrivate(const void* address) const;
@@ -65,6 +68,7 @@ class Namespace {
   // Those opened with RTLD_GLOBAL, which is global to this namespace alone.
   std::vector<link_map*> globals_;
   std::vector<std::string> global_names_;
+  LoadHistory* history_ = &LoadHistory::Empty();
 };
 
 }  // namespace torch_deploy::loader

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/sendfile.h>
 
 #include <algorithm>
 #include <atomic>
@@ -10,6 +11,7 @@
 
 #include "interpreter/loader/load_error.h"
 #include "interpreter/loader/pages.h"
+#include "interpreter/loader/relocation_record.h"
 
 namespace torch_deploy::loader {
 namespace {
@@ -72,7 +74,7 @@ void Shadow::Edit(const T& original, const T& value) {
   edits_[elf_.OffsetOf(&original)] = BytesOf(&value);
 }
 
-void Shadow::CopyWhatIsLoaded() const {
+void Shadow::CopyWhatIsLoaded(const void* omitted_table) const {
   const bool needs_code = elf_.runs_code_to_relocate() || elf_.has_text_relocations();
   for (const Elf64_Phdr& segment : elf_.segments()) {
     if (segment.p_type == PT_LOAD && (needs_code || segment.p_flags & PF_W)) {
@@ -81,7 +83,7 @@ void Shadow::CopyWhatIsLoaded() const {
     }
   }
   for (std::string_view table : elf_.linker_tables()) {
-    file_.Write(elf_.OffsetOf(table.data()), table);
+    if (table.data() != omitted_table) file_.Write(elf_.OffsetOf(table.data()), table);
   }
 }
 
@@ -113,7 +115,8 @@ void Shadow::WriteThunks(const ShadowPlan& plan) const {
 }
 
 void Shadow::Write(const ShadowPlan& plan) {
-  CopyWhatIsLoaded();
+  const Elf64_Rela* const replayed = plan.is_replayed ? RecordableRelocations(elf_).data : nullptr;
+  CopyWhatIsLoaded(replayed);
   EditSymbols(plan);
   WriteThunks(plan);
 
@@ -132,6 +135,14 @@ void Shadow::Write(const ShadowPlan& plan) {
   for (const Elf64_Dyn& entry : elf_.dynamic()) {
     if (!std::count(std::begin(kDroppedTags), std::end(kDroppedTags), entry.d_tag)) {
       dynamic.push_back(entry);
+    }
+  }
+  if (replayed) {
+    const std::vector<Elf64_Rela> left = UnrecordedRelocations(elf_);
+    file_.Write(elf_.OffsetOf(replayed), BytesOf(left.data(), left.size()));
+    for (Elf64_Dyn& entry : dynamic) {
+      if (entry.d_tag == DT_RELASZ) entry.d_un.d_val = left.size() * sizeof(Elf64_Rela);
+      if (entry.d_tag == DT_RELACOUNT) entry.d_un.d_val = 0;
     }
   }
   dynamic.push_back({DT_NULL, {0}});
@@ -176,25 +187,53 @@ void Shadow::Write(const ShadowPlan& plan) {
   file_.Write(0, BytesOf(&header));
 }
 
-void Shadow::MapOriginal(uintptr_t base) const {
+// The start and end in the file of the pages that hold nothing but symbols.
+std::pair<size_t, size_t> Shadow::SymbolPages() const {
+  return {PageUp(elf_.OffsetOf(elf_.symbols().begin())),
+          PageDown(elf_.OffsetOf(elf_.symbols().end()))};
+}
+
+std::optional<Descriptor> Shadow::ShareSymbols() const {
+  constexpr size_t kManyEdits = 200;
+  if (edits_.size() < kManyEdits) return std::nullopt;
+  const auto [start, end] = SymbolPages();
+  if (end <= start) return std::nullopt;
+  Descriptor symbols = Descriptor::InMemory("symbols");
+  off_t from = start;
+  CheckSystemCall(
+      sendfile(symbols.number(), file_.number(), &from, end - start) == ssize_t(end - start),
+      "cannot copy the symbols");
+  return symbols;
+}
+
+void Shadow::MapOriginal(uintptr_t base, const Descriptor* symbols) const {
   for (const Elf64_Phdr& segment : elf_.segments()) {
     if (segment.p_type != PT_LOAD || segment.p_filesz == 0) continue;
     if (segment.p_flags & PF_W || elf_.has_text_relocations()) {
       MapRelocated(segment, base);
     } else {
-      MapConstant(segment, base);
+      MapConstant(segment, base, symbols);
     }
   }
   // A kernel that cannot do this only keeps more memory.
   fallocate(file_.number(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, thunks_offset_);
 }
 
-void Shadow::MapConstant(const Elf64_Phdr& segment, uintptr_t base) const {
+void Shadow::MapConstant(const Elf64_Phdr& segment, uintptr_t base,
+                         const Descriptor* symbols) const {
   char* const start = reinterpret_cast<char*>(base + PageDown(segment.p_vaddr));
   const size_t offset = PageDown(segment.p_offset);
-  CheckSystemCall(mmap(start, MappedFileSize(segment), Protection(segment), MAP_PRIVATE | MAP_FIXED,
-                       original_.number(), offset) == start,
-                  "cannot map the library");
+  const auto map = [&](char* at, size_t size, const Descriptor& file, size_t from) {
+    CheckSystemCall(
+        mmap(at, size, Protection(segment), MAP_PRIVATE | MAP_FIXED, file.number(), from) == at,
+        "cannot map the library");
+  };
+  map(start, MappedFileSize(segment), original_, offset);
+  if (symbols) {
+    const auto [first, end] = SymbolPages();
+    if (first - segment.p_offset < segment.p_filesz)
+      map(start + (first - offset), end - first, *symbols, 0);
+  }
 
   const auto first = edits_.lower_bound(segment.p_offset);
   const auto end = edits_.lower_bound(segment.p_offset + segment.p_filesz);
@@ -204,7 +243,10 @@ void Shadow::MapConstant(const Elf64_Phdr& segment, uintptr_t base) const {
   const size_t size = PageUp(last_offset + last_bytes.size()) - PageDown(first->first);
   CheckSystemCall(mprotect(pages, size, PROT_READ | PROT_WRITE) == 0, "cannot edit the symbols");
   for (auto edit = first; edit != end; ++edit) {
-    std::memcpy(start + (edit->first - offset), edit->second.data(), edit->second.size());
+    char* const place = start + (edit->first - offset);
+    const std::string& bytes = edit->second;
+    // Writing would copy the page, even if it has the edit already.
+    if (bytes.compare(0, bytes.size(), place, bytes.size()) != 0) bytes.copy(place, bytes.size());
   }
   CheckSystemCall(mprotect(pages, size, Protection(segment)) == 0, "cannot edit the symbols");
 }

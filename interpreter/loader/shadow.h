@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -25,6 +26,8 @@ struct ShadowPlan {
   // Each thunk calls its target with `thunk_context` as a third argument.
   std::array<void*, static_cast<size_t>(Thunk::kCount)> thunk_targets{};
   void* thunk_context = nullptr;
+  // Whether to leave out the relocations that a RelocationRecord covers.
+  bool is_replayed = false;
 };
 
 // A sparse file in memory that ld.so takes for a new library. It has only what ld.so reads: no
@@ -39,16 +42,21 @@ class Shadow {
   void Write(const ShadowPlan& plan);
   // Once ld.so has loaded it at `base`: maps the original over it, so that all instances share
   // the pages that none has changed, and frees the shadow's memory.
-  void MapOriginal(uintptr_t base) const;
+  // `symbols` is null, or what ShareSymbols() gave for an instance with the same plan.
+  void MapOriginal(uintptr_t base, const Descriptor* symbols) const;
+  // After Write(): a file with the edited symbol table, if the edits are many enough to be worth
+  // it.
+  std::optional<Descriptor> ShareSymbols() const;
   uint64_t ThunkAddress(Thunk thunk) const;
 
  private:
   template <class T>
   void Edit(const T& original, const T& value);
-  void CopyWhatIsLoaded() const;
+  void CopyWhatIsLoaded(const void* omitted_table) const;
   void EditSymbols(const ShadowPlan& plan);
   void WriteThunks(const ShadowPlan& plan) const;
-  void MapConstant(const Elf64_Phdr& segment, uintptr_t base) const;
+  std::pair<size_t, size_t> SymbolPages() const;
+  void MapConstant(const Elf64_Phdr& segment, uintptr_t base, const Descriptor* symbols) const;
   void MapRelocated(const Elf64_Phdr& segment, uintptr_t base) const;
 
   const ElfFile& elf_;

@@ -24,9 +24,9 @@ constexpr const char* kBuiltInPatterns[] = {
     // OpenMP, which takes static TLS, and BLAS
     "libgomp[.-]*", "libomp[.-]*", "libiomp5[.-]*", "libtbb*", "lib*openblas*", "libmkl_*",
     "libblas[.-]*", "libcblas[.-]*", "liblapack[.-]*",
-    // CUDA
-    "libcuda.so*", "libcudart[.-]*", "libcublas*", "libcudnn*", "libcudss*", "libcufft*",
-    "libcufile*", "libcupti[.-]*", "libcurand[.-]*", "libcusolver*", "libcusparse*", "libnccl[.-]*",
+    // CUDA, but for libcudart: every operator takes a lock of its, which cores would fight over
+    "libcuda.so*", "libcublas*", "libcudnn*", "libcudss*", "libcufft*", "libcufile*",
+    "libcupti[.-]*", "libcurand[.-]*", "libcusolver*", "libcusparse*", "libnccl[.-]*",
     "libnvJitLink[.-]*", "libnvToolsExt[.-]*", "libnvblas[.-]*", "libnvfatbin[.-]*", "libnvidia-*",
     "libnvinfer*", "libnvjpeg[.-]*", "libnvperf_*", "libnvrtc*", "libnvshmem*", "libnvtx*",
     "libnvvm[.-]*", "libcheckpoint.so*", "libpcsamplingutil.so*",

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "interpreter/loader/descriptor.h"
+#include "interpreter/loader/relocation_record.h"
+
+namespace torch_deploy::loader {
+
+// What the first instance of a library leaves for later ones.
+struct Precedent {
+  RelocationRecord relocations;
+  // See Shadow::ShareSymbols.
+  std::optional<Descriptor> symbols;
+};
+
+// A series of loads. Namespaces that have made the same ones find the same symbols in the same
+// places. Use under LoaderMutex().
+struct LoadHistory {
+  static LoadHistory& Empty() {
+    static LoadHistory& empty = *new LoadHistory;
+    return empty;
+  }
+
+  // One for each library of the latest load. Set once, by the first namespace to get here.
+  std::optional<std::vector<Precedent>> precedents;
+  // By a description of the next load.
+  std::map<std::string, LoadHistory> next;
+};
+
+}  // namespace torch_deploy::loader
