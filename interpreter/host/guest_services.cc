@@ -1,5 +1,6 @@
 #include "interpreter/host/guest_services.h"
 
+#include "interpreter/host/capture_gate.h"
 #include "interpreter/host/value_codec.h"
 
 namespace torch_deploy::internal {
@@ -11,6 +12,9 @@ std::optional<Message> GuestServices::Ask(int interpreter, std::string_view serv
     const int level = record[0].as_int();
     if (log_sink_) log_sink_({interpreter, level, record[1].as_string(), record[2].as_string()});
     return std::nullopt;
+  }
+  if (service == "capture_gate") {
+    return PassCaptureGate(key) ? std::nullopt : std::optional(Message{});
   }
   std::unique_lock lock(mutex_);
   if (service == "publish") {

@@ -21,7 +21,8 @@ class GuestServices {
       : log_sink_(std::move(log_sink)) {}
 
   // "log" takes a record. "claim" answers the first to ask for a key with nothing, and all others,
-  // once that one has used "publish", with what it published.
+  // once that one has used "publish", with what it published. "capture_gate" takes a step of
+  // PassCaptureGate as its key, and answers only to refuse.
   std::optional<Message> Ask(int interpreter, std::string_view service, const std::string& key,
                              Message message);
   // Drops the keys of one replicate, which start with the number of its result.

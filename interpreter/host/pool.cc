@@ -68,8 +68,8 @@ int Pool::size() const { return core()->size(); }
 
 Replicated Pool::replicate(const std::string& factory, const Args& args, const Kwargs& kwargs,
                            const ReplicateOptions& options) const {
-  return Wrap<Replicated>(internal::Replicate(
-      core(), {factory, internal::EncodeArguments(args, kwargs), options.share}));
+  return Wrap<Replicated>(
+      internal::Replicate(core(), {factory, internal::EncodeArguments(args, kwargs), options}));
 }
 
 Replicated Pool::lookup(const std::string& name) const {

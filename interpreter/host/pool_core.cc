@@ -2,16 +2,31 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <future>
 
+#include "interpreter/host/heap.h"
 #include "interpreter/host/process.h"
+#include "interpreter/host/require.h"
+#include "interpreter/loader/environment.h"
 
 namespace torch_deploy::internal {
 namespace {
 
-void Require(bool holds, const std::string& problem) {
-  if (!holds) throw Error(Error::Kind::kInvalidArgument, problem);
+void CheckOptions(const PoolOptions& options) {
+  if (options.interpreters < 1) {
+    Refuse("interpreters must be at least 1, and is " + std::to_string(options.interpreters));
+  }
+  Require(options.intra_op_threads >= 0, "intra_op_threads must not be negative");
+  Require(options.cuda_connections >= 0 && options.cuda_connections <= 32,
+          "cuda_connections must be between 1 and 32, or 0 to leave it to CUDA");
+}
+
+bool MayUseGpu(const PoolOptions& options) {
+  const auto& devices = options.devices;
+  return devices.empty() ||
+         std::any_of(devices.begin(), devices.end(), [](auto& name) { return name != "cpu"; });
 }
 
 }  // namespace
@@ -23,27 +38,39 @@ PoolCore::PoolCore(std::vector<Interpreter*> interpreters, const PoolOptions& op
       services_(std::make_shared<GuestServices>(options.log_sink)) {}
 
 std::shared_ptr<PoolCore> PoolCore::Open(const PoolOptions& options) {
-  Require(options.interpreters > 0,
-          "interpreters must be at least 1, and is " + std::to_string(options.interpreters));
-  Require(options.intra_op_threads >= 0, "intra_op_threads must not be negative");
+  CheckOptions(options);
   const std::shared_ptr<PoolCore> pool(
       new PoolCore(TakeInterpreters(Layout(options), options.interpreters), options));
-  const auto errors = pool->OnEach([&](Interpreter& interpreter, int index) {
+  pool->SetUpEach([&](Interpreter& interpreter, int index) {
+    if (!interpreter.guest().has_started()) ReserveHeap();
     interpreter.EnsureStarted(StopInterpretersAtExit);
     interpreter.guest().Attach(pool->services_, index);
+  });
+  // CUDA reads it as it starts, which is when a session chooses its device.
+  std::optional<loader::TemporaryVariable> connections;
+  if (options.cuda_connections && MayUseGpu(options)) {
+    connections.emplace("CUDA_DEVICE_MAX_CONNECTIONS",
+                        std::to_string(options.cuda_connections).c_str());
+  }
+  pool->SetUpEach([&](Interpreter& interpreter, int index) {
     const auto& devices = options.devices;
     interpreter.CallSession(
         "open_session",
         {index, devices.empty() ? "" : devices[index % devices.size()], options.intra_op_threads,
-         options.inference_mode, options.log_sink != nullptr});
+         options.inference_mode, options.log_sink != nullptr, options.cudnn_attention,
+         options.save_memory});
   });
-  StopInterpretersAtExit();  // CUDA has added its own by now.
+  return pool;
+}
+
+void PoolCore::SetUpEach(std::function<void(Interpreter&, int)> step) {
+  const auto errors = OnEach(std::move(step));
+  StopInterpretersAtExit();  // CUDA may have added its own by now.
   for (const std::optional<Error>& error : errors) {
     if (!error) continue;
-    pool->Close();
+    Close();
     throw Error(Error::Kind::kSetup, error->message());
   }
-  return pool;
 }
 
 std::vector<std::optional<Error>> PoolCore::OnEach(std::function<void(Interpreter&, int)> job) {
@@ -78,9 +105,9 @@ std::shared_ptr<Task> PoolCore::Submit(Work work, Routing routing) {
     Require(object.pool.get() == this, "The arguments hold a handle that belongs to another pool.");
     if (object.interpreter == kAnyInterpreter) return;
     if (routing.interpreter != kAnyInterpreter && routing.interpreter != object.interpreter) {
-      Require(false, "The call must run in interpreter " + std::to_string(routing.interpreter) +
-                         ", but its arguments hold a handle that lives in interpreter " +
-                         std::to_string(object.interpreter) + ".");
+      Refuse("The call must run in interpreter " + std::to_string(routing.interpreter) +
+             ", but its arguments hold a handle that lives in interpreter " +
+             std::to_string(object.interpreter) + ".");
     }
     routing.interpreter = object.interpreter;
     if (!routing.under && object.hold && !object.hold->has_ended) routing.under = object.hold;
@@ -142,8 +169,9 @@ void PoolCore::Retire() {
 }
 
 void PoolCore::CheckIndex(int index) const {
-  Require(index >= 0 && index < size(), "There is no interpreter " + std::to_string(index) +
-                                            " in a pool of " + std::to_string(size()) + ".");
+  if (index >= 0 && index < size()) return;
+  Refuse("There is no interpreter " + std::to_string(index) + " in a pool of " +
+         std::to_string(size()) + ".");
 }
 
 bool PoolCore::IsInOwnProcess() const { return getpid() == process_; }

@@ -42,6 +42,8 @@ class PoolCore : public std::enable_shared_from_this<PoolCore> {
   PoolCore(std::vector<Interpreter*> interpreters, const PoolOptions& options);
   // Runs `job` on every interpreter's thread, and returns what each threw.
   std::vector<std::optional<Error>> OnEach(std::function<void(Interpreter&, int)> job);
+  // If the step fails in any interpreter, closes the pool and throws.
+  void SetUpEach(std::function<void(Interpreter&, int)> step);
   void Retire();
 
   const pid_t process_;

@@ -36,7 +36,7 @@ void RunFactories(const std::shared_ptr<Remote>& replicas, const Recipe& recipe,
     throw Error(Error::Kind::kInvalidArgument,
                 "A factory cannot take a handle, which lives in one interpreter.");
   }
-  const bool merges = recipe.share == Share::kParameters;
+  const bool merges = recipe.options.share == Share::kParameters;
   // The imports, at least, can run in parallel.
   if (merges && !one_at_a_time) CallEachGuest(pool, "session:check_name", {recipe.factory});
 
@@ -55,6 +55,9 @@ void RunFactories(const std::shared_ptr<Remote>& replicas, const Recipe& recipe,
     storages.insert(storages.end(), unmatched.as_list().begin(), unmatched.as_list().end());
   }
   WaitForAll(running);
+  if (recipe.options.cuda_graphs) {
+    CallEachGuest(pool, "graph_replay:replay_modules", {AsArgument(Target(replicas))});
+  }
 }
 
 std::shared_ptr<Remote> CreateReplicas(const Pointer& pool, const Recipe& recipe,

@@ -16,7 +16,7 @@ namespace torch_deploy::internal {
 struct Recipe {
   std::string factory;
   Message arguments;
-  Share share = Share::kNothing;
+  ReplicateOptions options;
 };
 
 // The object behind all copies of a Replicated or a handle. A reload puts another in its place.

@@ -4,14 +4,13 @@
 #include <string>
 
 #include "interpreter/abi.h"
-#include "torch_deploy/error.h"
+#include "interpreter/host/require.h"
 
 namespace torch_deploy {
 namespace {
 
-void Require(bool holds, const std::string& problem) {
-  if (!holds) throw Error(Error::Kind::kInvalidArgument, problem);
-}
+using internal::Refuse;
+using internal::Require;
 
 std::string Name(DLDataType dtype) {
   static const char* const kCodes[] = {"int", "uint", "float", "handle", "bfloat", "complex"};
@@ -118,13 +117,13 @@ bool Tensor::is_contiguous() const {
 
 void Tensor::check_dtype(DLDataType wanted) const {
   if (std::memcmp(&wanted, &dl_tensor().dtype, sizeof wanted) == 0) return;
-  Require(false, "the tensor holds " + Name(dtype()) + ", not " + Name(wanted));
+  Refuse("the tensor holds " + Name(dtype()) + ", not " + Name(wanted));
 }
 
 void Tensor::check_numel(size_t available) const {
   if (static_cast<size_t>(numel()) == available) return;
-  Require(false, "the shape has " + std::to_string(numel()) + " elements, but the vector has " +
-                     std::to_string(available));
+  Refuse("the shape has " + std::to_string(numel()) + " elements, but the vector has " +
+         std::to_string(available));
 }
 
 void Tensor::copy_to(void* destination) const {

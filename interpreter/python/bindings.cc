@@ -112,7 +112,8 @@ std::shared_ptr<PoolCore> OpenPool(int interpreters, std::vector<std::string> de
                                    std::optional<size_t> queue_limit,
                                    std::vector<std::string> python_paths,
                                    std::vector<std::string> packages,
-                                   std::vector<std::string> shared_libraries, uint64_t log_token) {
+                                   std::vector<std::string> shared_libraries, uint64_t log_token,
+                                   bool cudnn_attention, int cuda_connections, bool save_memory) {
   PoolOptions options;
   options.interpreters = interpreters;
   options.devices = std::move(devices);
@@ -122,6 +123,9 @@ std::shared_ptr<PoolCore> OpenPool(int interpreters, std::vector<std::string> de
   options.python_paths = std::move(python_paths);
   options.packages = std::move(packages);
   options.shared_libraries = std::move(shared_libraries);
+  options.cudnn_attention = cudnn_attention;
+  options.cuda_connections = cuda_connections;
+  options.save_memory = save_memory;
   if (log_token) {
     options.log_sink = [=](const LogRecord& record) { Events::Get().Push({log_token, record}); };
   }
@@ -216,9 +220,10 @@ PYBIND11_MODULE(_native, module) {
       .def(
           "replicate",
           [](const std::shared_ptr<PoolCore>& pool, std::string factory, Message arguments,
-             bool shares) {
-            return Replicate(pool, {std::move(factory), std::move(arguments),
-                                    shares ? Share::kParameters : Share::kNothing});
+             bool shares, bool cuda_graphs) {
+            const ReplicateOptions options{shares ? Share::kParameters : Share::kNothing,
+                                           cuda_graphs};
+            return Replicate(pool, {std::move(factory), std::move(arguments), options});
           },
           WithoutGil())
       .def("refuse_new_tasks",

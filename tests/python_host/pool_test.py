@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import ctypes
 import gc
 import operator
 import os
@@ -212,3 +213,52 @@ def test_a_pool_lives_as_long_as_its_objects():
     counter = torch_deploy.Pool(1).replicate(guest_code.Counter, (4,))
     gc.collect()
     assert counter() == 4
+
+
+def test_cudnn_attention_is_off_unless_asked_for():
+    for asked in (True, False):
+        with torch_deploy.Pool(**{"cudnn_attention": True} if asked else {}) as pool:
+            assert pool.lookup("torch.backends.cuda:cudnn_sdp_enabled")() is asked
+
+
+def test_cuda_connections_are_checked_and_leave_the_environment_as_it_was(pool):
+    with pytest.raises(ValueError, match="cuda_connections must be between 1 and 32"):
+        torch_deploy.Pool(cuda_connections=33)
+    assert not ctypes.CDLL(None).getenv(b"CUDA_DEVICE_MAX_CONNECTIONS")
+
+
+def test_cuda_graphs_need_a_module_and_change_nothing_on_the_cpu(pool):
+    with pytest.raises(ValueError, match="the dict that the factory returned neither is one"):
+        pool.replicate("builtins:dict", cuda_graphs=True)
+    relu = pool.replicate("torch.nn:ReLU", cuda_graphs=True)
+    assert [relu(torch.tensor([-1.0, 2.0])).tolist() for _ in range(4)] == [[0, 2]] * 4
+
+
+@pytest.mark.parametrize(
+    "first_use",
+    [
+        "torch.export.export(torch.nn.LayerNorm(2), (torch.ones(2),))",
+        "torch._refs.add",
+        "import torch._meta_registrations",
+    ],
+)
+def test_save_memory_postpones_what_only_tracing_needs(tmp_path, first_use):
+    # A folder of its own makes it a new interpreter, and not a recycled one.
+    with torch_deploy.Pool(save_memory=True, python_paths=tmp_path) as pool:
+        python = pool.acquire()
+        python.exec("import sys, torch; ones = torch.ones(2, requires_grad=True)")
+        python.exec("(ones * 3).sum().backward()")
+        assert python.eval("ones.grad").tolist() == [3, 3]
+        assert not python.eval("{'torch._meta_registrations', 'torch.export'} & set(sys.modules)")
+        assert python.eval("torch.distributions.Normal(2.0, 1.0).mean.item()") == 2
+        python.exec(first_use)
+        assert python.eval("torch.ones(4, device='meta').roll(1).cummax(0)[0].numel()") == 4
+        assert python.eval("len(sys.modules['torch._meta_registrations'].meta_table)") > 100
+
+
+def test_a_later_pool_without_save_memory_gets_the_whole_of_torch(tmp_path):
+    for saves in (True, False):
+        with torch_deploy.Pool(save_memory=saves, python_paths=tmp_path) as pool:
+            python = pool.acquire()
+            python.exec("import sys, torch")
+            assert python.eval("'torch._meta_registrations' in sys.modules") is not saves

@@ -1,6 +1,5 @@
 """One call's way in and out: decodes the arguments, and encodes the result or the exception."""
 
-import sys
 from typing import Any
 
 from torch_deploy._tensors import Message, export_tensor, import_tensor, on_gpu
@@ -12,9 +11,7 @@ Reply = tuple[bool, Message]
 
 def _pickling() -> Any:
     """Only the Python host's calls pay for this import."""
-    return sys.modules.get("torch_deploy._pickling") or objects.resolve(
-        0, "torch_deploy._pickling:"
-    )
+    return objects.resolve(0, "torch_deploy._pickling:")
 
 
 class Call:

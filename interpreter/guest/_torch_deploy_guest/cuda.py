@@ -8,6 +8,7 @@ import sys
 from typing import Any
 
 from _torch_deploy_guest.devices import Device
+from _torch_deploy_guest.graph_capture import guard_captures
 
 _CU_STREAM_NON_BLOCKING = 1
 
@@ -36,6 +37,9 @@ class CudaDevice(Device):
             self._streams[index] = _new_stream(torch, index)
         torch.cuda.set_stream(self._streams[index])
         self.name = f"cuda:{index}"
+
+    def adopt(self, torch: Any) -> None:
+        guard_captures(torch)
 
     def receive(self, tensors: list[Any], stream: int | None) -> None:
         import torch

@@ -12,6 +12,9 @@ class Device:
         if name not in ("", "cpu"):
             raise self._no_gpu_support(f"The device {name!r} was asked for")
 
+    def adopt(self, torch: Any) -> None:
+        """Once, when torch has been imported."""
+
     def receive(self, tensors: list[Any], stream: int | None) -> None:
         """Makes our work on these GPU tensors follow the caller's."""
         raise self._no_gpu_support(f"A tensor on {tensors[0].device} was passed")

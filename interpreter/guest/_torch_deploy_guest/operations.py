@@ -28,8 +28,10 @@ def get(request: Call, target: int, path: str, result: int) -> Any:
 
 def create(request: Call, target: int, path: str, result: int) -> None:
     """Runs a factory, and keeps what it returns."""
+    from _torch_deploy_guest import graph_capture
     from _torch_deploy_guest.shared_values import SharedValues
 
+    graph_capture.has_captured = False
     torch_deploy._context.load_shared = SharedValues(result).load
     try:
         objects.kept[result] = control(request, target, path, result)

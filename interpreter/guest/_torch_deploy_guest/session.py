@@ -5,37 +5,50 @@ import ctypes
 import gc
 import os
 import sys
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
 import torch_deploy._context
 
-from _torch_deploy_guest import import_path, objects
-from _torch_deploy_guest.after_import import after_import
+from _torch_deploy_guest import import_path, objects, postponed_imports
+from _torch_deploy_guest.around_import import around_import
 from _torch_deploy_guest.devices import payload_device
+from _torch_deploy_guest.thrifty_import import thrifty_import
 
 device = payload_device()
 inference_mode = False
 
 _NO_CONTEXT = contextlib.nullcontext()
 _intra_op_threads = 0
+_cudnn_attention = True
+_saves_memory = False
 _until_closed = contextlib.ExitStack()
 
 
 def prepare(folders: list[bytes], sites: list[bytes]) -> None:
     """Once in an interpreter's life."""
     import_path.set_import_path(list(map(os.fsdecode, folders)), list(map(os.fsdecode, sites)))
-    after_import("torch", _apply_thread_count)
+    around_import("torch", _importing_torch)
 
 
 def open_session(
-    index: int, device_name: str, intra_op_threads: int, infers: bool, has_log_sink: bool
+    index: int,
+    device_name: str,
+    intra_op_threads: int,
+    infers: bool,
+    has_log_sink: bool,
+    cudnn_attention: bool,
+    saves_memory: bool,
 ) -> None:
-    global _intra_op_threads, inference_mode
+    global _intra_op_threads, _cudnn_attention, _saves_memory, inference_mode
     import_path.check_torch_fits()
-    _intra_op_threads = intra_op_threads
+    _intra_op_threads, _cudnn_attention = intra_op_threads, cudnn_attention
+    _saves_memory = saves_memory
+    if not saves_memory:
+        postponed_imports.load_kernels()
     if torch := sys.modules.get("torch"):
-        _apply_thread_count(torch)
+        _apply_options(torch)
     _until_closed.callback(sys.path.__setitem__, slice(None), sys.path[:])
     device.select(device_name)
     torch_deploy._context.index = index
@@ -63,9 +76,18 @@ def call_context() -> Any:
     return objects.resolve(0, "torch:inference_mode")() if inference_mode else _NO_CONTEXT
 
 
-def _apply_thread_count(torch: ModuleType) -> None:
+@contextlib.contextmanager
+def _importing_torch(torch: ModuleType) -> Iterator[None]:
+    with thrifty_import(), postponed_imports.postponing(torch) if _saves_memory else _NO_CONTEXT:
+        yield
+    device.adopt(torch)
+    _apply_options(torch)
+
+
+def _apply_options(torch: ModuleType) -> None:
     if _intra_op_threads:
         torch.set_num_threads(_intra_op_threads)
+    torch.backends.cuda.enable_cudnn_sdp(_cudnn_attention)
 
 
 def _forward_logging() -> None:

@@ -27,7 +27,7 @@ def call_with_tensors(serial: int, target: int, path: str, message: Message) -> 
         function = objects.resolve(target, path) if path or not target else objects.kept[target]
         tensors = []
         for capsule, _ in message[1]:
-            tensors.append(torch.from_dlpack(capsule))
+            tensors.append(torch._C._from_dlpack(capsule))
         if session.inference_mode:
             with torch.inference_mode():
                 result = run(serial, function, *tensors)

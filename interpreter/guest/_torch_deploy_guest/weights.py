@@ -3,6 +3,7 @@
 import collections
 import gc
 import itertools
+import logging
 import sys
 import types
 from collections.abc import Iterator
@@ -10,14 +11,14 @@ from typing import Any
 
 from torch_deploy._tensors import can_cross
 
-from _torch_deploy_guest import session
+from _torch_deploy_guest import graph_capture, session
 
 # A storage's device, first address and size.
 Extent = tuple[str, int, int]
 _WORTH_FREEING = 16 << 20
 
 
-def _walk(replica: Any) -> Iterator[Any]:
+def walk(replica: Any) -> Iterator[Any]:
     """Yields what belongs to an object: not classes, nor the modules and globals that code sees."""
     seen: dict[int, Any] = {}
     pending = collections.deque([replica])
@@ -47,7 +48,7 @@ class _Inventory:
         torch = sys.modules.get("torch")
         if torch is None:
             return
-        for item in _walk(replica):
+        for item in walk(replica):
             if issubclass(type(item), torch.nn.Module):
                 self._add(item.parameters(recurse=False), self.parameters)
                 self._add(item.buffers(recurse=False), self.buffers)
@@ -76,6 +77,12 @@ def merge_parameters(replica: Any, offered: list[Any]) -> list[Any]:
 
     Storages travel as tensors of bytes. Returns those that had no match, for later replicas.
     """
+    if graph_capture.has_captured:
+        logging.getLogger("torch_deploy").warning(
+            "The parameters are not shared: the factory captured a CUDA graph, which holds their"
+            " addresses. Capture in a later call, or use torch_deploy.shared."
+        )
+        return []
     inventory = _Inventory(replica)
     size = sum(extent[2] for extent in inventory.parameters)
     unmatched = _merge(inventory, offered)

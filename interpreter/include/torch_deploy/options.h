@@ -41,6 +41,13 @@ struct PoolOptions {
   std::string variant;
   // Gets the records of Python's logging module, from INFO up, on any thread.
   std::function<void(const LogRecord&)> log_sink;
+  // Lets torch choose cuDNN's attention, in which interpreters wait for each other.
+  bool cudnn_attention = false;
+  // CUDA_DEVICE_MAX_CONNECTIONS, 1 to 32, if this pool is what starts CUDA and the variable is
+  // unset. 0 leaves CUDA's own 8.
+  int cuda_connections = 32;
+  // Imports the parts of torch that only tracing needs when they are first used.
+  bool save_memory = false;
 };
 
 struct CallOptions {
@@ -58,6 +65,8 @@ enum class Share { kNothing, kParameters };
 
 struct ReplicateOptions {
   Share share = Share::kNothing;
+  // On a GPU, the outermost torch.nn.Modules of each replica replay their forward as CUDA graphs.
+  bool cuda_graphs = false;
 };
 
 struct BatchOptions {

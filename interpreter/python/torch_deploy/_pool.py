@@ -66,6 +66,10 @@ class Pool(concurrent.futures.Executor):
         python_paths: folders to put first in the interpreters' sys.path.
         shared_libraries: shell patterns for more native libraries that all of them share.
         log_sink: gets the records of their logging module, from INFO up, on another thread.
+        cudnn_attention: lets torch choose cuDNN's attention, in which they wait for each other.
+        cuda_connections: CUDA_DEVICE_MAX_CONNECTIONS, 1 to 32, if this pool is what starts CUDA
+            and the variable is unset. 0 leaves CUDA's own 8.
+        save_memory: imports the parts of torch that only tracing needs when they are first used.
     """
 
     def __init__(
@@ -79,6 +83,9 @@ class Pool(concurrent.futures.Executor):
         python_paths: Iterable[str | os.PathLike[str]] = (),
         shared_libraries: Iterable[str] = (),
         log_sink: Callable[[LogRecord], object] | None = None,
+        cudnn_attention: bool = False,
+        cuda_connections: int = 32,
+        save_memory: bool = False,
     ) -> None:
         if queue_limit is not None and queue_limit < 0:
             raise ValueError("queue_limit must not be negative. Use None for no limit.")
@@ -94,6 +101,9 @@ class Pool(concurrent.futures.Executor):
             [os.fsencode(folder) for folder in sites],
             _listed(shared_libraries),
             log_token,
+            cudnn_attention,
+            cuda_connections,
+            save_memory,
         )
         _events.start()
         self._futures: set[Future] = set()
@@ -138,17 +148,20 @@ class Pool(concurrent.futures.Executor):
         kwargs: Mapping[str, Any] | None = None,
         *,
         share: Literal["parameters"] | None = None,
+        cuda_graphs: bool = False,
     ) -> Replicated:
         """Calls the factory in every interpreter, and keeps the results, or none if one fails.
 
         With share="parameters" the factories run one after another, and parameters with equal
-        bytes become one copy, which nobody may write to.
+        bytes become one copy, which nobody may write to. With cuda_graphs, on a GPU, the outermost
+        torch.nn.Modules of each replica replay their forward as CUDA graphs.
         """
         if share not in (None, "parameters"):
             raise ValueError(f'Unknown share {share!r}. Choose "parameters" or None.')
         name, function = (factory, None) if isinstance(factory, str) else (_CALL, factory)
         arguments = pack(as_args(args), kwargs, function)
-        replicated = Replicated(self, self._core.replicate(name, arguments, share is not None))
+        target = self._core.replicate(name, arguments, share is not None, cuda_graphs)
+        replicated = Replicated(self, target)
         replicated._factory = function
         return replicated
 

@@ -1,16 +1,19 @@
-"""Runs a function once a module has been imported, without importing it."""
+"""Enters a context around the import of a module, whenever that comes."""
 
 import importlib.util
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
+Context = Callable[[ModuleType], AbstractContextManager[None]]
+
 
 class _Watcher:
-    def __init__(self, name: str, action: Callable[[ModuleType], None]) -> None:
+    def __init__(self, name: str, context: Context) -> None:
         self._name = name
-        self._action = action
+        self._context = context
         self._is_searching = False
 
     def find_spec(
@@ -26,15 +29,15 @@ class _Watcher:
         if spec and (loader := spec.loader):
             execute = loader.exec_module
 
-            def execute_and_act(module: ModuleType) -> None:
-                execute(module)
+            def execute_in_context(module: ModuleType) -> None:
                 del loader.exec_module
+                with self._context(module):
+                    execute(module)
                 sys.meta_path.remove(self)
-                self._action(module)
 
-            loader.exec_module = execute_and_act  # type: ignore[method-assign]
+            loader.exec_module = execute_in_context  # type: ignore[method-assign]
         return spec
 
 
-def after_import(name: str, action: Callable[[ModuleType], None]) -> None:
-    sys.meta_path.insert(0, _Watcher(name, action))
+def around_import(name: str, context: Context) -> None:
+    sys.meta_path.insert(0, _Watcher(name, context))

@@ -1,0 +1,101 @@
+"""What graphs_test.py runs in the interpreters."""
+
+import time
+
+import torch
+
+
+class Model(torch.nn.Module):
+    """Counts the times that its Python runs, which a replay does not."""
+
+    def __init__(self, flaw=None):
+        super().__init__()
+        torch.manual_seed(0)
+        self.layer = torch.nn.TransformerEncoderLayer(32, 4, 64, batch_first=True)
+        self.register_buffer("calls", torch.zeros(()))
+        self.flaw, self.python_runs = flaw, 0
+        self.eval().cuda()
+
+    def forward(self, request, scale=1.0):
+        self.python_runs += 1
+        if self.flaw == "reads a value":
+            scale *= bool(request.abs().max() > 0)
+        elif self.flaw == "waits for the device":
+            torch.cuda.synchronize()
+        elif self.flaw == "ruins the capture":
+            torch.cuda.current_stream().query()
+        elif self.flaw == "changes its argument":
+            request += 1
+        self.calls += 1
+        return {"states": self.layer(request) * scale, "name": "model"}
+
+
+class Holder:
+    def __init__(self):
+        self.model = Model()
+
+    def __call__(self, request):
+        return self.model(request.cuda())["states"].cpu()
+
+
+def bert():
+    import transformers
+
+    torch.manual_seed(0)
+    config = transformers.BertConfig(hidden_size=32, num_hidden_layers=2, num_attention_heads=4)
+    return transformers.BertModel(config).eval().cuda()
+
+
+def random_sum():
+    return torch.rand(4, device="cuda").sum().item()
+
+
+def disturb(seconds):
+    """Does all that CUDA forbids beside a capture."""
+    end, rounds = time.monotonic() + seconds, 0
+    while time.monotonic() < end:
+        assert torch.ones(1 << 22, device="cuda").sum().item() == 1 << 22
+        torch.cuda.synchronize()
+        torch.accelerator.synchronize()
+        torch.cuda.empty_cache()
+        rounds += 1
+    return rounds
+
+
+@torch.no_grad()
+def capture_by_hand(model, request):
+    graph, fixed = torch.cuda.CUDAGraph(), request.clone()
+    with torch.cuda.graph(graph):
+        time.sleep(0.02)
+        answer = model(fixed)["states"]
+    return graph, fixed, answer
+
+
+def capture_repeatedly(request, times):
+    model, answers = Model(), []
+    model(request)
+    for _ in range(times):
+        graph, _fixed, answer = capture_by_hand(model, request)
+        graph.replay()
+        answers.append(answer.clone())
+    return answers
+
+
+class CapturedInFactory:
+    def __init__(self, request):
+        self.model = Model()
+        self.model(request)
+        self.graph, self.fixed, self.answer = capture_by_hand(self.model, request)
+
+    def __call__(self):
+        torch.cuda.empty_cache()
+        self.graph.replay()
+        return self.answer.clone()
+
+
+@torch.no_grad()
+def compile_and_replay(request):
+    compiled = torch.compile(lambda x: (x @ x.mT).sin() + 1, mode="reduce-overhead")
+    answers = [compiled(request).clone() for _ in range(4)]
+    manager = torch._inductor.cudagraph_trees.get_manager(0, create_if_none_exists=False)
+    return answers[-1], len(list(manager.get_roots()))
