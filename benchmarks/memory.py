@@ -9,11 +9,17 @@ def proc_field_mib(path: str, field: str) -> float:
     return int(words[words.index(f"{field}:") + 1]) / 1024
 
 
-def host_mib(process: int) -> float:
-    """The proportional set size of a process and of its descendants."""
+def anonymous_mib(process: int) -> float:
+    """A process's and its descendants' share of the pages that belong to no file."""
     lists = Path(f"/proc/{process}/task").glob("*/children")
     children = [int(child) for each in lists for child in each.read_text().split()]
-    return proc_field_mib(f"/proc/{process}/smaps_rollup", "Pss") + sum(map(host_mib, children))
+    own = proc_field_mib(f"/proc/{process}/smaps_rollup", "Pss_Anon")
+    return own + sum(map(anonymous_mib, children))
+
+
+def shared_mib() -> float:
+    """The whole machine's shared memory. A process's own counts miss most pages of its memfds."""
+    return proc_field_mib("/proc/meminfo", "Shmem")
 
 
 def gpu_mib() -> float:
