@@ -3,6 +3,7 @@
 load("//rules/private:deploy_binary.bzl", _deploy_binary = "deploy_binary", _deploy_test = "deploy_test")
 load("//rules/private:doctor.bzl", _torch_doctor = "torch_doctor")
 load("//rules/private:embedded_interpreter.bzl", _embedded_interpreter = "embedded_interpreter")
+load("//rules/private:torch_locks.bzl", _torch_locks = "torch_locks")
 load("//rules/private:torch_py_binary.bzl", _torch_py_binary = "torch_py_binary", _torch_pytest = "torch_pytest")
 load("//rules/private/extension:accelerator.bzl", _torch_accelerator = "torch_accelerator")
 load("//rules/private/extension:compile_commands.bzl", _torch_compile_commands = "torch_compile_commands")
@@ -20,6 +21,7 @@ torch_compile_commands = _torch_compile_commands
 torch_doctor = _torch_doctor
 torch_extension = _torch_extension
 torch_library = _torch_library
+torch_locks = _torch_locks
 torch_op_set = _torch_op_set
 torch_precompiled_header = _torch_precompiled_header
 torch_py_binary = _torch_py_binary

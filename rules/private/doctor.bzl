@@ -1,6 +1,6 @@
 """torch_doctor: a report on what a build uses, and on what it cannot use."""
 
-load("@pytorch//:locks.bzl", "HUB")
+load("@pytorch_settings//:settings.bzl", "IS_ENVIRONMENT", "LOCKED", "VENDORS")
 load("@rules_cc//cc:find_cc_toolchain.bzl", "use_cc_toolchain")
 load("@rules_pytorch_host//:host.bzl", "HOST_ISA")
 load("//rules/private/extension:attributes.bzl", "COMPILE_ATTRIBUTES")
@@ -51,8 +51,8 @@ def _torch_doctor_impl(ctx):
         "flags": {name: getattr(ctx.attr, "_" + name)[FlagInfo].value for name in _FLAGS},
         "has_torch": bool(ctx.attr.torch),
         "host_isa": HOST_ISA,
-        "is_environment": bool(HUB.environment),
-        "locks": HUB.locks.keys(),
+        "is_environment": IS_ENVIRONMENT,
+        "locks": LOCKED,
         "toolkit": _describe_toolkit(ctx.attr.toolkit) if toolkit else None,
     }))
 
@@ -80,10 +80,10 @@ _torch_doctor = rule(
 
 def _if_there_is_torch(label, also = []):
     """Without a lock these targets fail, and the report should say so among the rest."""
-    locked = HUB.locks.keys() + (HUB.vendors.keys() if "cpu" in HUB.locks else []) + also
+    locked = LOCKED + (VENDORS if "cpu" in LOCKED else []) + also
     return select({
-        Label("//rules/config:is_" + name): label if HUB.environment or name in locked else None
-        for name in BUILT_IN_ACCELERATORS + HUB.vendors.keys()
+        Label("//rules/config:is_" + name): label if IS_ENVIRONMENT or name in locked else None
+        for name in BUILT_IN_ACCELERATORS + VENDORS
     })
 
 def torch_doctor(name, targets = [], **kwargs):

@@ -161,7 +161,7 @@ def embedded_interpreter(
     registration_library(
         name = name + "_linked",
         source = name + "_registration",
-        deps = [name + "_whole"],
+        deps = [name + "_whole", Label("@pytorch//:cxx_runtime")],
         linkopts = ["-Wl,--export-dynamic"],
         **helper
     )

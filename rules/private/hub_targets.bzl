@@ -5,7 +5,7 @@ load("@rules_python//python:defs.bzl", "py_library")
 load("//rules/private/extension:cuda.bzl", "CUDA_LIBRARIES", "cuda_library", "cuda_toolkit")
 load("//rules/private/extension:rocm.bzl", "rocm_toolkit")
 load(":flags.bzl", "FlagInfo")
-load(":libtorch.bzl", "libtorch", "pybind11_headers")
+load(":libtorch.bzl", "cxx_runtime", "libtorch", "pybind11_headers")
 load(":wheel_library.bzl", "installed_wheel")
 
 _PUBLIC = ["//visibility:public"]
@@ -56,7 +56,14 @@ def root_targets(name, hub):
         _environment_targets(hub.environment)
     else:
         native.alias(name = "dlpack", actual = Label("@pytorch_dlpack//:dlpack"), visibility = _PUBLIC)
-    libtorch(name = "libtorch", wheel = ":installed_torch" if hub.environment else ":torch", visibility = _PUBLIC)
+    environment = hub.environment or {}
+    libtorch(
+        name = "libtorch",
+        library_folder = environment.get("library_folder"),
+        wheel = ":installed_torch" if environment else ":torch",
+        visibility = _PUBLIC,
+    )
+    cxx_runtime(name = "cxx_runtime", folder = environment.get("cxx_runtime_folder"), visibility = _PUBLIC)
     pybind11_headers(name = "pybind11", torch = ":libtorch", visibility = _PUBLIC)
     rocm_toolkit(
         name = "rocm_toolkit",

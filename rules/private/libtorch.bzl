@@ -32,17 +32,21 @@ def linking(linker_inputs):
     """Returns a CcInfo that links a list of LinkerInput."""
     return CcInfo(linking_context = cc_common.create_linking_context(linker_inputs = depset(linker_inputs)))
 
+def _search_flags(folder):
+    return ["-Xlinker", "-rpath", "-Xlinker", folder]
+
 def link_in_place(ctx, file, folder):
     """Returns the LinkerInput of a library that programs load from an absolute folder."""
     return cc_common.create_linker_input(
         owner = ctx.label,
-        user_link_flags = [file.path, "-Xlinker", "-rpath", "-Xlinker", folder],
+        user_link_flags = [file.path] + _search_flags(folder),
         additional_inputs = depset([file]),
     )
 
 def _link(ctx, features, site, path, file):
     if site.startswith("/"):
-        return link_in_place(ctx, file, site + "/" + path.rpartition("/")[0])
+        folder = path.rpartition("/")[0]
+        return link_in_place(ctx, file, ctx.attr.library_folder if folder == "torch/lib" else site + "/" + folder)
 
     # Bazel loads libraries through links. These keep the wheels' layout, so $ORIGIN still works.
     library = cc_common.create_library_to_link(
@@ -113,9 +117,22 @@ def _libtorch_impl(ctx):
 
 libtorch = rule(
     implementation = _libtorch_impl,
-    attrs = {"wheel": attr.label(providers = [WheelInfo])},
+    attrs = {
+        "library_folder": attr.string(doc = "Where an environment's torch loads its libraries from."),
+        "wheel": attr.label(providers = [WheelInfo]),
+    },
     fragments = ["cpp"],
     toolchains = use_cc_toolchain(),
+)
+
+def _cxx_runtime_impl(ctx):
+    flags = _search_flags(ctx.attr.folder) if ctx.attr.folder else []
+    return [linking([cc_common.create_linker_input(owner = ctx.label, user_link_flags = flags)])]
+
+cxx_runtime = rule(
+    implementation = _cxx_runtime_impl,
+    doc = "A process has one libstdc++, so a host loads the newer one that a distribution's torch comes with.",
+    attrs = {"folder": attr.string()},
 )
 
 def _pybind11_headers_impl(ctx):

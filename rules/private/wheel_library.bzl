@@ -4,7 +4,7 @@ All wheels of one accelerator meet in one folder of the runfiles, as pip would i
 NVIDIA's wheels find each other through $ORIGIN, which only works that way.
 """
 
-load(":py_info.bzl", "ANY_PY_INFO", "merged_py_infos")
+load(":py_info.bzl", "merged_py_infos")
 load(":python_runtime.bzl", "PYTHON_ATTRIBUTE", "PythonRuntimeInfo")
 
 PACKAGES_FOLDER = "pytorch_packages"
@@ -24,36 +24,68 @@ def path_below_site(file):
     """Returns "" for a file that is not part of a wheel."""
     return file.path.partition("/site-packages/")[2]
 
+# Wheels may require each other in a cycle, which targets cannot, and no wheel knows more than its
+# own requirements. So a wheel has a target for each distance from the one that the user named, and
+# depends on the next distance's. A cycle ends at the last, long after it has reached every wheel.
+_DISTANCES = 20
+
 def _installed_path(file, root):
     # Undoes the renaming of fetch_wheel.py.
     return file.path[len(root):].removesuffix(".not_for_bazel").replace("%3A", ":")
 
-def _wheel_library_impl(ctx):
+def _wrong_python_modules(ctx, installed):
+    """Puts a module that explains beside each native one. Only a Python that cannot load that looks at it."""
+    suffix = ctx.attr._python[PythonRuntimeInfo].extension_suffix
+    modules = [path.removesuffix(suffix) + ".py" for path in installed if path.endswith(suffix)]
+    return {path: ctx.file._wrong_python for path in modules if path not in installed}
+
+def _wheel_files_impl(ctx):
     root = ctx.label.workspace_root + "/files/"
     prefix = "{}/{}/".format(PACKAGES_FOLDER, ctx.attr.accelerator)
     site = ctx.attr._python[PythonRuntimeInfo].stdlib + "/site-packages/"
     installed = {_installed_path(file, root): file for file in ctx.files.srcs}
-    runfiles = ctx.runfiles(root_symlinks = {prefix + path: file for path, file in installed.items()})
+    links = installed | _wrong_python_modules(ctx, installed)
     run_time_site = prefix + site[:-1]
-    return merged_py_infos(ctx.attr.deps, imports = [run_time_site]) + [
-        DefaultInfo(runfiles = runfiles.merge_all([dep[DefaultInfo].default_runfiles for dep in ctx.attr.deps])),
+    return merged_py_infos([], imports = [run_time_site]) + [
+        DefaultInfo(runfiles = ctx.runfiles(root_symlinks = {prefix + path: file for path, file in links.items()})),
         WheelInfo(
             distribution = ctx.attr.distribution,
             files = {path[len(site):]: file for path, file in installed.items() if path.startswith(site)},
             run_time_site = run_time_site,
-            transitive_files = depset(ctx.files.srcs, transitive = [dep[WheelInfo].transitive_files for dep in ctx.attr.deps]),
+            transitive_files = depset(ctx.files.srcs),
             version = ctx.attr.version,
+        ),
+    ]
+
+_wheel_files = rule(
+    implementation = _wheel_files_impl,
+    attrs = PYTHON_ATTRIBUTE | {
+        "accelerator": attr.string(),
+        "distribution": attr.string(),
+        "srcs": attr.label_list(allow_files = True),
+        "version": attr.string(),
+        "_wrong_python": attr.label(default = "//rules/private/tools:wrong_python.py", allow_single_file = True),
+    },
+)
+
+def _wheel_library_impl(ctx):
+    own, wheels = ctx.attr.wheel[WheelInfo], [ctx.attr.wheel] + ctx.attr.deps
+    return merged_py_infos(wheels) + [
+        DefaultInfo(runfiles = ctx.runfiles().merge_all([wheel[DefaultInfo].default_runfiles for wheel in wheels])),
+        WheelInfo(
+            distribution = own.distribution,
+            files = own.files,
+            run_time_site = own.run_time_site,
+            transitive_files = depset(transitive = [wheel[WheelInfo].transitive_files for wheel in wheels]),
+            version = own.version,
         ),
     ]
 
 _wheel_library = rule(
     implementation = _wheel_library_impl,
-    attrs = PYTHON_ATTRIBUTE | {
-        "accelerator": attr.string(),
-        "deps": attr.label_list(providers = ANY_PY_INFO),
-        "distribution": attr.string(),
-        "srcs": attr.label_list(allow_files = True),
-        "version": attr.string(),
+    attrs = {
+        "deps": attr.label_list(providers = [WheelInfo]),
+        "wheel": attr.label(providers = [WheelInfo]),
     },
 )
 
@@ -77,12 +109,12 @@ installed_wheel = rule(
     },
 )
 
-def _target_name(accelerator, extra):
-    return accelerator + "." + extra if extra else accelerator
+def _target_name(accelerator, extra, distance):
+    return accelerator + ("." + extra if extra else "") + ("+{}".format(distance) if distance else "")
 
-def _dependency(requirement, accelerator, slots):
+def _dependency(requirement, accelerator, slots, distance):
     name, _, extra = requirement.rstrip("]").partition("[")
-    return "@{}//:{}".format(slots[name], _target_name(accelerator, extra))
+    return "@{}//:{}".format(slots[name], _target_name(accelerator, extra, distance))
 
 def wheel_targets(name, version, slot, needs, locks):
     """Declares ACCELERATOR and ACCELERATOR.EXTRA, for each lock that has this wheel.
@@ -98,20 +130,17 @@ def wheel_targets(name, version, slot, needs, locks):
     for accelerator, slots in locks.items():
         if slots.get(name) != slot:
             continue
+        _wheel_files(name = accelerator + "+files", accelerator = accelerator, distribution = name, srcs = files, version = version)
         for extra, requirements in needs.items():
-            # As with pip's --no-deps, what the lock leaves out stays out.
-            pinned = [each for each in requirements if each.partition("[")[0] in slots]
-            deps = [_dependency(each, accelerator, slots) for each in pinned]
-
             # torch imports numpy if it can, and warns if it cannot.
-            if name == "torch" and "numpy" in slots and "numpy" not in pinned:
-                deps.append(_dependency("numpy", accelerator, slots))
-            _wheel_library(
-                name = _target_name(accelerator, extra),
-                accelerator = accelerator,
-                distribution = name,
-                version = version,
-                srcs = [] if extra else files,
-                deps = deps + ([":" + accelerator] if extra and name not in pinned else []),
-                visibility = ["//visibility:public"],
-            )
+            wanted = depset(needs[""] + requirements + (["numpy"] if name == "torch" else [])).to_list()
+
+            # As with pip's --no-deps, what the lock leaves out stays out.
+            pinned = [each for each in wanted if each.partition("[")[0] in slots and each != name]
+            for distance in range(_DISTANCES + 1):
+                _wheel_library(
+                    name = _target_name(accelerator, extra, distance),
+                    deps = [_dependency(each, accelerator, slots, distance + 1) for each in pinned if distance < _DISTANCES],
+                    wheel = accelerator + "+files",
+                    visibility = ["//visibility:public"],
+                )

@@ -1,95 +1,32 @@
-"""pytorch_repositories and the rules, from a workspace of the user's own with tiny local wheels."""
+"""pytorch_repositories and pytorch.configure, from a workspace with tiny local wheels."""
 
-import hashlib
 import shutil
 import sys
-import textwrap
-import zipfile
 from pathlib import Path
 
 import pytest
-import torch
 
-LOADS = 'load("@rules_pytorch//rules:defs.bzl", "embedded_interpreter", "torch_py_binary")\n'
-PROGRAM = 'torch_py_binary(name = "main", srcs = ["main.py"], deps = ["@pytorch//pkg:my_extra"])'
-
-
-def write_wheel(folder, name, version, files, tag="py3-none-any", requires=()):
-    """Returns the wheel's line for a lock."""
-    info = f"{name}-{version}.dist-info"
-    metadata = [f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"]
-    files = files | {
-        f"{info}/METADATA": "".join(metadata + [f"Requires-Dist: {each}\n" for each in requires]),
-        f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
-    }
-    files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
-    path = folder / f"{name}-{version}-{tag}.whl"
-    with zipfile.ZipFile(path, "w") as wheel:
-        for member, text in files.items():
-            wheel.writestr(member, text)
-    return f"{name}=={version} --hash=sha256:{hashlib.sha256(path.read_bytes()).hexdigest()}"
-
-
-class Workspace:
-    def __init__(self, folder, bazel):
-        self.folder, self.bazel = folder, bazel
-        wheels = folder / "wheels"
-        wheels.mkdir()
-        extra = {
-            "extra/__init__.py": "import helper",
-            "extra/BUILD": "data",
-            "extra/a b:c.txt": "x",
-        }
-        self.pins = {
-            "torch": write_wheel(wheels, "torch", "2.13.0", {"torch/__init__.py": ""}),
-            "extra": write_wheel(wheels, "my_extra", "1.0", extra, requires=["Helper"]),
-            "helper": write_wheel(wheels, "helper", "1.0", {"helper.py": ""}),
-        }
-        self.foreign_pin = write_wheel(wheels, "helper", "2.0", {}, "cp39-cp39-manylinux1_x86_64")
-
-    def run(self, *command, arguments='locks = {"cpu": "//:lock.txt"}', build=PROGRAM, **pins):
-        stand_ins = (self.bazel.checkout / "third_party" / "offline").glob("*/WORKSPACE")
-        repositories = {"rules_pytorch": self.bazel.checkout} | {
-            p.parent.name: p.parent for p in stand_ins
-        }
-        (self.folder / "WORKSPACE").write_text(
-            "".join(
-                f'local_repository(name = "{n}", path = "{p}")\n' for n, p in repositories.items()
-            )
-            + 'load("@rules_pytorch//rules:repositories.bzl", "pytorch_repositories",'
-            + ' "rules_pytorch_dependencies")\n'
-            + f"rules_pytorch_dependencies()\npytorch_repositories({arguments})\n"
-        )
-        (self.folder / "BUILD.bazel").write_text(LOADS + build)
-        # As an editor on Windows saves it.
-        lines = ["# Pins", "--no-index", "--find-links wheels", *(self.pins | pins).values()]
-        text = "\n".join(lines).replace(" --hash", " \\\n  --hash").replace("\n", "\r\n")
-        (self.folder / "lock.txt").write_bytes(text.encode("utf-8-sig"))
-        return self.bazel.run(command[0], *self.bazel.borrow("pytorch_tools"), *command[1:])
-
-    def error(self, *options, **settings):
-        result = self.run("build", "--nobuild", *options, "//:main", **settings)
-        assert result.returncode != 0
-        return result.stderr
+from tests.e2e.second_bazel import LOCALE, ODD_NAME, major_version
+from tests.e2e.tiny_wheels import write_wheel
+from tests.e2e.tiny_workspace import LOCKS, PROGRAM, TinyWorkspace
 
 
 @pytest.fixture(scope="module")
-def workspace(tmp_path_factory, start_bazel):
-    folder = tmp_path_factory.mktemp("workspace")
-    (folder / "main.py").write_text(
-        textwrap.dedent("""
-            import os, pathlib, sys, extra, torch
-            print(sorted(os.listdir(extra.__path__[0])), os.path.exists(extra.__cached__))
-            print(pathlib.Path(os.__file__).resolve(), sys.argv[1:])
-        """)
-    )
-    return Workspace(folder, start_bazel(folder))
+def module(tmp_path_factory, start_bazel):
+    return TinyWorkspace(tmp_path_factory.mktemp("module"), start_bazel, bzlmod=True)
+
+
+@pytest.fixture(scope="module")
+def workspace(request, tmp_path_factory, start_bazel):
+    if major_version() >= 9:
+        return request.getfixturevalue("module")
+    return TinyWorkspace(tmp_path_factory.mktemp("workspace"), start_bazel)
 
 
 @pytest.fixture(scope="module")
 def own_python(tmp_path_factory):
     """A copy of our Python, to stand for one that the user has installed."""
-    prefix = tmp_path_factory.mktemp("python") / "my python"
+    prefix = tmp_path_factory.mktemp("python") / ODD_NAME
     shutil.copytree(sys.base_prefix, prefix, symlinks=True)
     return prefix / "bin" / Path(sys.executable).name
 
@@ -97,10 +34,64 @@ def own_python(tmp_path_factory):
 def test_only_needed_wheels_are_fetched_and_they_arrive_whole(workspace):
     unfetchable = f"absent==1.0 --hash=sha256:{'0' * 64}"
     other_python = f"helper==0.1 ; python_version < '3' --hash=sha256:{'0' * 64}"
-    result = workspace.run("run", "//:main", "--", "a b", unused=unfetchable, old=other_python)
-    assert result.returncode == 0, result.stderr
-    assert "['BUILD', '__init__.py', '__pycache__', 'a b:c.txt'] True" in result.stdout
-    assert "['a b']" in result.stdout
+    printed = workspace.run("--", "a b", unused=unfetchable, old=other_python)
+    assert "['BUILD', '__init__.py', '__pycache__', 'a b:c.txt'] True" in printed
+    assert "['a b']" in printed
+
+
+@pytest.mark.skipif(not LOCALE, reason="needs the sources of glibc's locales")
+def test_a_workspace_with_a_non_ascii_name(workspace):
+    assert not str(workspace.folder).isascii()
+    assert "'helper-1.0.dist-info'" in workspace.run()
+
+
+def test_wheels_may_require_each_other(workspace):
+    helper = write_wheel(workspace.wheels, "helper", "1.1", {"helper.py": ""}, requires=["ring"])
+    ring = write_wheel(workspace.wheels, "ring", "1.0", requires=["my-extra", "ring"])
+    assert "'ring-1.0.dist-info'" in workspace.run(helper=helper, ring=ring)
+
+
+def test_the_extras_that_a_lock_names_come_with_the_wheel(workspace):
+    requires = ["wanted; extra == 'fast'", "absent; extra == 'slow'"]
+    helper = write_wheel(
+        workspace.wheels,
+        "helper",
+        "1.2",
+        {"helper.py": ""},
+        requires=requires,
+        extras=["fast", "slow"],
+    )
+    printed = workspace.run(
+        helper=helper.replace("==", "[fast,unknown]=="),
+        wanted=write_wheel(workspace.wheels, "wanted", "1.0"),
+        absent=f"absent==1.0 --hash=sha256:{'0' * 64}",
+    )
+    assert "'wanted-1.0.dist-info'" in printed
+
+
+def test_a_change_to_an_included_file_is_seen(workspace):
+    for version in ("1.3", "1.4"):
+        pin = write_wheel(workspace.wheels, "helper", version, {"helper.py": ""})
+        (workspace.folder / "included.txt").write_text(pin)
+        assert f"'helper-{version}.dist-info'" in workspace.run(helper="-r included.txt")
+
+
+def test_one_command_makes_a_missing_lock_and_a_test_sees_it_go_stale(module):
+    locks = 'torch_locks(name = "locks", src = "wanted.in", locks = {"cpu": "made.txt"})\n'
+    settings = {"arguments": 'locks = {"cpu": "//:made.txt"}', "build": locks + PROGRAM}
+    sources = "--no-index\n--find-links wheels\n"
+    (module.folder / "wanted.in").write_text(sources + "torch===2.13.0\nmy-extra\n")
+    assert "made.txt does not exist. Correct `locks`, or make it" in module.error(**settings)
+    options = module.write(**settings)
+    module.bazel.succeed("run", *options, "//:locks.update")
+    module.bazel.succeed("test", *options, "//:locks_test")
+    assert "'helper-1.0.dist-info'" in module.run(**settings)
+    (module.folder / "wanted.in").write_text(sources + "torch>2.13\n")
+    message = module.bazel.fail("test", *options, "--test_output=errors", "//:locks_test")
+    assert (
+        "made.txt is stale: it does not satisfy torch>2.13.\nRun: bazel run //:locks.update"
+        in message
+    )
 
 
 def test_a_wrong_hash(workspace):
@@ -109,7 +100,8 @@ def test_a_wrong_hash(workspace):
 
 
 def test_a_wheel_for_another_python(workspace):
-    message = workspace.error(helper=workspace.foreign_pin)
+    pin = write_wheel(workspace.wheels, "helper", "2.0", {}, "cp39-cp39-manylinux1_x86_64")
+    message = workspace.error(helper=pin)
     assert "could not fetch a wheel of helper 2.0 for Python 3.11" in message
 
 
@@ -154,29 +146,61 @@ def test_the_default_locks_with_another_python(workspace):
 
 
 def test_an_interpreter_of_the_users_own(workspace, own_python):
-    arguments = f'interpreter = "{own_python}", locks = {{"cpu": "//:lock.txt"}}'
-    result = workspace.run("run", "//:main", arguments=arguments)
-    assert result.returncode == 0, result.stderr
-    assert str(own_python.parents[1]) in result.stdout
+    arguments = f'interpreter = "{own_python}", {LOCKS}'
+    printed = workspace.run(arguments=arguments)
+    assert str(own_python.parents[1]) in printed
+
+
+def test_a_module_names_files_of_its_other_repositories(module, own_python, tmp_path):
+    # Bazel 7 misreads non-ASCII letters in MODULE.bazel.
+    (tmp_path / "own").symlink_to(own_python.parents[1])
+    (own_python.parents[1] / "REPO.bazel").touch()
+    (own_python.parents[1] / "BUILD.bazel").write_text(
+        'alias(name = "acme", actual = ":is_looked_for", visibility = ["//visibility:public"])'
+    )
+    more = (
+        'local = use_repo_rule("@bazel_tools//tools/build_defs/repo:local.bzl",'
+        ' "local_repository")\n'
+        f'local(name = "own", path = "{tmp_path}/own")\n'
+    )
+    label = f'"@own//:bin/{own_python.name}"'
+    message = module.error(arguments=f"interpreter = {label}", more=more)
+    assert f"as `interpreter_target = {label}`" in message
+    arguments = f'interpreter_target = {label}, accelerators = {{"acme": "@own//:acme"}}, {LOCKS}'
+    assert str(own_python.parents[1]) in module.run(arguments=arguments, more=more)
+    flag = "--@rules_pytorch//rules/config:accelerator=acme"
+    assert "own//:is_looked_for" in module.bazel.fail("build", flag, "@pytorch//:accelerator")
+
+
+@pytest.mark.parametrize("toolkit", ["cuda_toolkit", "rocm_toolkit"])
+def test_a_module_names_a_toolkit(module, toolkit):
+    message = module.error(arguments=f'{toolkit} = "/no/toolkit", {LOCKS}')
+    assert f"`{toolkit}` or PYTORCH_{toolkit.upper()} names /no/toolkit" in message
+
+
+def test_a_module_that_configures_twice(module):
+    assert "calls pytorch.configure more than once" in module.error(more="pytorch.configure()")
 
 
 def test_a_whole_environment(workspace, own_python):
     option = f"--repo_env=PYTORCH_PYTHON={own_python}"
     site = own_python.parents[1] / "lib" / own_python.name / "site-packages"
     site.mkdir(exist_ok=True)
-    assert "has no torch" in workspace.error(option)
-    for wheel in (workspace.folder / "wheels").glob("*any.whl"):
+    assert "has no torch" in workspace.error(option, arguments="environment = 'overruled'")
+    for wheel in workspace.wheels.glob("*any.whl"):
         shutil.unpack_archive(wheel, site, "zip")
     (site / "torch" / "version.py").write_text("__version__ = '2.13.0'")
-    shutil.copytree(Path(torch.__path__[0], "include/pybind11"), site / "torch/include/pybind11")
-    result = workspace.run("run", option, "//:main", helper="")
-    assert result.returncode == 0, result.stderr
-    assert str(own_python.parents[1]) in result.stdout
+    assert "has no C++ headers" in workspace.error(option, arguments="environment = 'overruled'")
+    # As a distribution has them.
+    (own_python.parents[1] / "include" / "ATen").mkdir()
+    (own_python.parents[1] / "include" / "ATen" / "dlpack.h").touch()
+    printed = workspace.run(option, arguments="environment = 'overruled'")
+    assert str(own_python.parents[1]) in printed
 
 
 def test_a_python_without_a_shared_libpython(workspace, own_python, tmp_path):
     prefix = tmp_path / "static"
     shutil.copytree(own_python.parents[1], prefix, True, shutil.ignore_patterns("libpython*"))
-    message = workspace.error(f"--repo_env=PYTORCH_PYTHON={prefix}/bin/{own_python.name}")
+    message = workspace.error(arguments=f'environment = "{prefix}/bin/{own_python.name}"')
     assert "has no shared libpython" in message
     assert "--enable-shared" in message

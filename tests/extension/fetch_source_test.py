@@ -12,7 +12,7 @@ import pytest
 from tests.extension.support import run
 
 TOOL = os.path.abspath("rules/private/tools/fetch_source.py")
-PINNED_PIP = Path(os.environ["TEST_SRCDIR"], "pinned_pip")
+PINNED_PIP = Path(os.environ["TEST_SRCDIR"], "pytorch_tools", "site")
 
 
 @pytest.fixture

@@ -1,13 +1,13 @@
 """Which variants of a target to build, and which sources go into each."""
 
-load("@pytorch//:locks.bzl", "VENDORS")
+load("@pytorch_settings//:settings.bzl", "VENDORS")
 load("//rules/private:flags.bzl", "BUILT_IN_ACCELERATORS", "FlagInfo", "fail_choice", "split_list")
 load(":providers.bzl", "TorchAcceleratorInfo", "TorchLibraryInfo")
 
 HOST_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C")
 HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl", ".ipp", ".tpp")
 _GPU_SUFFIXES = (".cu", ".hip")
-_KNOWN = BUILT_IN_ACCELERATORS + VENDORS.keys()
+_KNOWN = BUILT_IN_ACCELERATORS + VENDORS
 _FLAG = "--@rules_pytorch//rules/config:"
 
 def accelerator_of(ctx):

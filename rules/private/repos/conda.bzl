@@ -1,11 +1,11 @@
 """Pinned conda-forge packages."""
 
-load(":run.bzl", "run_tool", "system_python")
+load(":run.bzl", "run_tool", "system_python", "watched_path")
 
 def install_conda_lock(repository_ctx, lock):
     """Installs the packages of a lock under prefix/."""
     repository_ctx.report_progress("Fetching {} from conda-forge".format(lock.name))
-    arguments = ["install", repository_ctx.path(lock), "prefix", "--portable"]
+    arguments = ["install", watched_path(repository_ctx, lock), "prefix", "--portable"]
     run_tool(repository_ctx, system_python(repository_ctx), "conda_packages", arguments, pinned_packages = True)
 
 def _conda_repository_impl(repository_ctx):

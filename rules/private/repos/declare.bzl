@@ -2,8 +2,9 @@
 
 load(":conda.bzl", "conda_repository")
 load(":host.bzl", "host_repository")
-load(":hub.bzl", "hub_repository")
+load(":hub.bzl", "DEFAULT_LOCKS", "hub_repository")
 load(":python.bzl", "python_repository")
+load(":settings.bzl", "settings_repository")
 load(":tools.bzl", "tools_repository")
 load(":wheel.bzl", "SLOT_COUNT", "slot_name", "wheel_repository")
 
@@ -40,6 +41,12 @@ def pytorch_repositories(python_version = None, locks = None, interpreter = None
     """
     if environment and (locks or interpreter):
         fail("`environment` brings its own Python and packages. Leave out `locks` and `interpreter`.")
+    settings_repository(
+        name = "pytorch_settings",
+        is_environment = bool(environment),
+        locked = (locks or DEFAULT_LOCKS).keys(),
+        vendors = (accelerators or {}).keys(),
+    )
     tools_repository(name = "pytorch_tools")
     python_repository(
         name = "pytorch_python",

@@ -1,12 +1,11 @@
 """@pytorch: the targets that users name. It reads the locks, and fetches no wheel."""
 
-load("//rules/private:flags.bzl", "BUILT_IN_ACCELERATORS", "fail_choice")
 load(":python.bzl", "DEFAULT_PYTHON_VERSION")
-load(":run.bzl", "environment_python", "read_python", "run_tool")
+load(":run.bzl", "environment_python", "read_python", "run_tool", "watched_path", "write_file")
 load(":toolkits.bzl", "link_cuda_toolkit", "link_rocm_toolkit")
 load(":wheel.bzl", "SLOT_COUNT", "slot_name")
 
-_DEFAULT_LOCKS = {
+DEFAULT_LOCKS = {
     "cpu": Label("//third_party:locks/cpu.txt"),
     "cuda": Label("//third_party:locks/cuda.txt"),
 }
@@ -45,8 +44,11 @@ def _check_torch(version, source):
         fail("{} has torch {}. rules_pytorch needs 2.11 or later.".format(source, version))
 
 def _read_lock(repository_ctx, python, lock):
-    text = run_tool(repository_ctx, python["path"], "read_lock", [repository_ctx.path(lock)], pinned_packages = True)
-    return {pin["name"]: pin for pin in json.decode(text)}
+    arguments = [watched_path(repository_ctx, lock)]
+    read = json.decode(run_tool(repository_ctx, python["path"], "read_lock", arguments, pinned_packages = True, imports = ["requirements_file"]))
+    for included in read["files"]:
+        repository_ctx.watch(included)
+    return {pin["name"]: pin for pin in read["pins"]}
 
 def _claim_slot(slots, pin):
     # By a hash of the name, so that a change to one pin does not move, and refetch, the others.
@@ -61,15 +63,13 @@ def _assign_slots(repository_ctx, python, slots):
     locks = {name: Label(lock) for name, lock in repository_ctx.attr.locks.items()}
     if not locks and python["version"] != DEFAULT_PYTHON_VERSION:
         fail(("The default locks hold wheels for Python {}, and this is Python {}. " +
-              "Give pytorch_repositories `locks` made for it, or an `environment`.").format(
+              "Give pytorch_repositories or pytorch.configure `locks` made for it (torch_locks makes them), or an `environment`.").format(
             DEFAULT_PYTHON_VERSION,
             python["version"],
         ))
-    defaults = _read_lock(repository_ctx, python, _DEFAULT_LOCKS["cpu"])
+    defaults = _read_lock(repository_ctx, python, DEFAULT_LOCKS["cpu"])
     assigned = {}
-    for accelerator, lock in (locks or _DEFAULT_LOCKS).items():
-        if accelerator not in BUILT_IN_ACCELERATORS and accelerator not in repository_ctx.attr.accelerators:
-            fail_choice("accelerator in `locks`", accelerator, BUILT_IN_ACCELERATORS + repository_ctx.attr.accelerators.keys())
+    for accelerator, lock in (locks or DEFAULT_LOCKS).items():
         pins = {name: defaults[name] for name in _PYTEST_PACKAGES}
         pins.update(_read_lock(repository_ctx, python, lock))
         if "torch" not in pins:
@@ -81,21 +81,12 @@ def _assign_slots(repository_ctx, python, slots):
 def _describe_environment(repository_ctx, python, program):
     for folder in python["site_folders"]:
         repository_ctx.path(folder).readdir(watch = "yes")
-    environment = json.decode(run_tool(repository_ctx, program, "probe_environment"))
+    environment = json.decode(run_tool(repository_ctx, program, "probe_environment", imports = ["probe_python"]))
     _check_torch(environment["torch_version"], program)
-    for name, folder in environment["build_folders"].items():
-        repository_ctx.symlink(folder, "environment/site-packages/" + name)
-    repository_ctx.symlink(environment["site"] + "/torch/include/ATen/dlpack.h", "environment/dlpack/dlpack.h")
+    for name, path in environment["build_files"].items():
+        repository_ctx.symlink(path, "environment/site-packages/" + name)
+    repository_ctx.symlink("environment/site-packages/torch/include/ATen/dlpack.h", "environment/dlpack/dlpack.h")
     return environment
-
-def _vendors(repository_ctx):
-    for name in repository_ctx.attr.accelerators:
-        if name in BUILT_IN_ACCELERATORS or not name.replace("_", "").isalnum():
-            fail("accelerators: {} cannot be a name. Use letters, digits and _, and none of {}.".format(
-                repr(name),
-                ", ".join(BUILT_IN_ACCELERATORS),
-            ))
-    return repository_ctx.attr.accelerators
 
 def _hub_repository_impl(repository_ctx):
     python = read_python(repository_ctx)
@@ -105,12 +96,11 @@ def _hub_repository_impl(repository_ctx):
     locks = {} if program else _assign_slots(repository_ctx, python, slots)
 
     for slot in range(SLOT_COUNT):
-        repository_ctx.file("slots/{}.json".format(slot), json.encode(slots.get(slot)))
+        write_file(repository_ctx, "slots/{}.json".format(slot), json.encode(slots.get(slot)))
     has_nvcc = "nvidia-cuda-nvcc" in (environment["distributions"] if environment else locks.get("cuda", {}))
-    vendors = _vendors(repository_ctx)
-    repository_ctx.file("locks.bzl", _DESCRIPTION.format(
+    write_file(repository_ctx, "locks.bzl", _DESCRIPTION.format(
         locks = locks,
-        vendors = vendors,
+        vendors = repository_ctx.attr.accelerators,
         environment = environment,
         cuda_toolkit = repr(link_cuda_toolkit(repository_ctx, has_nvcc)),
         rocm_toolkit = repr(link_rocm_toolkit(repository_ctx)),

@@ -1,6 +1,6 @@
 """pypi_archive: a project's sources, from the index that pip is configured with."""
 
-load(":run.bzl", "run_tool", "system_python")
+load(":run.bzl", "run_tool", "system_python", "write_file")
 
 def _pypi_archive_impl(repository_ctx):
     attr = repository_ctx.attr
@@ -14,7 +14,7 @@ def _pypi_archive_impl(repository_ctx):
     for patch in attr.patches:
         repository_ctx.patch(patch, strip = attr.patch_strip)
     content = repository_ctx.read(attr.build_file) if attr.build_file else attr.build_file_content
-    repository_ctx.file("BUILD.bazel", content, executable = False, legacy_utf8 = False)
+    write_file(repository_ctx, "BUILD.bazel", content)
 
 pypi_archive = repository_rule(
     implementation = _pypi_archive_impl,

@@ -2,13 +2,13 @@
 
 load("//rules/private:flags.bzl", "fail_choice")
 load(":conda.bzl", "install_conda_lock")
-load(":run.bzl", "environment_python", "find_program", "run_tool")
+load(":run.bzl", "environment_python", "find_program", "run_tool", "write_file")
 
 DEFAULT_PYTHON_VERSION = "3.11"
 _VERSIONS = ["3.11", "3.12", "3.13", "3.14"]
 
 _BUILD = """\
-load({rule}, "python_targets")
+load("@rules_pytorch_host//:python_targets.bzl", "python_targets")
 
 python_targets(name = "python", description = {description})
 """
@@ -27,14 +27,11 @@ def _python_repository_impl(repository_ctx):
         version = version or DEFAULT_PYTHON_VERSION
         install_conda_lock(repository_ctx, Label("//third_party:conda/python-{}.lock".format(version)))
         python = repository_ctx.path("prefix/bin/python" + version)
-        run_tool(repository_ctx, python, "probe_python", ["--compile"])
+        run_tool(repository_ctx, python, "probe_python", ["--pinned"], imports = ["bytecode"])
 
     description = json.decode(repository_ctx.read("python.json"))
     description["environment"] = str(environment or "")
-    repository_ctx.file("BUILD.bazel", _BUILD.format(
-        rule = repr(str(Label("//rules/private:python_runtime.bzl"))),
-        description = repr(description),
-    ))
+    write_file(repository_ctx, "BUILD.bazel", _BUILD.format(description = repr(description)))
 
 python_repository = repository_rule(
     implementation = _python_repository_impl,

@@ -3,17 +3,29 @@
 _TOOLS = Label("//rules/private/tools:BUILD.bazel")
 
 # -I leaves PYTHONPATH and the user's own packages out, so the import path is an argument.
+# The answer goes through a file, which every Bazel reads as it reads paths: byte for byte.
 _START = """
-import json, runpy, sys
-_, path, module, *arguments = sys.argv
-sys.path[:0], sys.argv[1:] = json.loads(path), arguments
-runpy.run_module(module, run_name="__main__", alter_sys=True)
+import runpy, sys
+_, tools, site, module, *arguments = sys.argv
+sys.path[:0], sys.argv[1:] = filter(None, [tools, site]), arguments
+with open("answer", "w", encoding="utf-8") as sys.stdout:
+    runpy.run_module(module, run_name="__main__", alter_sys=True)
 """
 
 # Wheels of several hundred MB come over slow lines too.
 _TIMEOUT_SECONDS = 6 * 3600
 
-def run_tool(repository_ctx, python, module, arguments = [], pinned_packages = False):
+def watched_path(repository_ctx, label):
+    """Returns a label's path. Since Bazel 8, asking for it is not enough to refetch on a change."""
+    path = repository_ctx.path(label)
+    repository_ctx.watch(path)
+    return path
+
+def write_file(repository_ctx, name, text):
+    """Bazel 7 would encode the bytes of non-ASCII letters a second time."""
+    repository_ctx.file(name, text, executable = False, legacy_utf8 = False)
+
+def run_tool(repository_ctx, python, module, arguments = [], pinned_packages = False, imports = []):
     """Runs a module of rules/private/tools in the repository's folder, or fails with its message.
 
     Args:
@@ -22,17 +34,17 @@ def run_tool(repository_ctx, python, module, arguments = [], pinned_packages = F
       module: the module's name.
       arguments: strings and paths.
       pinned_packages: whether it imports the packages of third_party/locks/tools.txt.
+      imports: the other modules of ours that its result depends on.
 
     Returns:
       What it printed.
     """
     tools = repository_ctx.path(_TOOLS).dirname
-    repository_ctx.watch(tools.get_child(module + ".py"))
-    path = [str(tools)]
-    if pinned_packages:
-        path.append(str(repository_ctx.path(Label("@pytorch_tools//:BUILD.bazel")).dirname.get_child("site")))
+    for name in [module] + imports:
+        repository_ctx.watch(tools.get_child(name + ".py"))
+    site = watched_path(repository_ctx, Label("@pytorch_tools//:lock.txt")).dirname.get_child("site") if pinned_packages else ""
     result = repository_ctx.execute(
-        [python, "-I", "-B", "-c", _START, json.encode(path), module] + arguments,
+        [python, "-I", "-B", "-X", "utf8", "-c", _START, tools, site, module] + arguments,
         timeout = _TIMEOUT_SECONDS,
     )
     if result.return_code:
@@ -43,7 +55,9 @@ def run_tool(repository_ctx, python, module, arguments = [], pinned_packages = F
             repository_ctx.path("."),
             result.return_code,
         ))
-    return result.stdout
+    answer = repository_ctx.read("answer", watch = "no")
+    repository_ctx.delete("answer")
+    return answer
 
 def system_python(repository_ctx):
     return repository_ctx.which("python3") or fail(
@@ -84,4 +98,5 @@ def find_program(repository_ctx, name, source):
         program = repository_ctx.which(name)
     if not program or not program.exists or program.is_dir:
         fail("{} names {}, which is not a file. Name the python program itself.".format(source, name))
+    repository_ctx.watch(program)
     return program

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import rattler
 import rattler.exceptions
-from setup_error import SetupError, run_main
+from setup_error import SetupError, check_for_full_disk, run_main
 
 CHANNEL_VARIABLE = "RULES_PYTORCH_CONDA_CHANNEL"
 
@@ -58,6 +58,7 @@ async def install(lock: Path, prefix: Path, portable: bool) -> None:
                     alternative_target_prefix=written_prefix,
                 )
             except rattler.exceptions.InstallerError as error:
+                check_for_full_disk(str(error))
                 raise SetupError(
                     f"Could not install {lock.name} from conda-forge: {error}\n"
                     f"Check the network, or name a mirror in {CHANNEL_VARIABLE}."

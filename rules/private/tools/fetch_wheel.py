@@ -1,53 +1,47 @@
-"""Fetches one pinned wheel into files/, compiles it, and prints its requirements as JSON."""
+"""Fetches one pinned wheel into files/, compiles it, and prints what it learnt as JSON."""
 
-import compileall
 import email
+import hashlib
 import json
-import py_compile
 import subprocess
 import sys
 import sysconfig
-import tempfile
+import zipfile
 from pathlib import Path
 
 import installer
-import pip
+from bytecode import compile_sources
 from installer.destinations import SchemeDictionaryDestination
 from installer.sources import WheelFile
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-from read_lock import Pin
+from pinned_pip import PYTORCH_PROJECTS, Pin, option_line, pytorch_index, run_pip
 from setup_error import SetupError, run_main
 
-PYTORCH_INDEX = "https://download.pytorch.org/whl/"
-PYTORCH_PROJECTS = ("torch", "torchaudio", "torchvision")
 # rules/private/wheel_library.bzl undoes both of these.
 BUILD_FILE_SUFFIX = ".not_for_bazel"
 ESCAPED_COLON = "%3A"
 
 
-def run_pip(pin: Pin, folder: Path, options: list[str]) -> "subprocess.CompletedProcess[str]":
-    requirements = folder / "requirements.txt"
+def pip_download(pin: Pin, folder: Path, options: list[str]) -> subprocess.CompletedProcess[str]:
     hashes = " ".join(f"--hash={digest}" for digest in pin["hashes"])
     # With ==, 2.13.0 would match 2.13.0+cpu too.
-    requirements.write_text(f"{pin['name']}==={pin['version']} {hashes}\n")
-    command = [sys.executable, "-I", "-B", str(Path(pip.__file__).parent), "download", "--no-deps"]
-    command += ["--require-hashes", "--only-binary=:all:", "--disable-pip-version-check"]
-    command += ["--dest", str(folder), "--requirement", str(requirements), *options]
-    return subprocess.run(command, capture_output=True, text=True, check=False)
+    lines = [*map(option_line, options), f"{pin['name']}==={pin['version']} {hashes}"]
+    return run_pip(["download", "--no-deps", "--require-hashes", f"--dest={folder}"], lines, folder)
 
 
 def download(pin: Pin, folder: Path) -> Path:
-    result = run_pip(pin, folder, pin["pip_options"])
+    results = [pip_download(pin, folder, pin["pip_options"])]
     local_version = pin["version"].partition("+")[2]
-    if "No matching distribution" in result.stderr and (
-        local_version and pin["name"] in PYTORCH_PROJECTS
+    if "No matching distribution" in results[0].stderr and (
+        local_version and pin["name"] in PYTORCH_PROJECTS and "--no-index" not in pin["pip_options"]
     ):
-        result = run_pip(pin, folder, [f"--index-url={PYTORCH_INDEX}{local_version}"])
-    if not result.returncode:
+        results.append(pip_download(pin, folder, [f"--index-url={pytorch_index(local_version)}"]))
+    if not results[-1].returncode:
         return next(folder.glob("*.whl"))
+    said = "".join(result.stderr for result in results)
     wheel, python = f"{pin['name']} {pin['version']}", sysconfig.get_python_version()
-    if "DO NOT MATCH THE HASHES" in result.stderr:
+    if "DO NOT MATCH THE HASHES" in said:
         cause = (
             f"The wheel of {wheel} for Python {python} does not have the hash in the lock."
             " If the lock was made for another Python, make it again for this one;"
@@ -56,9 +50,18 @@ def download(pin: Pin, folder: Path) -> Path:
     else:
         cause = (
             f"pip could not fetch a wheel of {wheel} for Python {python}."
-            " Check pip's index settings, and that this version has a wheel for this Python."
+            " Check the network, pip's index settings, and that this version has a wheel"
+            " for this Python."
         )
-    raise SetupError(f"{cause}\npip said:\n{result.stderr}")
+    raise SetupError(f"{cause}\npip said:\n{said}")
+
+
+def as_wheel(archive: zipfile.ZipFile) -> WheelFile:
+    """installer reads the name and version from the file's name, which a cached one has lost."""
+    folders = {member.partition("/")[0] for member in archive.namelist()}
+    info = min(folder for folder in folders if folder.endswith(".dist-info"))
+    archive.filename = info.removesuffix(".dist-info") + "-py3-none-any.whl"
+    return WheelFile(archive)
 
 
 def unpack(wheel: WheelFile, prefix: Path) -> None:
@@ -74,15 +77,7 @@ def unpack(wheel: WheelFile, prefix: Path) -> None:
         {name: str(folder) for name, folder in scheme.items()}, "/usr/bin/env python3", "posix"
     )
     installer.install(wheel, destination, {"INSTALLER": b"rules_pytorch\n"})
-    # Unchecked, because Bazel does not keep modification times. Some wheels ship files that
-    # only newer Pythons compile, so failures are no error.
-    compileall.compile_dir(
-        site,
-        quiet=2,
-        force=True,
-        stripdir=str(site),
-        invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH,
-    )
+    compile_sources(sorted(path for path in site.rglob("*.py") if path.is_file()), site)
 
 
 def rename_for_bazel(prefix: Path) -> None:
@@ -110,16 +105,21 @@ def requirements_by_extra(metadata: str) -> dict[str, list[str]]:
 
 
 def main() -> None:
-    pin: Pin = json.loads(sys.argv[1])
-    prefix = Path("files").absolute()
-    with (
-        tempfile.TemporaryDirectory(dir=".") as folder,
-        WheelFile.open(download(pin, Path(folder))) as wheel,
-    ):
-        unpack(wheel, prefix)
-        metadata = wheel.read_dist_info("METADATA")
+    pin: Pin = json.loads(Path(sys.argv[1]).read_text())
+    cached, prefix = Path(sys.argv[2]).absolute(), Path("files").absolute()
+    cached.parent.mkdir(exist_ok=True)
+    path = cached if cached.exists() else download(pin, cached.parent)
+    with path.open("rb") as file:
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+        with zipfile.ZipFile(file) as archive:
+            wheel = as_wheel(archive)
+            unpack(wheel, prefix)
+            needs = requirements_by_extra(wheel.read_dist_info("METADATA"))
     rename_for_bazel(prefix)
-    print(json.dumps(requirements_by_extra(metadata)))
+    # The lock's extras are part of the wheel's target. As for pip, an unknown one adds nothing.
+    for extra in pin["extras"]:
+        needs[""] = sorted({*needs[""], *needs.setdefault(extra, [])})
+    print(json.dumps({"needs": needs, "sha256": sha256, "url": path.as_uri()}))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from setup_error import SetupError, run_main
+from setup_error import SetupError, check_for_full_disk, run_main
 
 OLDEST_PYTHON = (3, 10)  # py-rattler's limit
 
@@ -31,11 +31,12 @@ def install(lock: Path, folder: Path) -> None:
         )
     with tempfile.TemporaryDirectory() as scratch:
         command = [str(python_with_pip(Path(scratch))), "-m", "pip", "install", "--no-deps"]
-        command += ["--require-hashes", "--only-binary=:all:", "--no-user", "--no-compile"]
+        command += ["--require-hashes", "--only-binary=:all:", "--no-user"]
         command += ["--target", str(folder), "--requirement", str(lock)]
         environment = {**os.environ, "PIP_REQUIRE_VIRTUALENV": "0"}
         pip = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     if pip.returncode:
+        check_for_full_disk(pip.stderr)
         raise SetupError(f"pip could not install {lock.name}. Check its settings.\n{pip.stderr}")
 
 

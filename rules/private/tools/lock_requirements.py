@@ -1,39 +1,144 @@
-"""Resolves a requirements file into a lock: names, versions and hashes, and no addresses."""
+"""Turns a requirements file into locks for the running Python, or checks that they are fresh."""
 
 import argparse
+import hashlib
 import json
-import subprocess
-import sys
+import os
+import sysconfig
 from pathlib import Path
 
-# Wheels for glibc 2.28 and older, so that the lock holds on every supported system.
-PLATFORMS = [
-    *(f"manylinux_2_{minor}_x86_64" for minor in range(28, 4, -1)),
-    *(f"manylinux{year}_x86_64" for year in (2014, 2010, 1)),
-]
+from packaging.utils import canonicalize_name
+from pinned_pip import option_line
+from read_lock import read_pins
+from requirements_file import RequirementsFile
+from resolve_requirements import Resolver, Wheel
+from setup_error import SetupError, run_main
 
 
-def resolve(requirements: Path) -> list[str]:
-    """Returns one pin for each wheel that pip would install into the running Python."""
-    command = [sys.executable, "-m", "pip", "install", "--quiet", "--dry-run", "--report=-"]
-    command += ["--ignore-installed", "--only-binary=:all:", "--target=unused"]
-    command += [f"--platform={platform}" for platform in PLATFORMS]
-    report = json.loads(subprocess.check_output([*command, "--requirement", str(requirements)]))
-    pins = []
-    for wheel in report["install"]:
-        name = wheel["metadata"]["name"].lower().replace("_", "-")
-        digest = wheel["download_info"]["archive_info"]["hashes"]["sha256"]
-        pins.append(f"{name}=={wheel['metadata']['version']} \\\n    --hash=sha256:{digest}\n")
-    return sorted(pins)
+def source_options(file: RequirementsFile, lock: Path) -> list[str]:
+    return file.source_options(lambda path: os.path.relpath(path, lock.parent))
+
+
+def fingerprint(requirements: RequirementsFile, accelerator: str, lock: Path) -> str:
+    """Of what a lock was made from and what it pins. Comments, order and spelling do not count."""
+    inputs = sorted(
+        (
+            canonicalize_name(entry.requirement.name),
+            sorted(map(canonicalize_name, entry.requirement.extras)),
+            str(entry.requirement.specifier),
+            entry.is_constraint,
+            entry.hashes,
+        )
+        for entry in requirements.entries
+        if entry.applies()
+    )
+    locked = RequirementsFile(lock)
+    pins = sorted((p["name"], p["version"], p["extras"], p["hashes"]) for p in read_pins(locked))
+    options = [source_options(file, lock) for file in (requirements, locked)]
+    described = json.dumps([sysconfig.get_python_version(), accelerator, inputs, options, pins])
+    return f"# Fingerprint: {hashlib.sha256(described.encode()).hexdigest()}"
+
+
+def pin_line(name: str, wheel: Wheel) -> str:
+    extras = f"[{','.join(sorted(wheel.extras))}]" if wheel.extras else ""
+    return f"{name}{extras}=={wheel.version} \\\n    --hash=sha256:{wheel.sha256}"
+
+
+def kept_versions(lock: Path, upgraded: list[str] | None) -> dict[str, str]:
+    if upgraded == [] or not lock.exists():
+        return {}
+    try:
+        versions = {pin["name"]: pin["version"] for pin in read_pins(RequirementsFile(lock))}
+    except SetupError as error:
+        raise SetupError(
+            f"{error}\nMend the old lock, or make it afresh with --upgrade."
+        ) from error
+    dropped = set(map(canonicalize_name, upgraded or []))
+    return {name: version for name, version in versions.items() if name not in dropped}
+
+
+def write_lock(
+    requirements: RequirementsFile, accelerator: str, lock: Path, wheels: dict[str, Wheel]
+) -> None:
+    lines = [*map(option_line, source_options(requirements, lock))]
+    lines += [pin_line(name, wheels[name]) for name in sorted(wheels)]
+    source, python = Path(requirements.files[0]).name, sysconfig.get_python_version()
+    draft = lock.with_name(f".{lock.name}.{os.getpid()}")
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        draft.write_text("\n".join(lines), encoding="utf-8")
+        header = [f"# Generated from {source}, for Python {python}."]
+        header.append(fingerprint(requirements, accelerator, draft))
+        draft.write_text("\n".join([*header, *lines, ""]), encoding="utf-8")
+        draft.replace(lock)
+    finally:
+        draft.unlink(missing_ok=True)
+    print(f"Wrote {lock}: {len(wheels)} wheels.")
+
+
+def why_stale(requirements: RequirementsFile, accelerator: str, lock: Path) -> str:
+    if not lock.exists():
+        return "it does not exist"
+    if fingerprint(requirements, accelerator, lock).encode() in lock.read_bytes():
+        return ""
+    versions = kept_versions(lock, None)
+    for entry in requirements.entries:
+        version = versions.get(canonicalize_name(entry.requirement.name))
+        met = version in entry.requirement.specifier if version else entry.is_constraint
+        if entry.applies() and not met:
+            return f"it does not satisfy {entry.requirement}"
+    return "the requirements, the Python or its pins have changed since it was made"
+
+
+def check(source: Path, locks: dict[str, Path], remedy: str) -> None:
+    try:
+        requirements = RequirementsFile(source)
+    except SetupError as error:
+        raise SetupError(f"{error}\nFiles that it includes must be in `data`.") from error
+    reasons = {lock: why_stale(requirements, each, lock) for each, lock in locks.items()}
+    if stale := [f"{lock} is stale: {reason}.\n" for lock, reason in reasons.items() if reason]:
+        raise SetupError(f"{''.join(stale)}Run: {remedy}")
+
+
+def update(source: Path, locks: dict[str, Path], upgraded: list[str] | None) -> None:
+    """Writes no lock unless all of them resolve."""
+    requirements = RequirementsFile(source)
+    if any(str(lock) in requirements.files[:1] for lock in locks.values()):
+        raise SetupError(
+            f"{source} would be overwritten by its own lock. Give the lock another name."
+        )
+    os.chdir(source.parent)
+    resolved = {
+        accelerator: Resolver(requirements, kept_versions(lock, upgraded)).resolve(accelerator)
+        for accelerator, lock in locks.items()
+    }
+    for accelerator, lock in locks.items():
+        write_lock(requirements, accelerator, lock, resolved[accelerator])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("requirements", type=Path, help="NAME.in; the lock is NAME.txt beside it")
-    requirements = parser.parse_args().requirements
-    header = f"# Generated from {requirements.name}; see docs/development.md.\n"
-    requirements.with_suffix(".txt").write_text(header + "".join(resolve(requirements)))
+    parser.add_argument("requirements", type=Path)
+    parser.add_argument(
+        "--lock",
+        action="append",
+        metavar="ACCELERATOR=PATH",
+        help="by default NAME.txt for NAME.in",
+    )
+    parser.add_argument("--check", metavar="REMEDY", help="write nothing, and fail if one is stale")
+    parser.add_argument(
+        "--upgrade", nargs="*", metavar="NAME", help="take the newest of these, or of all"
+    )
+    arguments = parser.parse_args()
+    named = [each.split("=", 1) for each in arguments.lock or []]
+    locks = {accelerator: Path(path) for accelerator, path in named}
+    locks = locks or {"": arguments.requirements.with_suffix(".txt")}
+    if arguments.check:
+        check(arguments.requirements, locks, arguments.check)
+    else:
+        absolute = {accelerator: Path(os.path.abspath(lock)) for accelerator, lock in locks.items()}
+        update(arguments.requirements.absolute(), absolute, arguments.upgrade)
 
 
 if __name__ == "__main__":
-    main()
+    run_main(main)

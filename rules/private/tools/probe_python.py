@@ -4,9 +4,7 @@ Runs in the Python that it describes, so it uses the standard library alone.
 """
 
 import argparse
-import compileall
 import json
-import py_compile
 import re
 import site
 import subprocess
@@ -15,6 +13,7 @@ import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 
+from bytecode import compile_sources
 from setup_error import SetupError, run_main
 
 SUPPORTED_VERSIONS = ["3.11", "3.12", "3.13", "3.14"]
@@ -26,6 +25,18 @@ OMITTED = re.compile(
 )
 # These must be the host process's own.
 SYSTEM_LIBRARIES = re.compile(r"(ld-linux.*|lib(c|m|dl|pthread|rt|util|resolv|gcc_s|stdc\+\+))\.so")
+
+# The pinned Python is installed as if into /usr. With this, sysconfig names its real folders.
+FOLLOW_PREFIX = """
+import sys
+
+for _name in (
+    "BINDIR BINLIBDEST CONFINCLUDEDIR CONFINCLUDEPY DESTLIB DESTSHARED INCLUDEDIR INCLUDEPY"
+    " LIBDEST LIBDIR LIBPC LIBPL MACHDESTLIB SCRIPTDIR datarootdir exec_prefix prefix"
+).split():
+    if build_time_vars.get(_name, "").startswith("/usr"):
+        build_time_vars[_name] = sys.base_prefix + build_time_vars[_name].removeprefix("/usr")
+"""
 
 
 def find_libpython() -> Path:
@@ -53,11 +64,16 @@ def walk(folder: Path) -> Iterator[Path]:
             yield path
 
 
-def needed_libraries(binaries: list[Path]) -> dict[str, Path]:
+def linked_libraries(binaries: list[Path]) -> dict[str, Path]:
     listing = subprocess.run(["ldd", *binaries], capture_output=True, text=True, check=False).stdout
+    found = re.findall(r"^\t(\S+) => (/.*) \(0x", listing, re.MULTILINE)
+    return {name: Path(path) for name, path in found}
+
+
+def needed_libraries(binaries: list[Path]) -> dict[str, Path]:
     return {
-        name: Path(path)
-        for name, path in re.findall(r"^\t(\S+) => (/.*) \(0x", listing, re.MULTILINE)
+        name: path
+        for name, path in linked_libraries(binaries).items()
         if not SYSTEM_LIBRARIES.match(name) and not name.startswith("libpython")
     }
 
@@ -73,7 +89,7 @@ def gather(prefix: Path, files: dict[str, Path]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--version", help="the version that the user asked for")
-    parser.add_argument("--compile", action="store_true", help="the Python is ours to add .pyc to")
+    parser.add_argument("--pinned", action="store_true", help="the Python is ours to change")
     arguments = parser.parse_args()
 
     version = sysconfig.get_python_version()
@@ -102,13 +118,12 @@ def main() -> None:
     executable = f"bin/python{version}"
     gather(Path("prefix"), library_files | header_files | {executable: Path(sys.executable)})
 
-    if arguments.compile:
-        unchecked = py_compile.PycInvalidationMode.UNCHECKED_HASH
-        for source in library_files.values():
-            if source.suffix == ".py":
-                compileall.compile_file(
-                    source, force=True, quiet=2, stripdir=sys.prefix, invalidation_mode=unchecked
-                )
+    if arguments.pinned:
+        for module in stdlib.glob("_sysconfigdata*.py"):
+            with module.open("a") as source:
+                source.write(FOLLOW_PREFIX)
+        sources = [path for path in library_files.values() if path.suffix == ".py"]
+        compile_sources(sources, Path(sys.prefix))
 
     description = {
         "version": version,
@@ -119,10 +134,11 @@ def main() -> None:
         "library_files": sorted(library_files),
         "header_files": sorted(header_files),
         "extension_suffix": sysconfig.get_config_var("EXT_SUFFIX"),
-        "base_prefix": sys.base_prefix,
-        "site_folders": [folder for folder in site.getsitepackages() if Path(folder).is_dir()],
     }
-    Path("python.json").write_text(json.dumps(description))
+    if not arguments.pinned:
+        sites = [folder for folder in site.getsitepackages() if Path(folder).is_dir()]
+        description |= {"base_prefix": sys.base_prefix, "site_folders": sites}
+    Path("python.json").write_text(json.dumps(description, ensure_ascii=False))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,54 @@
+"""Runs the pip of third_party/locks/tools.txt, with the user's settings."""
+
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+from typing import TypedDict
+
+import pip
+from setup_error import check_for_full_disk
+
+PYTORCH_INDEX_VARIABLE = "RULES_PYTORCH_TORCH_INDEX"
+PYTORCH_PROJECTS = ("torch", "torchaudio", "torchvision")
+
+
+class Pin(TypedDict):
+    """A wheel of a lock, with all that pip needs to fetch it."""
+
+    name: str
+    version: str
+    extras: list[str]
+    hashes: list[str]
+    pip_options: list[str]
+
+
+def pytorch_index(local_version: str) -> str:
+    """The index that has the builds such as 2.13.0+cpu, which PyPI does not take."""
+    base = os.environ.get(PYTORCH_INDEX_VARIABLE) or "https://download.pytorch.org/whl"
+    return f"{base.rstrip('/')}/{local_version}"
+
+
+def option_line(option: str) -> str:
+    """An option, as a requirements file spells it."""
+    name, _, value = option.partition("=")
+    return f"{name} {shlex.quote(value)}" if value else name
+
+
+def run_pip(
+    arguments: list[str], lines: list[str], scratch: Path
+) -> subprocess.CompletedProcess[str]:
+    """`lines` are a requirements file. pip leaves nothing outside `scratch`, even if killed."""
+    requirements = scratch / "requirements.txt"
+    requirements.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8-sig")
+    command = [sys.executable, "-I", "-B", "-X", "utf8", str(Path(pip.__file__).parent), *arguments]
+    command += ["--only-binary=:all:", "--disable-pip-version-check", "--no-input"]
+    command += ["--requirement", str(requirements)]
+    environment = {**os.environ, "PIP_REQUIRE_VIRTUALENV": "0", "TMPDIR": str(scratch.absolute())}
+    result = subprocess.run(
+        command, env=environment, capture_output=True, encoding="utf-8", check=False
+    )
+    if result.returncode:
+        check_for_full_disk(result.stderr)
+    return result

@@ -1,0 +1,134 @@
+"""Asks pip which wheels a requirements file needs, with the torch that an accelerator needs."""
+
+import json
+import re
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from pinned_pip import PYTORCH_PROJECTS, option_line, pytorch_index, run_pip
+from requirements_file import RequirementsFile
+from setup_error import SetupError
+
+# Wheels for glibc 2.28 and older, so that the lock holds on every supported system.
+PLATFORMS = [
+    *(f"manylinux_2_{minor}_x86_64" for minor in range(28, 4, -1)),
+    *(f"manylinux{year}_x86_64" for year in (2014, 2010, 1)),
+    "linux_x86_64",
+]
+NVCC_WHEELS = ["nvidia-cuda-cccl", "nvidia-cuda-crt", "nvidia-cuda-nvcc", "nvidia-nvvm"]
+
+
+@dataclass
+class Wheel:
+    version: str
+    sha256: str
+    extras: set[str]
+
+
+class UnresolvedError(SetupError):
+    pass
+
+
+def read_report(report: list[dict[str, Any]]) -> dict[str, Wheel]:
+    wheels, provided = {}, {}
+    for item in report:
+        name, source = canonicalize_name(item["metadata"]["name"]), item["download_info"]
+        sha256 = source.get("archive_info", {}).get("hashes", {}).get("sha256")
+        if not sha256 or not source["url"].endswith(".whl"):
+            raise SetupError(f"pip found no wheel of {name} with a sha256. Remove any --no-binary.")
+        extras = set(map(canonicalize_name, item.get("requested_extras", [])))
+        wheels[name] = Wheel(item["metadata"]["version"], sha256, extras)
+        provided[name] = set(map(canonicalize_name, item["metadata"].get("provides_extra", [])))
+    # An extra that one wheel asks of another which lacks it has a target only if the lock names it.
+    for item in report:
+        for requirement in map(Requirement, item["metadata"].get("requires_dist", [])):
+            if (name := canonicalize_name(requirement.name)) in wheels:
+                wheels[name].extras |= {*map(canonicalize_name, requirement.extras)} - provided[
+                    name
+                ]
+    return wheels
+
+
+def ask_pip(lines: list[str], constraints: list[str]) -> dict[str, Wheel]:
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        (scratch / "kept.txt").write_text("\n".join(constraints))
+        arguments = ["install", "--dry-run", "--ignore-installed", f"--target={scratch / 'unused'}"]
+        arguments += [f"--report={scratch / 'report.json'}", f"--constraint={scratch / 'kept.txt'}"]
+        result = run_pip(
+            [*arguments, *(f"--platform={each}" for each in PLATFORMS)], lines, scratch
+        )
+        if result.returncode:
+            conflict = "".join(result.stdout.partition("The conflict is caused by:")[1:])
+            raise UnresolvedError(
+                f"pip could not resolve the requirements to wheels.\n{result.stderr}{conflict}"
+            )
+        return read_report(json.loads((scratch / "report.json").read_text())["install"])
+
+
+class Resolver:
+    """Keeps the versions in `kept`, as far as the requirements still allow them."""
+
+    def __init__(self, requirements: RequirementsFile, kept: dict[str, str]) -> None:
+        self.requirements, self.kept = requirements, kept
+
+    def resolve(self, accelerator: str) -> dict[str, Wheel]:
+        wheels = self._keeping_versions([])
+        torches = {name: wheels[name].version for name in PYTORCH_PROJECTS if name in wheels}
+        if accelerator and "torch" not in torches:
+            raise SetupError(f"{self.requirements.files[0]} does not require torch. Add it.")
+        if accelerator == "cpu" and "+" not in torches["torch"]:
+            try:
+                return self._with_torches({n: v.split("+")[0] + "+cpu" for n, v in torches.items()})
+            except UnresolvedError:
+                lacking = f"No index has torch {torches['torch']}+cpu"
+                print(f"{lacking}, so the cpu lock has the CUDA build.", file=sys.stderr)
+        if accelerator == "cuda":
+            if torches["torch"].endswith("+cpu"):
+                wheels = self._with_torches({n: v.split("+")[0] for n, v in torches.items()})
+            return self._with_nvcc(wheels)
+        return wheels
+
+    def _with_torches(self, versions: dict[str, str]) -> dict[str, Wheel]:
+        self.kept = {name: version for name, version in self.kept.items() if name not in versions}
+        return self._keeping_versions([f"{name}==={version}" for name, version in versions.items()])
+
+    def _with_nvcc(self, wheels: dict[str, Wheel]) -> dict[str, Wheel]:
+        # The wheels of CUDA 12 have other names, and no nvcc among them.
+        if "nvidia-cuda-runtime" not in wheels:
+            return wheels
+        release = ".".join(wheels["nvidia-cuda-runtime"].version.split(".")[:2])
+        self.kept |= {name: wheel.version for name, wheel in wheels.items()}
+        lines = [f"{name}==={wheels[name].version}" for name in PYTORCH_PROJECTS if name in wheels]
+        lines += [f"{name}=={release}.*" for name in NVCC_WHEELS if name not in wheels]
+        return self._keeping_versions(lines)
+
+    def _keeping_versions(self, lines: list[str]) -> dict[str, Wheel]:
+        kept = dict(self.kept)
+        while True:
+            try:
+                return self._from_any_index(lines, [f"{n}==={v}" for n, v in kept.items()])
+            except UnresolvedError as error:
+                if not kept:
+                    raise
+                blamed = kept.keys() & re.findall(r"\(constraint\) ([\w-]+)===", str(error))
+                kept = {name: kept[name] for name in kept if blamed and name not in blamed}
+
+    def _from_any_index(self, lines: list[str], constraints: list[str]) -> dict[str, Wheel]:
+        """The user's sources come first. PyTorch's index is asked for its own projects alone."""
+        own = [option_line(f"--requirement={self.requirements.files[0]}"), *lines]
+        try:
+            return ask_pip(own, constraints)
+        except UnresolvedError:
+            asked = [str(entry.requirement) for entry in self.requirements.entries]
+            pattern = rf"^({'|'.join(PYTORCH_PROJECTS)})\b[^-;\n]*\+([\w.]+)"
+            builds = re.findall(pattern, "\n".join(asked + lines + constraints), re.MULTILINE)
+            if not builds or "--no-index" in self.requirements.source_options(str):
+                raise
+        pages = [f"--find-links={pytorch_index(local)}/{name}/" for name, local in builds]
+        return ask_pip([*own, *map(option_line, pages)], constraints)

@@ -1,0 +1,122 @@
+"""The examples as a stranger uses them: without our .bazelrc, and under another name."""
+
+import json
+import os
+import re
+import sys
+
+import pytest
+
+from tests.e2e import rulesets, servers
+from tests.e2e.downstream_workspace import TARGETS, Downstream, from_archive, from_git
+from tests.e2e.second_bazel import ODD_NAME, major_version, pinned
+from tests.e2e.tiny_wheels import write_wheel
+
+PIP_PARSE = {
+    "bzlmod": """
+pip = use_extension("@rules_python//python/extensions:pip.bzl", "pip")
+pip.parse(hub_name = "own_pip", python_version = "3.11", {})
+use_repo(pip, "own_pip")
+""",
+    "workspace": """
+load("@rules_python//python:pip.bzl", "pip_parse")
+pip_parse(name = "own_pip", {})
+load("@own_pip//:requirements.bzl", "install_deps")
+install_deps()
+""",
+}
+
+
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    """Options for a cache, so that each kind of workspace compiles once."""
+    folder = tmp_path_factory.mktemp("cache")
+    if servers.NGINX:
+        with servers.remote_cache(folder) as options:
+            yield options
+    else:
+        yield [f"--disk_cache={folder}"]
+
+
+@pytest.fixture(scope="class")
+def downstream(request, tmp_path_factory, start_bazel, cache):
+    made = Downstream(request.cls.kind, tmp_path_factory.mktemp("first"), start_bazel)
+    made.borrow()
+    made.bazel.options += cache
+    yield made
+    made.bazel.run("shutdown")
+
+
+def assert_all_pass(printed):
+    assert re.search(r"out of 5 tests: 5 tests pass", printed), printed
+
+
+class EitherKind:
+    def test_from_a_git_url(self, downstream, tmp_path):
+        downstream.take_rules(from_git(downstream.kind, tmp_path))
+        assert_all_pass(downstream.test(*TARGETS))
+
+    def test_from_the_release_archive(self, downstream):
+        downstream.take_rules(from_archive(downstream.kind))
+        assert_all_pass(downstream.test(*TARGETS))
+
+    def test_a_payload_for_another_platform_is_refused(self, downstream):
+        message = downstream.bazel.fail("build", "--nobuild", "//more:only_for_cloud")
+        assert "only_for_cloud has no payload for the target platform" in message
+
+    def test_a_py_test_passes_on_a_fitting_python_and_explains_on_another(self, downstream):
+        other = pinned("conda_prefix('python-3.12')") / "bin" / "python"
+        downstream.test("//own_python:square_test")
+        downstream.offer_pythons(other=str(other))
+        options = ["--extra_toolchains=//own_python:other", "--test_output=errors"]
+        message = downstream.bazel.fail("test", *options, "//own_python:square_test")
+        assert f"wheel of @pytorch for Python 3.11, but {other} is Python 3.12" in message
+
+    @pytest.mark.skipif("rules_python" not in rulesets.REAL, reason="needs the real rules_python")
+    def test_beside_pip_parse(self, downstream):
+        wheels = downstream.folder / "own_pip" / "wheels"
+        pins = [
+            write_wheel(wheels, "helper", "1.0", {"helper.py": "SIZE = 3"}),
+            write_wheel(wheels, "torch", "2.12.0", {"torch/__init__.py": ""}),
+        ]
+        (downstream.folder / "own_pip" / "lock.txt").write_text("\n".join(pins))
+        arguments = (
+            f'requirements_lock = "//own_pip:lock.txt", python_interpreter = "{sys.executable}",'
+            f' extra_pip_args = ["--no-index", "--find-links={wheels}"]'
+        )
+        downstream.take_rules(
+            from_archive(downstream.kind), PIP_PARSE[downstream.kind].format(arguments)
+        )
+        assert "2 tests pass" in downstream.test("//own_pip:all")
+        message = downstream.bazel.fail("build", "//own_pip:second_torch")
+        assert "depends on a second torch" in message
+
+
+@pytest.mark.skipif(major_version() >= 9, reason="Bazel 9 reads no WORKSPACE file")
+class TestWorkspace(EitherKind):
+    kind = "workspace"
+
+    @pytest.mark.skipif(bool(rulesets.REAL), reason="other real releases are in use")
+    @pytest.mark.skipif(not all(map(os.path.isdir, rulesets.DEBIAN.values())), reason="needs them")
+    def test_with_debians_rules_cc_and_skylib(self, downstream):
+        assert_all_pass(downstream.test(*rulesets.for_workspace(rulesets.DEBIAN), *TARGETS))
+
+
+class TestBzlmod(EitherKind):
+    kind = "bzlmod"
+
+    @pytest.mark.skipif(not servers.NGINX, reason="needs nginx")
+    def test_a_second_checkout_takes_every_action_from_the_remote_cache(
+        self, downstream, cache, tmp_path, start_bazel
+    ):
+        downstream.take_rules(from_archive(downstream.kind))
+        downstream.test(*TARGETS)
+        second = Downstream(downstream.kind, tmp_path / ODD_NAME, start_bazel)
+        # It fetches Python and the other wheels itself, which must give the same bytes.
+        second.borrow("pytorch_tools", *second.bazel.wheel_repositories("numpy", "sympy", "torch"))
+        assert_all_pass(second.test(*cache, f"--build_event_json_file={tmp_path}/events", *TARGETS))
+        second.bazel.run("shutdown")
+        events = map(json.loads, (tmp_path / "events").read_text().splitlines())
+        (metrics,) = (event["buildMetrics"] for event in events if "buildMetrics" in event)
+        runners = {runner["name"] for runner in metrics["actionSummary"]["runnerCount"]}
+        assert runners == {"total", "internal", "remote cache hit"}

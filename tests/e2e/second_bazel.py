@@ -1,0 +1,117 @@
+"""Runs a second Bazel, which has no outside host to try."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import torch
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+SITE = Path(torch.__file__).parents[1]
+OFFLINE = ["--noenable_bzlmod", "--experimental_repository_disable_download"]
+
+
+def make_locale():
+    """Bazel 7 takes non-ASCII paths only with this locale. Returns the variables that find it."""
+    folder = Path(os.environ["TEST_TMPDIR"], "locales")
+    folder.mkdir(exist_ok=True)
+    command = ["localedef", "-i", "en_US", "-f", "ISO-8859-1", folder / "en_US.ISO-8859-1"]
+    is_made = shutil.which("localedef") and not subprocess.run(command).returncode
+    return {"LOCPATH": f"{folder}:/usr/lib/locale"} if is_made else {}
+
+
+LOCALE = make_locale()
+# For the names of workspaces and other folders.
+ODD_NAME = "Zoë's own" if LOCALE else "Zoe's own"
+
+
+def users_environment():
+    # Bazel behaves differently inside a test, and would find the test's own packages.
+    foreign = ("TEST_", "PYTHON", "RUNFILES_", "RULES_PYTORCH_SITES", "XML_OUTPUT_FILE")
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(foreign)}
+    return environment | LOCALE | {"RULES_PYTORCH_TORCH_INDEX": "file:///no/index"}
+
+
+def pinned(call):
+    """Returns the folder of a call of tools/pinned_programs.py."""
+    code = f"import pinned_programs; print(pinned_programs.{call})"
+    path = {"PYTHONPATH": f"{CHECKOUT}/tools:{CHECKOUT}/rules/private/tools"}
+    printed = subprocess.check_output(["python3", "-Bc", code], env=users_environment() | path)
+    return Path(os.fsdecode(printed).strip())
+
+
+def copy_checkout(folder):
+    """Copies the files that git would commit."""
+    listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    for name in map(os.fsdecode, subprocess.check_output(listing, cwd=CHECKOUT).split(b"\0")):
+        if (CHECKOUT / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(CHECKOUT / name, folder / name)
+    return folder
+
+
+def major_version():
+    command = [CHECKOUT / "tools" / "bazel", "--version"]
+    printed = subprocess.check_output(command, env=users_environment(), text=True)
+    return int(printed.split()[1].partition(".")[0])
+
+
+class Bazel:
+    """It has an output base of its own. `options` go to every command."""
+
+    checkout = CHECKOUT
+    # The repositories that the first Bazel has fetched.
+    fetched = next(p for p in Path(torch.__file__).resolve().parents if p.name == "external")
+
+    def __init__(self, workspace, output_base, options=OFFLINE):
+        self.workspace = workspace
+        self.output_base = output_base
+        self.options = options
+
+    def borrow(self, *patterns, prefix=""):
+        """Options that use the first Bazel's repositories, rather than fetch them again."""
+        folders = [path for pattern in patterns for path in self.fetched.glob(pattern)]
+        return [f"--override_repository={prefix}{path.name}={path}" for path in folders]
+
+    def wheel_repositories(self, *distributions):
+        """The names of those that this test runs with: others may be out of date."""
+        files = [p for name in distributions or "*" for p in SITE.glob(f"{name}-*-info/METADATA")]
+        return [file.resolve().relative_to(self.fetched).parts[0] for file in files]
+
+    def start(self, *arguments, env=None):
+        startup = [f"--output_base={self.output_base}", "--ignore_all_rc_files"]
+        # The server lives too briefly for Java's optimising compiler to pay.
+        startup += ["--host_jvm_args=-XX:TieredStopAtLevel=1", "--max_idle_secs=300"]
+        command = [CHECKOUT / "tools" / "bazel", *startup, arguments[0]]
+        return subprocess.Popen(
+            [*command, *self.options * (arguments[0] != "shutdown"), *arguments[1:]],
+            cwd=self.workspace,
+            env=users_environment() | (env or {}),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            errors="replace",
+        )
+
+    def run(self, *arguments, env=None):
+        process = self.start(*arguments, env=env)
+        output = process.communicate()
+        return subprocess.CompletedProcess(process.args, process.returncode, *output)
+
+    def remove(self):
+        """As `clean --expunge`, which would start a server if there is none."""
+        self.run("shutdown")
+        subprocess.run(["chmod", "-Rf", "u+w", self.output_base])
+        shutil.rmtree(self.output_base, ignore_errors=True)
+
+    def succeed(self, *arguments, env=None):
+        """Returns all that it printed."""
+        result = self.run(*arguments, env=env)
+        assert result.returncode == 0, result.stderr + result.stdout
+        return result.stderr + result.stdout
+
+    def fail(self, *arguments, env=None):
+        result = self.run(*arguments, env=env)
+        assert result.returncode != 0, result.stderr + result.stdout
+        return result.stderr + result.stdout
