@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -24,10 +25,9 @@ def root(tmp_path_factory):
     plain = f"for number in range({INTERPRETERS}): run(chosen, number, {str(root)!r}, 'plain')"
     commands = {
         "embedded": [HOST, str(INTERPRETERS), start + embedded],
-        "plain": [f"{HOST}_context.python", "-c", start + plain],
+        "plain": [sys.executable, "-c", start + plain],
     }
-    shared = {"HOME": str(root), "OMP_NUM_THREADS": "1", "PATH": os.environ["PATH"]}
-    shared["ORT_DISABLE_TELEMETRY"] = "1"
+    shared = {**os.environ, "HOME": str(root), "OMP_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
     processes = [
         subprocess.Popen(command, env={**shared, "TORCHINDUCTOR_CACHE_DIR": str(root / name)})
         for name, command in commands.items()
