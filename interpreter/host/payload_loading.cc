@@ -66,6 +66,7 @@ const TdGuest* LoadPayload(const Layout& layout, void (*after_load)()) try {
     libraries->Open(library, RTLD_LAZY | scope);
   }
   void* handle = libraries->Open(payload_path, RTLD_NOW | scope);
+  libraries->SupplyGlobals(handle);  // for torch_deploy_find_symbol
   return static_cast<TdGuest*>(dlsym(handle, TD_GUEST_SYMBOL));
 } catch (const loader::LoadError& error) {
   throw Error(Error::Kind::kSetup, std::string("Cannot load the interpreter: ") + error.what());

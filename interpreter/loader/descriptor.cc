@@ -3,6 +3,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <filesystem>
+
 #include "interpreter/loader/load_error.h"
 
 namespace torch_deploy::loader {
@@ -17,6 +19,14 @@ Descriptor Descriptor::InMemory(const std::string& name) {
   CheckSystemCall(file.number_ >= 0,
                   "embedded interpreters need memfd_create (a seccomp profile must allow it)");
   return file;
+}
+
+std::string Descriptor::Folder() {
+  // By number: a debugger would read /proc/self as itself.
+  std::error_code error;
+  const std::string process = std::filesystem::read_symlink("/proc/self", error);
+  if (error) throw LoadError("embedded interpreters need /proc. Mount it.");
+  return "/proc/" + process + "/fd/";
 }
 
 void Descriptor::Write(size_t offset, std::string_view bytes) const {

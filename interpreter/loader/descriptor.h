@@ -20,6 +20,9 @@ class Descriptor {
   // An empty file that lives in memory alone. `name` shows in /proc/PID/maps.
   static Descriptor InMemory(const std::string& name);
 
+  // Where the open files have paths, with a closing slash. Throws LoadError without /proc.
+  static std::string Folder();
+
   int number() const { return number_; }
   void Write(size_t offset, std::string_view bytes) const;
 

@@ -226,7 +226,8 @@ size_t ElfFile::ReadHashTables() {
     Require(IsPowerOfTwo(bloom_words), what);
     const uint64_t buckets = *address + 16 + 8 * bloom_words, chains = buckets + 4 * bucket_count;
     uint64_t last = 0;
-    for (uint32_t start : AtAddress<uint32_t>(buckets, bucket_count, what)) {
+    buckets_ = AtAddress<uint32_t>(buckets, bucket_count, what);
+    for (uint32_t start : buckets_) {
       Require(start == 0 || start >= first_symbol, what);
       last = std::max<uint64_t>(last, start);
     }
@@ -237,6 +238,8 @@ size_t ElfFile::ReadHashTables() {
       while (!(AtAddress<uint32_t>(chains + 4 * (chain_count - 1), 1, what)[0] & 1)) ++chain_count;
     }
     LinkerTable<char>(*address, chains + 4 * chain_count - *address, what);
+    chains_ = AtAddress<uint32_t>(chains, chain_count, what);
+    first_chained_ = first_symbol;
     count = std::max(count, first_symbol + chain_count);
   }
   return count;
@@ -322,6 +325,25 @@ std::vector<const char*> ElfFile::Needed() const {
     if (entry.d_tag == DT_NEEDED) names.push_back(String(entry.d_un.d_val));
   }
   return names;
+}
+
+const Elf64_Sym* ElfFile::Definition(std::string_view name) const {
+  const auto defines = [&](const Elf64_Sym& symbol) {
+    return symbol.st_shndx != SHN_UNDEF && ELF64_ST_BIND(symbol.st_info) != STB_LOCAL &&
+           name == String(symbol.st_name);
+  };
+  if (buckets_.size == 0) {
+    const auto* found = std::find_if(symbols_.begin(), symbols_.end(), defines);
+    return found == symbols_.end() ? nullptr : found;
+  }
+  uint32_t hash = 5381;
+  for (const unsigned char letter : name) hash = hash * 33 + letter;
+  for (size_t index = buckets_[hash % buckets_.size]; index != 0; ++index) {
+    const uint32_t entry = chains_[index - first_chained_];
+    if ((entry | 1) == (hash | 1) && defines(symbols_[index])) return &symbols_[index];
+    if (entry & 1) break;
+  }
+  return nullptr;
 }
 
 std::optional<std::string_view> ElfFile::Section(std::string_view name) const {

@@ -52,6 +52,8 @@ class ElfFile {
   // "" if the tag is absent.
   const char* StringTag(int64_t tag) const;
   std::vector<const char*> Needed() const;
+  // A symbol that it exports under this name, of any version, or null.
+  const Elf64_Sym* Definition(std::string_view name) const;
   std::optional<std::string_view> Section(std::string_view name) const;
   size_t OffsetOf(const void* part) const { return static_cast<const char*>(part) - bytes_.data(); }
 
@@ -81,6 +83,9 @@ class ElfFile {
   Table<char> strings_;
   Table<Elf64_Sym> symbols_;
   Table<Elf64_Half> versions_;
+  // Of the GNU hash table, whose chains begin with this symbol.
+  Table<uint32_t> buckets_, chains_;
+  size_t first_chained_ = 0;
   std::vector<Table<Elf64_Rela>> relocations_;
   std::vector<const Elf64_Verneed*> version_needs_;
   std::vector<std::string_view> linker_tables_;

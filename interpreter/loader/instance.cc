@@ -8,11 +8,19 @@
 
 #include "interpreter/loader/load_error.h"
 #include "interpreter/loader/pages.h"
+#include "interpreter/loader/room.h"
 
 namespace torch_deploy::loader {
 
+link_map* Member::handle() const { return instance ? instance->map : shared; }
+
+std::string Member::loaded_name() const {
+  return instance ? instance->loaded_name : shared->l_name;
+}
+
 Instance::Instance(Namespace& owner, FoundLibrary library, const SearchPath& parent)
     : owner(owner), found(std::move(library)), search(found, parent) {
+  CheckRoomToLoad(found.path);
   shadow.emplace(elf(), std::filesystem::path(found.path).filename(),
                  found.library->OpenForMapping());
   loaded_name = shadow->path();
@@ -25,7 +33,7 @@ void Instance::Finish(const Precedent* precedent, const Extents& instances) {
   for (const Rebinding& rebinding : *found.library->rebindings) {
     const uint64_t value = rebinding.thunk == Thunk::kNone
                                ? rebinding.value
-                               : base + shadow->ThunkAddress(rebinding.thunk);
+                               : base + ThunkAddress(elf(), rebinding.thunk);
     std::memcpy(reinterpret_cast<void*>(base + rebinding.address), &value, sizeof value);
   }
   shadow.reset();
@@ -40,11 +48,16 @@ void Instance::Finish(const Precedent* precedent, const Extents& instances) {
 
   // Some libraries find their data through dladdr. With "/./", the host's own dlopen of the real
   // path does not match this instance.
-  const std::filesystem::path path = found.path;
+  std::filesystem::path path = found.path;
+  // A debugger reads the symbols from the file of this name.
+  if (found.library->is_in_memory() && access(path.c_str(), R_OK) != 0) {
+    path = found.library->PathOfCopy();
+  }
   map->l_name = strdup((path.parent_path() / "." / path.filename()).c_str());
 }
 
-void Instance::Construct() const {
+void Instance::Construct() {
+  if (std::exchange(is_constructed, true)) return;
   using Constructor = void (*)(int, char**, char**);
   static char* no_arguments[] = {nullptr};
   if (auto function = elf().Tag(DT_INIT)) {
@@ -54,6 +67,10 @@ void Instance::Construct() const {
       reinterpret_cast<Constructor*>(map->l_addr + elf().Tag(DT_INIT_ARRAY).value_or(0)),
       elf().Tag(DT_INIT_ARRAYSZ).value_or(0) / sizeof(Constructor)};
   for (Constructor constructor : constructors) constructor(0, no_arguments, environ);
+}
+
+void* Instance::ThunkAt(Thunk thunk) const {
+  return reinterpret_cast<void*>(map->l_addr + ThunkAddress(elf(), thunk));
 }
 
 bool Instance::Contains(const void* address) const {

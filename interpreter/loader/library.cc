@@ -26,6 +26,15 @@ bool IsStandardLibrarySymbol(const char* name) {
   return libstdcxx && dlsym(libstdcxx, name);
 }
 
+// Most of a payload, and of no use to ld.so or a debugger. Empty, at the end, if there are none.
+std::string_view PackedFilesOf(const ElfFile& elf) {
+  try {
+    if (const auto section = elf.Section(".torch_deploy_files")) return *section;
+  } catch (const LoadError&) {  // A library loads without its section headers.
+  }
+  return elf.bytes().substr(elf.bytes().size());
+}
+
 }  // namespace
 
 std::recursive_mutex& LoaderMutex() {
@@ -96,7 +105,10 @@ Descriptor Library::OpenForMapping() {
   // There is no file, or another has taken its place.
   if (copy_.number() < 0) {
     Descriptor copy = Descriptor::InMemory(std::filesystem::path(path_).filename());
-    copy.Write(0, elf_.bytes().substr(0, PageUp(elf_.loaded_file_size())));
+    const std::string_view bytes = elf_.bytes(), unread = PackedFilesOf(elf_);
+    const size_t end = elf_.OffsetOf(unread.data());
+    copy.Write(0, bytes.substr(0, std::max(end, PageUp(elf_.loaded_file_size()))));
+    copy.Write(end + unread.size(), bytes.substr(end + unread.size()));
     copy_ = std::move(copy);
   }
   Descriptor file(fcntl(copy_.number(), F_DUPFD_CLOEXEC, 0));

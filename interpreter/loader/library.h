@@ -34,11 +34,11 @@ class Library {
   bool belongs_to_one_python() const { return belongs_to_one_python_; }
   // A file with the library's bytes, for instances to map.
   Descriptor OpenForMapping();
+  // Of that file, for a library in memory.
+  std::string PathOfCopy() const { return Descriptor::Folder() + std::to_string(copy_.number()); }
 
   // Found with the first instance, and the same for the others.
   std::optional<std::vector<Rebinding>> rebindings;
-  // Once RTLD_NOW has found every symbol, further instances can bind lazily, which is quicker.
-  bool has_all_symbols = false;
 
  private:
   Library(std::string path, std::string_view bytes, dev_t device, ino_t inode);

@@ -2,7 +2,6 @@
 
 #include <map>
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "interpreter/loader/descriptor.h"
@@ -20,6 +19,8 @@ struct Precedent {
 // A series of loads. Namespaces that have made the same ones find the same symbols in the same
 // places. Use under LoaderMutex().
 struct LoadHistory {
+  using Description = std::vector<const void*>;
+
   static LoadHistory& Empty() {
     static LoadHistory& empty = *new LoadHistory;
     return empty;
@@ -27,8 +28,9 @@ struct LoadHistory {
 
   // One for each library of the latest load. Set once, by the first namespace to get here.
   std::optional<std::vector<Precedent>> precedents;
-  // By a description of the next load.
-  std::map<std::string, LoadHistory> next;
+  // Once RTLD_NOW has found every symbol of that load, others can bind lazily, which is quicker.
+  bool has_all_symbols = false;
+  std::map<Description, LoadHistory> next;
 };
 
 }  // namespace torch_deploy::loader

@@ -8,6 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "interpreter/loader/group.h"
 #include "interpreter/loader/instance.h"
 #include "interpreter/loader/search.h"
 #include "interpreter/loader/shared_libraries.h"
@@ -30,32 +31,32 @@ class Namespace {
 
   // As dlopen, and the handle works with dlsym. Throws LoadError.
   void* Open(const std::string& name, int flags);
+  // From now on, an instance's dlsym searches the global libraries too when given this handle.
+  void SupplyGlobals(void* handle);
 
  private:
-  // What a name leads to: an instance, or else the handle of a shared library.
-  struct Resolved {
-    Instance* instance;
-    void* shared;
-    // A name that ld.so knows it by.
-    std::string loaded_name;
-  };
-  using Fresh = std::vector<Instance*>;  // what each needs comes before it
-
-  // These take the place of dlopen and dlsym in every instance.
-  static void* Dlopen(const char* name, int flags, Instance* caller);
-  static void* Dlsym(void* handle, const char* name, Instance* caller);
+  using Fresh = std::vector<Instance*>;  // breadth first
 
   void* Open(const std::string& name, int flags, const SearchPath& search);
-  Resolved Resolve(const std::string& name, int flags, const SearchPath& search, Fresh& fresh);
-  Instance& Plan(const FoundLibrary& found, const SearchPath& parent, Fresh& fresh);
-  void PlanUniqueSymbols(Instance& instance);
-  void Load(const Fresh& fresh, int flags);
-  void Link(const Fresh& fresh, int flags);
-  std::string Describe(const Fresh& fresh) const;
-  Extents InstanceExtents() const;
+  // A new instance inherits from the search path `parent`.
+  Member Resolve(const std::string& name, int flags, const SearchPath& search,
+                 const SearchPath& parent, Fresh& fresh);
+  void ResolveDependencies(Instance& instance, Fresh& fresh);
   void ForgetAllAfter(size_t count);
-  void* FindGlobal(const char* name, const Instance* caller) const;
   bool IsPrivate(const void* address) const;
+
+  // In namespace_loading.cc.
+  void Load(const Group& group, const Fresh& fresh, int flags);
+  void Plan(Instance& instance);
+  void Link(const std::string& path, int binding, const Fresh& fresh);
+  Extents InstanceExtents() const;
+
+  // In namespace_calls.cc. These take the place of dlopen, dlsym and dlvsym in every instance.
+  static void* Dlopen(const char* name, int flags, void* unused, Instance* caller);
+  static void* Dlsym(void* handle, const char* name, void* unused, Instance* caller);
+  static void* Dlvsym(void* handle, const char* name, const char* version, Instance* caller);
+  void* Find(void* handle, const char* name, const char* version, Instance& caller) const;
+  Instance* InstanceOf(const void* handle) const;
 
   const NamespaceOptions options_;
   const SharingPolicy policy_;
@@ -64,10 +65,10 @@ class Namespace {
   std::list<Instance> instances_;
   std::map<const Library*, Instance*> by_library_;
   std::map<std::string, Instance*> by_name_;
+  std::map<const void*, Instance*> by_handle_;
   std::unordered_map<std::string_view, Instance*> unique_definers_;
   // Those opened with RTLD_GLOBAL, which is global to this namespace alone.
-  std::vector<link_map*> globals_;
-  std::vector<std::string> global_names_;
+  Group globals_;
   LoadHistory* history_ = &LoadHistory::Empty();
 };
 

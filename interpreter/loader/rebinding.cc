@@ -35,11 +35,13 @@ ThreadLocalPlace LocateThreadLocal(uintptr_t address) {
   return result;
 }
 
-Thunk ThunkFor(std::string_view name) {
-  return name == "dlopen" ? Thunk::kDlopen : name == "dlsym" ? Thunk::kDlsym : Thunk::kNone;
-}
-
 }  // namespace
+
+Thunk ThunkFor(std::string_view name) {
+  if (name == "dlopen") return Thunk::kDlopen;
+  if (name == "dlsym") return Thunk::kDlsym;
+  return name == "dlvsym" ? Thunk::kDlvsym : Thunk::kNone;
+}
 
 void* ProgramHandle() {
   static void* const handle = dlopen(nullptr, RTLD_LAZY);

@@ -12,7 +12,9 @@
 namespace torch_deploy::loader {
 
 // The functions that need to know which instance calls them. Each instance has a thunk for each.
-enum class Thunk { kNone = -1, kDlopen, kDlsym, kCount };
+enum class Thunk { kNone = -1, kDlopen, kDlsym, kDlvsym, kCount };
+
+Thunk ThunkFor(std::string_view name);
 
 // The word at `address` in the library becomes `value`, plus the thunk's address if there is one.
 struct Rebinding {

@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <exception>
 #include <filesystem>
+#include <fstream>
 #include <sstream>
 
 #include "interpreter/loader/load_error.h"
@@ -34,9 +35,9 @@ std::string ExpandOrigin(std::string text, const std::string& origin) {
   return text;
 }
 
-std::vector<std::string> SplitFolders(const char* list, const std::string& origin) {
+std::vector<std::string> SplitFolders(const std::string& list, const std::string& origin) {
   std::vector<std::string> folders;
-  std::istringstream stream(list ? list : "");
+  std::istringstream stream(list.empty() ? "" : list + ":");
   for (std::string folder; std::getline(stream, folder, ':');) {
     folders.push_back(folder.empty() ? "." : ExpandOrigin(folder, origin));
   }
@@ -45,8 +46,20 @@ std::vector<std::string> SplitFolders(const char* list, const std::string& origi
 
 // ld.so reads the variable once, so a later change does not count here either.
 const std::vector<std::string>& EnvironmentFolders() {
-  static const auto& folders = *new auto(SplitFolders(secure_getenv("LD_LIBRARY_PATH"), "."));
-  return folders;
+  static const auto* const folders = [] {
+    const char* variable = secure_getenv("LD_LIBRARY_PATH");
+    std::string list = variable ? variable : "";
+    std::replace(list.begin(), list.end(), ';', ':');
+    std::error_code ignored;
+    return new auto(SplitFolders(list, fs::read_symlink("/proc/self/exe", ignored).parent_path()));
+  }();
+  return *folders;
+}
+
+bool IsForAnotherProcessor(const std::string& path) {
+  Elf64_Ehdr header{};
+  std::ifstream(path, std::ios::binary).read(reinterpret_cast<char*>(&header), sizeof header);
+  return loader::IsForAnotherProcessor(header);
 }
 
 std::optional<std::string> PathOfLoaded(const std::string& name) {
@@ -71,7 +84,14 @@ SearchPath::SearchPath(const FoundLibrary& found, const SearchPath& parent)
   const ElfFile& elf = found.library->elf();
   runpath_ = SplitFolders(elf.StringTag(DT_RUNPATH), origin_);
   if (runpath_.empty()) rpath_ = SplitFolders(elf.StringTag(DT_RPATH), origin_);
+  program_rpath_ = parent.program_rpath_.value_or(rpath_);
   rpath_.insert(rpath_.end(), parent.rpath_.begin(), parent.rpath_.end());
+}
+
+SearchPath SearchPath::ForOpened() const {
+  SearchPath copy = *this;
+  copy.rpath_.clear();
+  return copy;
 }
 
 SearchPath SearchPath::OnDisk() const {
@@ -86,7 +106,10 @@ std::vector<std::string> SearchPath::Candidates(const std::string& name) const {
   const auto add = [&](const auto& folders) {
     for (const auto& folder : folders) paths.push_back(fs::absolute(folder) / name);
   };
-  if (runpath_.empty()) add(rpath_);
+  if (runpath_.empty()) {
+    add(rpath_);
+    if (program_rpath_) add(*program_rpath_);
+  }
   add(EnvironmentFolders());
   add(runpath_);
   if (auto cached = FindInSystemCache(name)) paths.push_back(*cached);
@@ -114,10 +137,11 @@ std::optional<FoundLibrary> SearchPath::Find(const std::string& name) const {
   }
   std::exception_ptr first_error;
   for (const std::string& path : Candidates(name)) {
-    if (access(path.c_str(), F_OK) != 0) continue;
+    if (access(path.c_str(), R_OK) != 0) continue;
     try {
       return FoundLibrary{path, &Library::FromFile(path)};
-    } catch (const LoadError&) {  // A later folder may have it for this processor.
+    } catch (const LoadError&) {
+      if (!IsForAnotherProcessor(path)) throw;  // A later folder may have it for this one.
       if (!first_error) first_error = std::current_exception();
     }
   }

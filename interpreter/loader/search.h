@@ -22,10 +22,13 @@ class SearchPath {
   // That of `found`, which a library with the search path `parent` asked for.
   SearchPath(const FoundLibrary& found, const SearchPath& parent);
 
+  // The parent for a library that this one opens with dlopen, which inherits no RPATH from it.
+  SearchPath ForOpened() const;
   // The same without the files in memory, which ld.so cannot load by itself.
   SearchPath OnDisk() const;
 
-  // Throws LoadError if `name` is a path with no library, or leads to broken libraries alone.
+  // Throws LoadError if `name` is a path with no library, leads to a broken one first, or only to
+  // those for other processors.
   std::optional<FoundLibrary> Find(const std::string& name) const;
 
  private:
@@ -36,6 +39,8 @@ class SearchPath {
   std::string origin_;
   std::vector<std::string> rpath_;  // with those inherited
   std::vector<std::string> runpath_;
+  // That of the library which the host opened. As a program's does, it counts for all the others.
+  std::optional<std::vector<std::string>> program_rpath_;
 };
 
 // Whether `path` is in one of ld.so's default folders, or listed in its cache.

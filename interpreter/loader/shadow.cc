@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
-#include <filesystem>
 
 #include "interpreter/loader/load_error.h"
 #include "interpreter/loader/pages.h"
@@ -18,7 +17,7 @@ namespace {
 
 struct [[gnu::packed]] ThunkCode {
   uint8_t endbr64[4] = {0xf3, 0x0f, 0x1e, 0xfa};
-  uint8_t mov_rdx[2] = {0x48, 0xba};
+  uint8_t mov_rcx[2] = {0x48, 0xb9};
   void* context;
   uint8_t mov_rax[2] = {0x48, 0xb8};
   void* target;
@@ -37,12 +36,8 @@ std::string_view BytesOf(const T* items, size_t count = 1) {
 // ld.so knows libraries by name, and descriptor numbers are used again. So each shadow spells
 // its path in a way of its own, with a serial number as a run of "./" and "/".
 std::string UniquePath(const Descriptor& file) {
-  // By number: a debugger would read /proc/self as itself.
-  std::error_code error;
-  const std::string process = std::filesystem::read_symlink("/proc/self", error);
-  if (error) throw LoadError("embedded interpreters need /proc. Mount it.");
   static std::atomic<uint64_t> count = 0;
-  std::string path = "/proc/" + process + "/fd/";
+  std::string path = Descriptor::Folder();
   for (uint64_t serial = ++count; serial > 0; serial >>= 1) path += serial & 1 ? "./" : "/";
   return path + std::to_string(file.number());
 }
@@ -65,8 +60,8 @@ Shadow::Shadow(const ElfFile& elf, const std::string& label, Descriptor original
       path_(UniquePath(file_)),
       thunks_offset_(PageUp(elf.loaded_file_size())) {}
 
-uint64_t Shadow::ThunkAddress(Thunk thunk) const {
-  return elf_.memory_size() + static_cast<size_t>(thunk) * sizeof(ThunkCode);
+uint64_t ThunkAddress(const ElfFile& elf, Thunk thunk) {
+  return elf.memory_size() + static_cast<size_t>(thunk) * sizeof(ThunkCode);
 }
 
 template <class T>
@@ -265,6 +260,42 @@ void Shadow::MapRelocated(const Elf64_Phdr& segment, uintptr_t base) const {
   CheckSystemCall(mprotect(fresh, size, Protection(segment)) == 0 &&
                       mremap(fresh, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, start) == start,
                   "cannot map the library");
+}
+
+Head::Head(const std::vector<std::string>& needed)
+    : file_(Descriptor::InMemory("head")), path_(UniquePath(file_)) {
+  struct Start {
+    Elf64_Ehdr header;
+    Elf64_Phdr segments[3];
+    Elf64_Sym null_symbol;
+  } start{};
+  std::string strings(1, '\0');
+  std::vector<Elf64_Dyn> dynamic;
+  for (const std::string& name : needed) {
+    dynamic.push_back({DT_NEEDED, {strings.size()}});
+    strings.append(name.c_str(), name.size() + 1);
+  }
+  const size_t dynamic_size = (dynamic.size() + 4) * sizeof(Elf64_Dyn);
+  const size_t size = sizeof start + dynamic_size + strings.size();
+  dynamic.insert(dynamic.end(), {{DT_STRTAB, {sizeof start + dynamic_size}},
+                                 {DT_STRSZ, {strings.size()}},
+                                 {DT_SYMTAB, {offsetof(Start, null_symbol)}},
+                                 {DT_NULL, {0}}});
+  Elf64_Ehdr& header = start.header;
+  std::memcpy(header.e_ident, ELFMAG "\2\1\1", EI_VERSION + 1);  // 64 bits, little-endian
+  header.e_type = ET_DYN;
+  header.e_machine = EM_X86_64;
+  header.e_version = EV_CURRENT;
+  header.e_ehsize = header.e_phoff = sizeof header;
+  header.e_phentsize = sizeof(Elf64_Phdr);
+  header.e_phnum = std::size(start.segments);
+  start.segments[0] = {PT_LOAD, PF_R | PF_W, 0, 0, 0, size, size, kPageSize};
+  start.segments[1] = {PT_DYNAMIC,   PF_R | PF_W,  sizeof start, sizeof start,
+                       sizeof start, dynamic_size, dynamic_size, alignof(Elf64_Dyn)};
+  start.segments[2] = {PT_GNU_STACK, PF_R | PF_W};  // Without it, stacks become executable.
+  file_.Write(0, BytesOf(&start));
+  file_.Write(sizeof start, BytesOf(dynamic.data(), dynamic.size()));
+  file_.Write(sizeof start + dynamic_size, strings);
 }
 
 }  // namespace torch_deploy::loader

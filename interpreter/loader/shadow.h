@@ -23,7 +23,7 @@ struct ShadowPlan {
   // Unique symbols that it defines for its namespace, and those that another library does.
   std::vector<const Elf64_Sym*> defined_here;
   std::vector<const Elf64_Sym*> defined_elsewhere;
-  // Each thunk calls its target with `thunk_context` as a third argument.
+  // Each thunk calls its target with `thunk_context` as a fourth argument.
   std::array<void*, static_cast<size_t>(Thunk::kCount)> thunk_targets{};
   void* thunk_context = nullptr;
   // Whether to leave out the relocations that a RelocationRecord covers.
@@ -47,7 +47,6 @@ class Shadow {
   // After Write(): a file with the edited symbol table, if the edits are many enough to be worth
   // it.
   std::optional<Descriptor> ShareSymbols() const;
-  uint64_t ThunkAddress(Thunk thunk) const;
 
  private:
   template <class T>
@@ -66,6 +65,21 @@ class Shadow {
   // Two segments follow the library's own: a page of thunks, then names and headers.
   size_t thunks_offset_;
   std::map<size_t, std::string> edits_;  // by offset in the file
+};
+
+// Where the shadow of `elf` has this thunk.
+uint64_t ThunkAddress(const ElfFile& elf, Thunk thunk);
+
+// A library in memory that has nothing of its own, and needs others. What ld.so loads with it
+// looks for symbols in these, in their order.
+class Head {
+ public:
+  explicit Head(const std::vector<std::string>& needed);
+  const std::string& path() const { return path_; }
+
+ private:
+  Descriptor file_;
+  std::string path_;
 };
 
 }  // namespace torch_deploy::loader

@@ -41,6 +41,7 @@ bool IsFromWheel(const std::string& path) {
 void* OpenAfterDependencies(const std::string& name, const SearchPath& search, int flags,
                             std::vector<const Library*>& seen) {
   if (void* loaded = dlopen(name.c_str(), flags | RTLD_NOLOAD)) return loaded;
+  if (flags & RTLD_NOLOAD) return nullptr;
   const std::optional<FoundLibrary> found = search.Find(name);
   if (!found) return dlopen(name.c_str(), flags);
   if (std::count(seen.begin(), seen.end(), found->library)) return nullptr;
@@ -103,6 +104,7 @@ void* OpenShared(const std::string& name, const SearchPath& search, int flags) {
   void* handle = OpenAfterDependencies(name, search.OnDisk(), flags, seen);
   if (handle) return handle;
   const char* reason = dlerror();
+  if (!reason && flags & RTLD_NOLOAD) return nullptr;
   throw LoadError(reason ? reason : name + ": cannot open shared object file");
 }
 

@@ -25,7 +25,8 @@ class SharingPolicy {
   std::vector<std::string> patterns_;
 };
 
-// Has ld.so load `name` the usual way, but as found from `search`. Throws LoadError.
+// Has ld.so load `name` the usual way, but as found from `search`. Throws LoadError. Null
+// under RTLD_NOLOAD, if it is not loaded.
 void* OpenShared(const std::string& name, const SearchPath& search, int flags);
 
 }  // namespace torch_deploy::loader

@@ -18,6 +18,9 @@ void Use(const ElfFile& elf) {
   for (const char* name : elf.Needed()) copy = name;
   for (const int tag : {DT_SONAME, DT_RPATH, DT_RUNPATH}) copy = elf.StringTag(tag);
   for (const Elf64_Sym& symbol : elf.symbols()) copy = elf.String(symbol.st_name);
+  for (const char* name : {"table", "indirect", "", "absent"}) {
+    if (const Elf64_Sym* symbol = elf.Definition(name)) copy = elf.String(symbol->st_name);
+  }
   for (const Elf64_Verneed* need : elf.version_needs()) copy = elf.String(need->vn_file);
   if (elf.loaded_file_size() > elf.bytes().size()) std::abort();
   const auto is_private = [](const void*) { return false; };

@@ -84,7 +84,6 @@ def test_another_pool_when_the_mappings_run_out():
 
 
 @few_mappings
-@pytest.mark.xfail(reason="private libraries are not checked", strict=True)
 def test_an_import_when_the_mappings_run_out_and_again_once_there_is_room():
     retry = """
     try:

@@ -65,7 +65,6 @@ def test_interpreters_allocate_with_jemalloc():
 
 
 @pytest.mark.skipif(not shutil.which("gdb"), reason="needs gdb")
-@pytest.mark.xfail(reason="gdb finds no library in memory", strict=True)
 def test_gdb_names_the_frames_of_private_libraries(tmp_path):
     """The program is alone, so libpython is no file, and the library is the last to be loaded."""
     program = shutil.copy(HOST, tmp_path / "program")

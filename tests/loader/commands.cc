@@ -1,4 +1,4 @@
-// For conformance_test.py: follows commands from the standard input, and prints what it finds.
+// For conformance_test.py: follows commands, and prints what it finds.
 //   open CALLER NAME FLAGS      dlopen; the handle gets the next number, from 0
 //   find CALLER HANDLE SYMBOL   dlsym in a numbered handle, "default", "next" or "program"
 //   version HANDLE SYMBOL NAME  dlvsym
@@ -9,7 +9,7 @@
 
 #include <cstdio>
 #include <filesystem>
-#include <iostream>
+#include <sstream>
 #include <string>
 #include <vector>
 
@@ -24,6 +24,7 @@ struct Library {
   void (*report)();
 };
 
+std::istringstream input;
 std::vector<void*> handles;
 std::vector<const Library*> libraries;
 
@@ -61,7 +62,7 @@ void PrintSymbol(void* address) {
 void OpenCommand() {
   std::string caller, name;
   int flags;
-  std::cin >> caller >> name >> flags;
+  input >> caller >> name >> flags;
   void* handle = Caller(caller).open(name.c_str(), flags);
   PrintError();
   size_t first = 0;
@@ -76,7 +77,7 @@ void OpenCommand() {
 
 void FindCommand() {
   std::string caller, where, name;
-  std::cin >> caller >> where >> name;
+  input >> caller >> where >> name;
   void* handle = where == "default"   ? RTLD_DEFAULT
                  : where == "next"    ? RTLD_NEXT
                  : where == "program" ? Open(nullptr, RTLD_NOW)
@@ -87,18 +88,19 @@ void FindCommand() {
 void VersionCommand() {
   size_t handle;
   std::string name, version;
-  std::cin >> handle >> name >> version;
+  input >> handle >> name >> version;
   PrintSymbol(dlvsym(handles.at(handle), name.c_str(), version.c_str()));
 }
 
 }  // namespace
 
-extern "C" void follow_commands() {
-  for (std::string command, caller; std::cin >> command;) {
+extern "C" void follow_commands(const char* text) {
+  input.str(text);
+  for (std::string command, caller; input >> command;) {
     std::printf("> %s\n", command.c_str());
     if (command == "open") OpenCommand();
     if (command == "find") FindCommand();
     if (command == "version") VersionCommand();
-    if (command == "report" && std::cin >> caller) Caller(caller).report();
+    if (command == "report" && input >> caller) Caller(caller).report();
   }
 }

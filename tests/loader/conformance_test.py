@@ -15,23 +15,31 @@ from tests.loader.generated_libraries import FOLDERS, NAMES, SYMBOLS, VERSIONS, 
 
 HERE = Path(__file__).absolute().parent
 SCRIPTS_FOR_EACH_SEED = 25
+NOT_FOUND = "cannot open shared object file: No such file or directory"
 # Before 2.35, ld.so sorts constructors in another way.
 SORTS_AS_WE_DO = tuple(map(int, os.confstr("CS_GNU_LIBC_VERSION").split()[1].split("."))) >= (2, 35)
 
 
-def normal(line):
+def normal(line, folder):
     """Our errors name the same files, but spell paths in their own way, and say more."""
     line = re.sub(r" \(needed by .*", "", line)
     line = re.sub("invalid ELF header|the file is not an ELF library", "not ELF", line)
-    return re.sub(r"/[^ :)]*", lambda path: os.path.normpath(path[0]), line)
+    line = line.replace("the library is built for another processor than x86-64", NOT_FOUND)
+    line = re.sub(rf"/\S*/(\S+: {NOT_FOUND})", r"\1", line)
+    if not line.startswith("error"):
+        return line
+    return re.sub(r"\S+\.so", lambda path: os.path.normpath(folder / path[0]), line)
 
 
 def follow(loader, commands, **options):
-    command = [HERE / "driver", loader, HERE / "libcommands.so"]
-    text = "\n".join(commands)
-    result = subprocess.run(command, input=text, capture_output=True, text=True, **options)
+    command = [HERE / "driver", loader, HERE / "libcommands.so", "\n".join(commands)]
+    result = subprocess.run(command, capture_output=True, text=True, **options)
     assert result.returncode == 0, (loader, result.stderr, commands)
-    answers = [list(map(normal, each.splitlines())) for each in result.stdout.split("> ")[1:]]
+    answers = [
+        [normal(line, options["cwd"]) for line in answer.splitlines()]
+        for answer in result.stdout.split("> ")[1:]
+    ]
+    commands = commands * (2 if loader == "private" else 1)
     return list(zip(commands, answers if SORTS_AS_WE_DO else map(sorted, answers), strict=True))
 
 
@@ -64,9 +72,10 @@ def test_random_libraries_load_and_bind_as_under_ld_so(seed, tmp_path):
         folders = [*(f"{tmp_path}/{folder}" for folder in FOLDERS), "", "/absent"]
         search = random.choice(":;").join(random.sample(folders, random.randint(0, 4)))
         options = {"env": {"LD_LIBRARY_PATH": search}, "cwd": tmp_path / "a"}
-        expected = follow("system", commands, **options)
+        expected = follow("system", commands, **options) * 2
         for index, answer in enumerate(follow("private", commands, **options)):
-            assert answer == expected[index], (search, expected[:index])
+            history = "\n".join(map(str, [search, *expected[:index], answer, expected[index]]))
+            assert answer == expected[index], history.replace(str(tmp_path), "")
         loaded += "constructs" in str(expected)
     assert loaded > 0
 

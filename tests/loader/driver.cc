@@ -1,4 +1,5 @@
-// driver system|private LIBRARY: runs commands.cc under ld.so alone, or in a namespace.
+// driver system|private LIBRARY COMMANDS: runs commands.cc under ld.so alone, or in two namespaces,
+// of which the second repeats the first one's relocations.
 // driver cache NAME...: prints the paths that ld.so's cache has.
 #include <dlfcn.h>
 
@@ -19,7 +20,12 @@ int main(int argc, char** argv) {
     return 0;
   }
   const int flags = RTLD_NOW | RTLD_GLOBAL;
-  void* commands =
-      mode == "system" ? dlopen(argv[2], flags) : (new Namespace({}))->Open(argv[2], flags);
-  reinterpret_cast<void (*)()>(dlsym(commands, "follow_commands"))();
+  const auto follow = [&](void* library) {
+    reinterpret_cast<void (*)(const char*)>(dlsym(library, "follow_commands"))(argv[3]);
+  };
+  if (mode == "system") {
+    follow(dlopen(argv[2], flags));
+  } else {
+    for (int count = 0; count < 2; ++count) follow((new Namespace({}))->Open(argv[2], flags));
+  }
 }

@@ -1,11 +1,13 @@
 #include <dlfcn.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
 #include <iterator>
 #include <random>
 
+#include "interpreter/loader/environment.h"
 #include "interpreter/loader/load_error.h"
 #include "interpreter/loader/namespace.h"
 #include "tests/support/errors.h"
@@ -85,6 +87,20 @@ TEST(Loader, AFailedLoadLeavesNothingAndRtldGlobalMendsIt) {
   EXPECT_EQ(Call(libraries.Open(Path("libunderlinked.so"), RTLD_NOW), "user_first"), 101);
 }
 
+TEST(Loader, ASymbolThatAnotherNamespaceHasIsStillMissing) {
+  Namespace& complete = NewNamespace();
+  complete.Open(Path("libbase.so"), RTLD_NOW | RTLD_GLOBAL);
+  complete.Open(Path("libunderlinked.so"), RTLD_NOW);
+  EXPECT_CONTAINS(OpenError(NewNamespace(), Path("libunderlinked.so")), "undefined symbol");
+}
+
+TEST(Loader, FunctionsThatAreFoundByNameAreReplacedToo) {
+  void* user = NewNamespace().Open(Path("libuser.so"), RTLD_NOW);
+  const auto open = Call<decltype(&dlopen)>(user, "user_find", "dlopen");
+  EXPECT_EQ(dlsym(open("libbase.so", RTLD_NOW), "base_next"), dlsym(user, "base_next"));
+  EXPECT_EQ(Call<void*>(user, "user_find", "setenv"), AddressOf(SetVariable));
+}
+
 TEST(Loader, LoadsFromMemoryAndWithoutSectionHeaders) {
   auto& base = *new std::string(Read("libbase.so"));
   reinterpret_cast<Elf64_Ehdr*>(base.data())->e_shoff = ~0ull;
@@ -107,6 +123,22 @@ TEST(Loader, BadFilesAreErrorsThatNameThem) {
   EXPECT_CONTAINS(
       OpenError(libraries, Write("alone.so", Read("libuser.so"))),
       "libbase.so: cannot open shared object file: No such file or directory (needed by");
+}
+
+// ld.so would abort or crash on each of these.
+TEST(Loader, AWrongNumberInTheDynamicSectionIsAnErrorThatNamesTheFile) {
+  const std::string original = Read("libbase.so");
+  const ElfFile elf(original);
+  for (const int tag : {DT_RELAENT, DT_RELACOUNT, DT_RELASZ, DT_PLTREL, DT_PLTGOT, DT_VERSYM,
+                        DT_VERNEED, DT_INIT, DT_INIT_ARRAY, DT_GNU_HASH, DT_NEEDED}) {
+    std::string bytes = original;
+    const auto* entry = std::find_if(elf.dynamic().begin(), elf.dynamic().end(),
+                                     [&](const Elf64_Dyn& each) { return each.d_tag == tag; });
+    ASSERT_NE(entry, elf.dynamic().end()) << tag;
+    reinterpret_cast<Elf64_Dyn*>(&bytes[elf.OffsetOf(entry)])->d_un.d_val += 0x100000;
+    const std::string path = Write("wrong" + std::to_string(tag) + ".so", bytes);
+    EXPECT_CONTAINS(OpenError(NewNamespace(), path), path + ": the file is truncated or corrupt");
+  }
 }
 
 TEST(Loader, TheParserHandsOutNothingBeyondACorruptFile) {
