@@ -1,6 +1,7 @@
 #include "interpreter/loader/namespace.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 
 #include <algorithm>
 #include <iterator>
@@ -10,7 +11,17 @@
 namespace torch_deploy::loader {
 
 Namespace::Namespace(NamespaceOptions options)
-    : options_(std::move(options)), policy_(options_.shared_patterns) {}
+    : options_(std::move(options)), policy_(options_.shared_patterns) {
+  // As ld.so's does, the lock starts afresh in a child, which lacks the thread that held it.
+  const std::lock_guard lock(LoaderMutex());
+  static auto& mutexes = *new std::vector<std::recursive_mutex*>;
+  if (mutexes.empty()) {
+    pthread_atfork(nullptr, nullptr, [] {
+      for (std::recursive_mutex* mutex : mutexes) new (mutex) std::recursive_mutex;
+    });
+  }
+  mutexes.push_back(&mutex_);
+}
 
 void* Namespace::Open(const std::string& name, int flags) {
   return Open(name, flags, SearchPath(options_.files));

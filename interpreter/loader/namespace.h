@@ -24,7 +24,7 @@ struct NamespaceOptions {
 };
 
 // A set of private library instances. What they load with dlopen joins the same set, and they see
-// no other namespace's symbols. Nothing is ever unloaded, so never destroy one that was used.
+// no other namespace's symbols. Nothing is ever unloaded, so never destroy one.
 class Namespace {
  public:
   explicit Namespace(NamespaceOptions options);

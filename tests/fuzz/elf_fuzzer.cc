@@ -1,4 +1,4 @@
-// The ELF parser, and all that the loader does with its result before ld.so sees the library.
+// The ELF parser, and what the loader looks up in its result.
 #include <cstdlib>
 #include <cstring>
 #include <string>

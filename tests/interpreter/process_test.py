@@ -112,6 +112,25 @@ def test_forks_while_another_interpreter_imports_do_not_hang():
     assert output(source, 2) == "forked\n"
 
 
+def test_a_fork_while_another_thread_runs_a_constructor_does_not_hang(tmp_path):
+    code = '__attribute__((constructor)) static void stay(void) { write(99, "x", 1); sleep(2); }'
+    link(tmp_path / "libslow.so", code, "-lc")
+    source = f"""
+        import ctypes, os, signal, threading
+        reader, writer = os.pipe()
+        os.dup2(writer, 99)
+        arguments = [b"{tmp_path}/libslow.so", os.RTLD_NOW]
+        threading.Thread(target=ctypes.CDLL(None).dlopen, args=arguments).start()
+        os.read(reader, 1)
+        if os.fork() == 0:
+            signal.alarm(60)
+            import _bz2
+            os._exit(5)
+        print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    assert output(source) == "5\n"
+
+
 def test_blas_has_one_thread_unless_the_user_says_otherwise():
     source = """
         import ctypes, numpy

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -36,7 +37,7 @@ def preloading(library, **variables):
 
 
 def test_address_sanitizer_reports_neither_errors_nor_leaks():
-    result = run(WORK, 2, env=preloading("libasan.so"))
+    result = run(WORK, env=preloading("libasan.so"))
     assert (result.returncode, result.stderr) == (0, "")
 
 
@@ -44,6 +45,17 @@ def test_address_sanitizer_still_sees_an_error_in_an_interpreter():
     source = "import ctypes; ctypes.memset(ctypes.create_string_buffer(1000), 0, 1010)"
     result = run(source, env=preloading("libasan.so"))
     assert "heap-buffer-overflow" in result.stderr
+
+
+def test_a_sanitized_host_keeps_its_own_python_to_itself():
+    source = """if True:
+        import sys, torch_deploy
+        sys.is_host = True
+        with torch_deploy.Pool() as pool:
+            print(pool.submit(eval, "hasattr(__import__('sys'), 'is_host')", {}).result())
+    """
+    environment = preloading("libasan.so", ASAN_OPTIONS="detect_leaks=0")
+    assert subprocess.check_output([sys.executable, "-c", source], env=environment) == b"False\n"
 
 
 def test_thread_sanitizer_reports_no_race_in_python():
