@@ -29,7 +29,8 @@ void* Namespace::Find(void* handle, const char* name, const char* version, Insta
   }
   if (handle != RTLD_DEFAULT && handle != ProgramHandle()) {
     Instance* instance = InstanceOf(handle);
-    return first_in(GroupOf({instance, instance ? nullptr : static_cast<link_map*>(handle)}), false);
+    return first_in(GroupOf({instance, instance ? nullptr : static_cast<link_map*>(handle)}),
+                    false);
   }
   Group scope;
   if (handle == RTLD_DEFAULT && caller.binds_deep) scope = GroupOf(caller.roots[0]);
@@ -64,7 +65,8 @@ void* Namespace::Dlvsym(void* handle, const char* name, const char* version, Ins
   const std::lock_guard lock(self.mutex_);
   void* address = self.Find(handle, name, version, *caller);
   if (!address) {
-    const Instance* place = handle == RTLD_DEFAULT || handle == RTLD_NEXT ? caller : self.InstanceOf(handle);
+    const Instance* place =
+        handle == RTLD_DEFAULT || handle == RTLD_NEXT ? caller : self.InstanceOf(handle);
     const char* path = place ? place->found.path.c_str() : static_cast<link_map*>(handle)->l_name;
     SetDlerror(std::string(*path ? path : program_invocation_name) + ": undefined symbol: " + name +
                (version ? std::string(", version ") + version : ""));

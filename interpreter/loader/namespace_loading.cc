@@ -15,11 +15,11 @@ void AddOnce(std::vector<std::string>& names, const std::string& name) {
   if (!std::count(names.begin(), names.end(), name)) names.push_back(name);
 }
 
-// DEEPBIND keeps a host's own libtorch or libpython from winning a lookup. The dlopen of a sanitizer
-// refuses it, for fear of losing malloc, which FindRebindings() gives back.
+// DEEPBIND keeps a host's own libtorch or libpython from winning a lookup. The dlopen of a
+// sanitizer refuses it, for fear of losing malloc, which FindRebindings() gives back.
 void* OpenIsolated(const std::string& path, int binding) {
-  static const auto open = reinterpret_cast<decltype(&dlopen)>(
-      dlsym(dlopen("libdl.so.2", RTLD_LAZY), "dlopen"));
+  static const auto open =
+      reinterpret_cast<decltype(&dlopen)>(dlsym(dlopen("libdl.so.2", RTLD_LAZY), "dlopen"));
   return open(path.c_str(), binding | RTLD_LOCAL | RTLD_NODELETE | RTLD_DEEPBIND);
 }
 
@@ -155,8 +155,8 @@ void Namespace::Link(const std::string& path, int binding, const Fresh& fresh) {
   if (!scope) throw LoadError(Explain(dlerror(), instances_));
   for (Instance* instance : fresh) {
     const std::string& name = instance->loaded_name;
-    instance->map =
-        static_cast<link_map*>(name == path ? scope : dlopen(name.c_str(), RTLD_LAZY | RTLD_NOLOAD));
+    instance->map = static_cast<link_map*>(
+        name == path ? scope : dlopen(name.c_str(), RTLD_LAZY | RTLD_NOLOAD));
     by_handle_[instance->map] = instance;
   }
   for (Instance* instance : fresh) {

@@ -35,6 +35,15 @@ std::string ExpandOrigin(std::string text, const std::string& origin) {
   return text;
 }
 
+// Absolute, and without "/./", which would match the name that ld.so has for some instance.
+std::string Plain(const fs::path& path) {
+  fs::path plain;
+  for (const fs::path& part : fs::absolute(path)) {
+    if (part != ".") plain /= part;
+  }
+  return plain;
+}
+
 std::vector<std::string> SplitFolders(const std::string& list, const std::string& origin) {
   std::vector<std::string> folders;
   std::istringstream stream(list.empty() ? "" : list + ":");
@@ -104,7 +113,7 @@ SearchPath SearchPath::OnDisk() const {
 std::vector<std::string> SearchPath::Candidates(const std::string& name) const {
   std::vector<std::string> paths;
   const auto add = [&](const auto& folders) {
-    for (const auto& folder : folders) paths.push_back(fs::absolute(folder) / name);
+    for (const auto& folder : folders) paths.push_back(Plain(fs::path(folder) / name));
   };
   if (runpath_.empty()) {
     add(rpath_);
@@ -125,7 +134,7 @@ std::optional<FoundLibrary> SearchPath::InMemory(const std::string& path) const 
 
 std::optional<FoundLibrary> SearchPath::Find(const std::string& name) const {
   if (name.find('/') != name.npos) {
-    const std::string path = fs::absolute(ExpandOrigin(name, origin_));
+    const std::string path = Plain(ExpandOrigin(name, origin_));
     if (auto found = InMemory(path)) return found;
     return FoundLibrary{path, &Library::FromFile(path)};
   }

@@ -101,6 +101,23 @@ TEST(Loader, FunctionsThatAreFoundByNameAreReplacedToo) {
   EXPECT_EQ(Call<void*>(user, "user_find", "setenv"), AddressOf(SetVariable));
 }
 
+TEST(Loader, ThePathThatDladdrGivesLeadsToNoOtherNamespace) {
+  void* other = dlsym(NewNamespace().Open(Path("libbase.so"), RTLD_NOW), "base_next");
+  Dl_info info;
+  ASSERT_TRUE(dladdr(other, &info));
+  EXPECT_NE(dlsym(NewNamespace().Open(info.dli_fname, RTLD_NOW), "base_next"), other);
+}
+
+TEST(Loader, AHandleLeadsToTheGlobalsOnlyOnceTheyAreSupplied) {
+  Namespace& libraries = NewNamespace();
+  void* base = libraries.Open(Path("libbase.so"), RTLD_NOW | RTLD_GLOBAL);
+  void* user = libraries.Open(Path("libunderlinked.so"), RTLD_NOW);
+  const auto find = Call<decltype(&dlsym)>(user, "user_find", "dlsym");
+  EXPECT_EQ(find(user, "base_next"), nullptr);
+  libraries.SupplyGlobals(user);
+  EXPECT_EQ(find(user, "base_next"), dlsym(base, "base_next"));
+}
+
 TEST(Loader, LoadsFromMemoryAndWithoutSectionHeaders) {
   auto& base = *new std::string(Read("libbase.so"));
   reinterpret_cast<Elf64_Ehdr*>(base.data())->e_shoff = ~0ull;
