@@ -11,14 +11,14 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from multiprocessing.synchronize import Barrier
 from typing import Any
 
 import numpy
 import torch
 
-from benchmarks.throughput.workloads import Serve, Workload, captured, make_request
+from benchmarks.throughput.workloads import Captured, Serve, Workload, make_request
 
 # Serves until that time.monotonic(), and returns the latencies.
 Turn = Callable[[float], list[float]]
@@ -40,6 +40,10 @@ class Case:
         self.request = make_request(self.model)
         self._expected = numpy.fromfile(f"{self.folder}/expected", numpy.float32)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # With the arrays it would not fit in a pipe, and children would start one by one.
+        return Case, astuple(self)
+
     def check(self, answer: Any) -> None:
         if not abs(answer.ravel() - self._expected).max() <= self.tolerance:
             raise AssertionError("an answer differs from plain PyTorch's")
@@ -47,7 +51,7 @@ class Case:
     def warmed_up(self, workload: Workload) -> Serve:
         if self.graphs:
             workload = copy.copy(workload)
-            workload.model = captured(workload.model, self.request.to(self.device, workload.dtype))
+            workload.model = Captured(workload.model, self.request.to(self.device, workload.dtype))
         for _ in range(WARM_UP_REQUESTS):
             workload(self.request)
         return workload
@@ -130,7 +134,7 @@ def process_pool(method: str, case: Case) -> Turn:
     start = (case, workload, context.Barrier(case.workers))
     pool = ProcessPoolExecutor(case.workers, context, _start_child, start)
     # An array is quicker to send than a tensor, which gets a shared memory file each time.
-    submit = functools.partial(pool.submit, _serve_in_child, case.request.numpy().copy())
+    submit = functools.partial(pool.submit, _serve_in_child, case.request.numpy())
     case.keep_submitting(submit, 0)
     return functools.partial(case.keep_submitting, submit)
 

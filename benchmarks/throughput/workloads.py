@@ -57,19 +57,20 @@ def replica(folder: str) -> Workload:
     return Workload(folder, torch_deploy.shared)
 
 
-@torch.inference_mode()
-def captured(model: Serve, request: torch.Tensor) -> Serve:
-    """A CUDA graph of the model, as the peers make one by hand."""
-    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        model(request)
-    with torch.cuda.graph(graph, stream=stream):
-        answer = model(request)
+class Captured:
+    """A CUDA graph of a model, as the peers make one by hand."""
 
-    def replay(new_request: torch.Tensor) -> torch.Tensor:
-        request.copy_(new_request)
-        graph.replay()
-        return answer
+    @torch.inference_mode()
+    def __init__(self, model: Serve, request: torch.Tensor) -> None:
+        self._model, self._request = model, request  # The graph holds only their addresses.
+        self._graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            model(request)
+        with torch.cuda.graph(self._graph, stream=stream):
+            self._answer = model(request)
 
-    return replay
+    def __call__(self, request: torch.Tensor) -> torch.Tensor:
+        self._request.copy_(request)
+        self._graph.replay()
+        return self._answer
