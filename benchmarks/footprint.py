@@ -24,9 +24,8 @@ def used_mib() -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--interpreters", type=int, default=40)
+    parser.add_argument("--interpreters", type=int, default=8)
     parser.add_argument("--save-memory", action="store_true", help="sets that option of the pools")
-    parser.add_argument("--imports", nargs="+", default=[], help="further modules to import")
     options = parser.parse_args()
 
     pools, costs = [], []
@@ -36,8 +35,6 @@ def main() -> None:
         pools.append(torch_deploy.Pool(devices="cpu", save_memory=options.save_memory))
         with pools[-1].acquire() as python:
             python.exec(WORK)
-            for module in options.imports:
-                python.lookup(f"{module}:")
         costs.append((used_mib() - mib, time.process_time() - seconds))
 
     print("| added interpreters | MiB each | processor seconds each |\n|---|---|---|")
