@@ -33,6 +33,22 @@ def _check_one_torch(ctx, infos):
                 source.owner,
             ))
 
+def _check_native_modules_fit(ctx, deps, suffix):
+    """pip.parse picks wheels for the user's Python toolchain, which may not be our Python."""
+    files = depset(transitive = [dep[DefaultInfo].default_runfiles.files for dep in deps]).to_list()
+    modules = [file for file in files if file.extension == "so" and ".cpython-3" in file.basename and "/site-packages/" in file.path]
+
+    # Some wheels have modules for several Pythons.
+    fitting = {file.owner.workspace_name: None for file in modules if file.basename.endswith(suffix)}
+    for file in modules:
+        if file.owner.workspace_name not in fitting:
+            fail(("{} depends on {}, which is built for another Python than ours ({}). Give pip.parse and " +
+                  "rules_pytorch the same `python_version`, or put the package in our `locks`.").format(
+                ctx.label,
+                file.short_path,
+                ctx.attr._python[PythonRuntimeInfo].version,
+            ))
+
 def declare_launcher(ctx, accelerator = ""):
     """Declares a launcher that will be `sys.executable`."""
     return ctx.actions.declare_file(ctx.label.name + ("." + accelerator if accelerator else "") + _LAUNCHER_SUFFIX)
@@ -72,6 +88,7 @@ def python_context(ctx, deps, launcher, imports = [], program = [], accelerators
     python = ctx.attr._python[PythonRuntimeInfo]
     infos = [py_info_of(dep) for dep in deps]
     _check_one_torch(ctx, infos)
+    _check_native_modules_fit(ctx, deps, python.extension_suffix)
     folders = depset(imports, transitive = [info.imports for info in infos], order = "preorder").to_list()
     sites = [folder for folder in folders if folder.startswith(PACKAGES_FOLDER + "/")]
 

@@ -85,6 +85,9 @@ class Downstream:
             text = text.replace(
                 '(name = "rules_pytorch"', f'(name = "rules_pytorch", repo_name = "{NAME}"'
             )
+            # With the first Bazel's pins, the wheels are in the repositories that it can lend.
+            shutil.copy(CHECKOUT / "third_party/locks/cpu.txt", self.folder / "lent.txt")
+            text = text.replace("//:cpu.txt", "//:lent.txt")
             text += 'bazel_dep(name = "platforms", version = "1.0.0")\n'
         (self.folder / name).write_text(text + more)
 

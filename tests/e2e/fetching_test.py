@@ -56,11 +56,15 @@ def test_a_download_that_is_interrupted(workspace, index, version):
     assert f"helper {version}" in workspace.run(**pins)
 
 
-def test_pytorchs_index_is_asked_for_a_build_that_the_users_sources_lack(workspace, index):
+def test_pytorchs_index_is_asked_for_a_build_that_the_users_sources_lack(
+    workspace, index, tmp_path
+):
     files = {"torch/__init__.py": "print('the cpu build')"}
     pin = write_wheel(workspace.wheels / "cpu" / "torch", "torch", "2.12.9+cpu", files)
     sources = "--index-url file:///no/index\n--find-links wheels"
-    env = {"RULES_PYTORCH_TORCH_INDEX": index.url}
+    # With a constraint, pip reports a missing version as a conflict.
+    (tmp_path / "limits.txt").write_text("torch<3")
+    env = {"RULES_PYTORCH_TORCH_INDEX": index.url, "PIP_CONSTRAINT": f"{tmp_path}/limits.txt"}
     assert "could not fetch a wheel of torch 2.12.9+cpu" in workspace.error(env=env, torch=pin)
     assert not index.requests, "--no-index must hold"
     assert "the cpu build" in workspace.run(env=env, sources=sources, torch=pin)

@@ -140,6 +140,15 @@ def test_a_second_torch(workspace):
     assert "depends on a second torch" in message
 
 
+def test_a_dependency_with_a_native_module_for_another_python(workspace):
+    module = "theirs/site-packages/fast.cpython-312-x86_64-linux-gnu.so"
+    (workspace.folder / module).parent.mkdir(parents=True)
+    (workspace.folder / module).touch()
+    build = f'py_library(name = "library", data = ["{module}"])\n'
+    message = workspace.error(build=build + PROGRAM.replace("@pytorch//pkg:my_extra", ":library"))
+    assert f"{module}, which is built for another Python than ours (3.11)" in message
+
+
 def test_the_default_locks_with_another_python(workspace):
     message = workspace.error(arguments='python_version = "3.12"')
     assert "The default locks hold wheels for Python 3.11, and this is Python 3.12" in message

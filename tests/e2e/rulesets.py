@@ -50,6 +50,7 @@ def for_bzlmod(folder):
         (modules[name] / "MODULE.bazel").write_text("\n".join([f'module(name = "{name}")', *needs]))
     (folder / "registry").mkdir()
     options = [f"--registry={(folder / 'registry').as_uri()}", "--lockfile_mode=off"]
+    options.append("--noenable_workspace")
     if major_version() == 8:
         options.append("--incompatible_autoload_externally=+@rules_python")
     return options + [f"--override_module={name}={path}" for name, path in modules.items()]

@@ -73,7 +73,8 @@ def remote_executor(folder):
     port = free_port()
     command = [programs / "buildbox-casd", f"--bind=127.0.0.1:{port}", f"--jobs={os.cpu_count()}"]
     command.append(f"--buildbox-run={programs / 'buildbox-run'}")
-    command += [f"--runner-arg=--ro-bind-mount={each}:{each}" for each in WORKER_FOLDERS]
+    mounts = [f"{os.path.realpath(each)}:{each}" for each in WORKER_FOLDERS]
+    command += [f"--runner-arg=--ro-bind-mount={each}" for each in mounts]
     path = {"PATH": f"{programs}:{os.environ['PATH']}"}
     with serving([*command, folder], port, env=path):
         yield [f"--remote_executor=grpc://127.0.0.1:{port}", "--spawn_strategy=remote"]

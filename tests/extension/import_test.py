@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import sys
 import sysconfig
@@ -43,11 +44,11 @@ def test_imports_before_or_after_torch_with_no_compiler_and_no_home(imports):
     assert python(f"import {imports}; {TWICE}", env=environment, cwd="/") == "8"
 
 
-def test_load_library_takes_an_operator_library_and_one_libgomp_runs_it_in_parallel():
+def test_load_library_takes_an_operator_library_and_one_openmp_runs_it_in_parallel():
     torch.ops.load_library(file_of("tests.extension.operators"))
     assert torch.ops.test_operators.threads_used(3) == 3
     lines = Path("/proc/self/maps").read_text().splitlines()
-    assert len({line.split()[-1] for line in lines if "libgomp" in line}) == 1
+    assert len({line.split()[-1] for line in lines if re.search(r"/lib[gi]?omp", line)}) == 1
 
 
 def test_only_the_libraries_in_use_are_linked():

@@ -22,6 +22,8 @@ from setup_error import SetupError, run_main
 BUILD_FILE_SUFFIX = ".not_for_bazel"
 ESCAPED_COLON = "%3A"
 
+WRONG_HASH = "DO NOT MATCH THE HASHES"
+
 
 def pip_download(pin: Pin, folder: Path, options: list[str]) -> subprocess.CompletedProcess[str]:
     hashes = " ".join(f"--hash={digest}" for digest in pin["hashes"])
@@ -33,7 +35,8 @@ def pip_download(pin: Pin, folder: Path, options: list[str]) -> subprocess.Compl
 def download(pin: Pin, folder: Path) -> Path:
     results = [pip_download(pin, folder, pin["pip_options"])]
     local_version = pin["version"].partition("+")[2]
-    if "No matching distribution" in results[0].stderr and (
+    is_missing = results[0].returncode and WRONG_HASH not in results[0].stderr
+    if is_missing and (
         local_version and pin["name"] in PYTORCH_PROJECTS and "--no-index" not in pin["pip_options"]
     ):
         results.append(pip_download(pin, folder, [f"--index-url={pytorch_index(local_version)}"]))
@@ -41,7 +44,7 @@ def download(pin: Pin, folder: Path) -> Path:
         return next(folder.glob("*.whl"))
     said = "".join(result.stderr for result in results)
     wheel, python = f"{pin['name']} {pin['version']}", sysconfig.get_python_version()
-    if "DO NOT MATCH THE HASHES" in said:
+    if WRONG_HASH in said:
         cause = (
             f"The wheel of {wheel} for Python {python} does not have the hash in the lock."
             " If the lock was made for another Python, make it again for this one;"
