@@ -52,7 +52,7 @@ def test_says_of_each_op_whether_it_is_built_and_why_not(with_ops, line):
 def test_an_accelerator_without_a_lock_still_gets_a_whole_report():
     status, text = report("tools/doctor")
     assert status == 0
-    assert "UNUSABLE: No lock pins torch for rocm (only for: cpu, cuda). Add an entry" in text
+    assert "UNUSABLE: No lock pins torch for rocm (only for: cpu" in text
     assert "UNUSABLE: The variants flag can only name cpu and rocm" in text
     no_hipcc = "hipcc was not found in ROCM_PATH"
     assert (

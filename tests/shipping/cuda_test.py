@@ -32,12 +32,16 @@ def test_sys_executable_has_the_torch_of_the_chosen_variant(variant):
     assert f"/pytorch_packages/{variant}/".encode() in lines[0]
 
 
+def test_a_flavour_names_the_accelerator_and_the_instruction_set():
+    assert wheel_of("avx2_wheel").name.startswith("demo_cuda_avx2-1.0-")
+
+
 def test_a_cuda_wheel_has_both_variants_and_finds_nvidias_libraries(tmp_path):
-    assert wheel_of("conv_wheel").name.startswith("dilated_conv-1.0+cuda-")
+    assert wheel_of("variants_wheel").name.startswith("kernels-1.0+cuda-")
     libraries = [
-        Path(name).name.partition(".")[0] for name in files_of("conv_wheel") if ".so" in name
+        Path(name).name.partition(".")[0] for name in files_of("variants_wheel") if ".so" in name
     ]
-    assert libraries == ["_kernels_cpu", "_kernels_cuda"]
+    assert libraries == ["_cpu", "_cuda"]
     environment = Environment(tmp_path / "environment")
-    environment.install(wheel_of("conv_wheel"))
-    environment.run("python", "-c", "import examples.dilated_conv._kernels_cuda")
+    environment.install(wheel_of("variants_wheel"))
+    environment.run("python", "-c", "import kernels._cuda")

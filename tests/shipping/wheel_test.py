@@ -24,6 +24,7 @@ NAMES = {
     "demo_wheel": f"my_demo-1.2rc1+cpu-{CPYTHON}-manylinux_2_28_x86_64.whl",
     "python_only_wheel": "documented-1.0+python-py3-none-any.whl",
     "stable_wheel": "stable-1.0-cp310-abi3-linux_x86_64.whl",
+    "tool_wheel": f"tool-1.0-{CPYTHON}-linux_x86_64.whl",
     CLASSIFY: "rules_pytorch_classify-0.1.0-py3-none-any.whl",
     HOST: f"torch_deploy-0.1.0+cpu-{CPYTHON}-linux_x86_64.whl",
 }
@@ -49,7 +50,9 @@ def installed_files(target):
 def environment(tmp_path_factory):
     environment = Environment(tmp_path_factory.mktemp("environments") / "my énv")
     wheels = [f"{wheel_of('demo_wheel')}[dev-tools]"]
-    environment.install(*wheels, *map(wheel_of, ["conv_wheel", "stable_wheel", HOST, CLASSIFY]))
+    environment.install(
+        *wheels, *map(wheel_of, ["conv_wheel", "stable_wheel", "tool_wheel", HOST, CLASSIFY])
+    )
     return environment
 
 
@@ -146,6 +149,10 @@ def test_scripts_entry_points_and_data_files_are_installed(environment):
     source = "from importlib.metadata import *; print(*entry_points(group='demo.plugins').names)"
     assert environment.run("python", "-c", source) == "greeting\n"
     assert (environment.folder / "share/my démo/README.md").read_text().startswith("# Démo")
+
+
+def test_a_program_among_the_data_files_finds_its_library(environment):
+    assert environment.run("half_tool") == "21\n"
 
 
 def test_an_installed_extension_imports_before_torch_and_computes(environment):

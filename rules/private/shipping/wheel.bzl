@@ -8,7 +8,6 @@ load("//rules/private:py_info.bzl", "ANY_PY_INFO")
 load("//rules/private:python_context.bzl", "CONTEXT_ATTRIBUTES")
 load("//rules/private:python_runtime.bzl", "PythonRuntimeInfo")
 load("//rules/private/extension:cpu_isa.bzl", "CPU_ISAS")
-load(":runfiles.bzl", "checked_folder")
 load(":tool.bzl", "archive_tool_attributes", "write_archive")
 load(":torch_version.bzl", "TorchVersionInfo", "torch_version_aspect")
 load(":wheel_contents.bzl", "add_once", "wheel_contents")
@@ -40,7 +39,7 @@ def _newest(versions):
 def _torch_requirement(ctx, contents):
     """module_entry.c makes the same demand when an extension is imported."""
     stable = [extension.torch_stable_abi for extension in contents.extensions]
-    if stable and all(stable) and not contents.other_native:
+    if stable and all(stable) and not contents.has_other_native:
         return "torch>={}.{}".format(*_newest(stable))
 
     # Indexes disagree on the local part: the same build is 2.13.0 on PyPI and 2.13.0+cu130 elsewhere.
@@ -50,18 +49,11 @@ def _tag(ctx, contents):
     python = ctx.attr._python[PythonRuntimeInfo]
     limited = [extension.py_limited_api for extension in contents.extensions]
     platform = ctx.attr.platform_tag or "linux_x86_64"
-    if not limited and not contents.other_native:
+    if not limited and not contents.has_other_native:
         return "py3-none-" + ("any" if ctx.attr.python_only or not ctx.attr.platform_tag else platform)
-    if all(limited) and not contents.other_native:
+    if all(limited) and not contents.has_other_native:
         return "cp{}{}-abi3-{}".format(*(_newest(limited) + [platform]))
     return "cp{}-cp{}-{}".format(python.version.replace(".", ""), python.extension_suffix.split("-")[1], platform)
-
-def _data_files(ctx):
-    files = {}
-    for target, folder in ctx.attr.data_files.items():
-        for file in target[DefaultInfo].files.to_list():
-            add_once(files, checked_folder("data_files", folder) + file.basename, file)
-    return files
 
 def _project(ctx, contents, flavour):
     """Returns the Project of wheel_metadata.py."""
@@ -90,30 +82,30 @@ def _escaped(distribution):
 
 def _torch_wheel_impl(ctx):
     accelerator, isa = [flag[0][FlagInfo].value for flag in (ctx.attr._accelerator, ctx.attr._cpu_isa)]
-    contents = wheel_contents(ctx)
-    data_files = _data_files(ctx)
-    if not contents.files and not data_files:
+    python, torch = ctx.attr._python[PythonRuntimeInfo], ctx.attr._torch[0][LibtorchInfo]
+    site = python.stdlib + "/site-packages"
+    contents = wheel_contents(ctx, site)
+    if not contents.files:
         fail("The wheel would be empty. Put your Python libraries and extensions in `deps`, and other distributions in `requires`.")
     project = _project(ctx, contents, _PYTHON_ONLY if ctx.attr.python_only else _flavour_name(accelerator, isa))
     name, tag = _escaped(project["distribution"]), _tag(ctx, contents)
     stem = name + "-" + project["version"]
 
-    python, torch = ctx.attr._python[PythonRuntimeInfo], ctx.attr._torch[0][LibtorchInfo]
     toolchain = find_cc_toolchain(ctx)
     linked = contents.files.values() + contents.carriable
     description = {
-        "data_files": {place: file.path for place, file in data_files.items()},
         "files": {place: file.path for place, file in contents.files.items()},
         "linking": {
             "carriable": [file.path for file in contents.carriable],
-            "folder": name + ".libs",
+            "folder": "{}/{}.libs".format(site, name),
             "generated": [file.path for file in linked if not file.is_source],
             "local_folders": [folder for folder in (python.run_time_prefix, torch.run_time_site) if folder.startswith("/")],
             "objcopy": toolchain.objcopy_executable,
-            "torch_libraries": torch.links.keys(),
+            "torch_libraries": [site + "/" + path for path in torch.links],
         },
         "project": project,
         "python_only": ctx.attr.python_only,
+        "site": site,
         "stem": stem,
         "tag": tag,
     }
@@ -122,7 +114,7 @@ def _torch_wheel_impl(ctx):
         "write_wheel",
         description,
         ctx.actions.declare_file("{}.dist/{}-{}.whl".format(ctx.label.name, stem, tag)),
-        inputs = linked + data_files.values() + ctx.files.license_files + ctx.files.readme,
+        inputs = linked + ctx.files.license_files + ctx.files.readme,
         mnemonic = "TorchWheel",
         progress_message = "Making the wheel %{label}",
         tools = [toolchain.all_files],
@@ -140,8 +132,9 @@ and `provides`, `{flavour}` stands for this build, such as `cpu` or `cuda-avx2`.
         "classifiers": attr.string_list(doc = "Trove classifiers."),
         "conflicts": attr.string_list(doc = "Distributions that must not be installed beside it. `{flavour}` stands for each other flavour."),
         "cpu_isa": attr.string(values = [""] + CPU_ISAS, doc = "The instruction set of its extensions. By default it follows the flag."),
-        "data_files": attr.label_keyed_string_dict(allow_files = True, doc = "Files, each with its folder below the environment's prefix, such as `share/my_ops`."),
-        "deps": attr.label_list(aspects = [native_code_aspect], cfg = _flavour_transition, mandatory = True, providers = ANY_PY_INFO, doc = "Python libraries and extensions. Their dependencies and data go in too."),
+        # Bazel 9 crashes on a transition of such an attribute.
+        "data_files": attr.label_keyed_string_dict(allow_files = True, aspects = [native_code_aspect], doc = "Files, each with its folder below the environment's prefix, such as `share/my_ops`."),
+        "deps": attr.label_list(aspects = [native_code_aspect], cfg = _flavour_transition, providers = ANY_PY_INFO, doc = "Python libraries and extensions. Their dependencies and data go in too."),
         "distribution": attr.string(mandatory = True, doc = "The name that pip knows it by."),
         "entry_points": attr.string_list_dict(doc = "Lines of `name = module:object`, by group."),
         "extras": attr.string_list_dict(doc = "More requirements, by the name of the extra."),

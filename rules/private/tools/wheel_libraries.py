@@ -1,6 +1,7 @@
 """Makes native files work where pip puts them, beside torch and without Bazel's folders."""
 
 import os
+import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -10,8 +11,12 @@ from manylinux import check_platform
 from setup_error import SetupError
 from shipped_files import Linked, as_linked
 
+BAZEL_FOLDERS = re.compile(r"(^|/)(_solib_[^/]*|pytorch_packages|[^/]*\.runfiles|bazel-out)(/|$)")
+
 
 class Linking(TypedDict):
+    """Places count from the prefix of the environment that the wheel is installed in."""
+
     # Shared libraries that the wheel carries if it needs them, and their folder in it.
     carriable: list[str]
     folder: str
@@ -20,7 +25,7 @@ class Linking(TypedDict):
     # Folders that only the building machine has.
     local_folders: list[str]
     objcopy: str
-    # Those of torch and of the wheels that it needs, below site-packages.
+    # Those of torch and of the wheels that it needs, as places.
     torch_libraries: list[str]
 
 
@@ -38,24 +43,31 @@ def _read(path: Path, linking: Linking) -> tuple[bytes, Linked | None]:
     return contents, as_linked(contents)
 
 
-def _search_path(
-    place: str, library: Linked, known: dict[str, str], folders: set[str], local: list[str]
-) -> list[str]:
-    origin = os.path.dirname(place)
+def _is_of_the_build(entry: str, linking: Linking) -> bool:
+    is_local = any(map(Path(entry).is_relative_to, linking["local_folders"]))
+    return is_local or bool(BAZEL_FOLDERS.search(entry))
 
-    def still_holds(entry: str) -> bool:
-        if entry.startswith("$ORIGIN"):
-            return os.path.normpath(entry.replace("$ORIGIN", origin or ".")) in folders
-        return entry.startswith("/") and not any(map(Path(entry).is_relative_to, local))
 
-    wanted = [os.path.dirname(known[name]) for name in library.needed() if name in known]
-    relative = [os.path.relpath("/" + folder, "/" + origin) for folder in wanted]
-    entries = [f"$ORIGIN/{folder}".removesuffix("/.") for folder in relative]
-    return list(dict.fromkeys([*entries, *filter(still_holds, library.search_path())]))
+def _with_search_path(
+    place: str, library: Linked, known: dict[str, str], linking: Linking
+) -> bytes | None:
+    """None if the file can stay as it is."""
+    wanted = [os.path.dirname(known[name]) or "." for name in library.needed() if name in known]
+    relative = [os.path.relpath(folder, os.path.dirname(place) or ".") for folder in wanted]
+    kept = [entry for entry in library.search_path() if not _is_of_the_build(entry, linking)]
+    entries = [*(f"$ORIGIN/{folder}".removesuffix("/.") for folder in relative), *kept]
+    edited = library.with_search_path(list(dict.fromkeys(entries)))
+    # One that names none of Bazel's folders finds what it needs as it always did.
+    if edited is None and kept != library.search_path():
+        raise SetupError(
+            f"{place} has no room for the RUNPATH {':'.join(entries)}, which it needs in the wheel."
+            " Link it with that as its -rpath."
+        )
+    return edited
 
 
 def installable(files: dict[str, Path], linking: Linking, platform: str) -> dict[str, bytes]:
-    """The contents of each place below site-packages, with the libraries that they need."""
+    """The contents of each place, with the libraries that they need."""
     known = {os.path.basename(p): p for p in [*linking["torch_libraries"], *files]}
     carriable: dict[str | None, Path] = {}
     for path in map(Path, linking["carriable"]):
@@ -81,15 +93,6 @@ def installable(files: dict[str, Path], linking: Linking, platform: str) -> dict
         )
     if platform != "any":
         check_platform(platform, libraries, known.keys())
-    folders = {str(folder) for place in contents for folder in Path(place).parents}
     for place, library in libraries.items():
-        search_path = _search_path(place, library, known, folders, linking["local_folders"])
-        edited = library.with_search_path(search_path)
-        # A library with no RUNPATH was only ever found because another had loaded what it needs.
-        if edited is None and library.search_path():
-            raise SetupError(
-                f"{place} has no room for the RUNPATH {':'.join(search_path)}, which it needs in"
-                " the wheel. Link it with that as its -rpath."
-            )
-        contents[place] = edited or contents[place]
+        contents[place] = _with_search_path(place, library, known, linking) or contents[place]
     return contents

@@ -48,9 +48,10 @@ def main() -> None:
     sources = dict(expand_folders(description["files"].items()))
     if description["python_only"]:
         sources = {name: path for name, path in sources.items() if not as_linked(path.read_bytes())}
-    files = installable(sources, description["linking"], tag.rpartition("-")[2])
-    for name, path in expand_folders(description["data_files"].items()):
-        files[f"{stem}.data/data/{name}"] = path.read_bytes()
+    files = {}
+    for place, contents in installable(sources, description["linking"], tag.split("-")[2]).items():
+        below_site = place.removeprefix(description["site"] + "/")
+        files[f"{stem}.data/data/{place}" if below_site == place else below_site] = contents
 
     # Tools expect the .dist-info folder last.
     files = dict(sorted(files.items()))
