@@ -12,6 +12,8 @@ if [ ! -e "$root/$name" ]; then
   echo "$self: cannot find its runfiles. Keep the folder $self.runfiles beside it." >&2
   exit 1
 fi
+# A remote worker may run in /, and for Python, //folder is not /folder.
+case $root in //*) root=${root#/} ;; esac
 unset PYTHONHOME
 export RUNFILES_DIR="$root" PYTHONNOUSERSITE=1 PYTHONDONTWRITEBYTECODE=1
 export PYTHONPATH=%IMPORTS%"${PYTHONPATH:+:$PYTHONPATH}"
