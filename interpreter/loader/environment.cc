@@ -18,6 +18,11 @@
 namespace torch_deploy::loader {
 namespace {
 
+// torch.compile hands a kernel the address of one of its torch's functions in this variable, just
+// before it loads the kernel. Another interpreter's address would crash it.
+constexpr char kThreadVariable[] = "_TORCHINDUCTOR_PYOBJECT_TENSOR_DATA_PTR";
+thread_local std::string thread_value;
+
 // The newest array is the last. It has room to grow, so that few are left behind.
 auto& Arrays() {
   static auto& arrays = *new std::vector<std::vector<char*>>;
@@ -69,8 +74,14 @@ bool IsValidName(const char* name) {
 
 }  // namespace
 
+char* GetVariable(const char* name) {
+  const bool is_own = strcmp(name, kThreadVariable) == 0 && !thread_value.empty();
+  return is_own ? thread_value.data() : getenv(name);
+}
+
 int SetVariable(const char* name, const char* value, int overwrite) {
   if (!IsValidName(name)) return -1;
+  if (strcmp(name, kThreadVariable) == 0) thread_value = value;
   const std::lock_guard lock(LoaderMutex());
   if (!overwrite && Find(name)) return 0;
   static auto& entries = *new std::unordered_set<std::string>;

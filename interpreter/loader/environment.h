@@ -4,7 +4,8 @@
 
 namespace torch_deploy::loader {
 
-// As setenv(), unsetenv() and putenv().
+// As getenv(), setenv(), unsetenv() and putenv().
+char* GetVariable(const char* name);
 int SetVariable(const char* name, const char* value, int overwrite);
 int UnsetVariable(const char* name);
 int PutVariable(char* entry);

@@ -27,11 +27,10 @@ int IgnoreAtExit(void (*)(void*), void*, void*) { return 0; }
 
 const Replacements& ProcessReplacements() {
   static const Replacements* const replacements = [] {
-    auto* all = new Replacements{{"__cxa_atexit", AddressOf(IgnoreAtExit)},
-                                 {"dlerror", AddressOf(Dlerror)},
-                                 {"putenv", AddressOf(PutVariable)},
-                                 {"setenv", AddressOf(SetVariable)},
-                                 {"unsetenv", AddressOf(UnsetVariable)}};
+    auto* all = new Replacements{
+        {"__cxa_atexit", AddressOf(IgnoreAtExit)}, {"dlerror", AddressOf(Dlerror)},
+        {"getenv", AddressOf(GetVariable)},        {"putenv", AddressOf(PutVariable)},
+        {"setenv", AddressOf(SetVariable)},        {"unsetenv", AddressOf(UnsetVariable)}};
     all->merge(SignalReplacements());
     all->merge(ChildReplacements());
     all->merge(SanitizerReplacements());

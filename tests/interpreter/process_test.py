@@ -96,6 +96,19 @@ def test_setting_and_removing_variables_again_and_again_takes_little_memory():
     assert (int(kibibytes) < 4000, kept) == (True, "100")
 
 
+def test_torch_compile_gives_a_kernel_the_address_of_its_own_interpreter():
+    source = """
+        import ctypes, os, time
+        name = "_TORCHINDUCTOR_PYOBJECT_TENSOR_DATA_PTR"
+        os.environ[name] = str(id(None))
+        time.sleep(1)
+        getenv = ctypes.CDLL(None).getenv
+        getenv.restype = ctypes.c_char_p
+        assert int(getenv(name.encode())) == id(None)
+    """
+    assert output(source, 3) == ""
+
+
 def test_forks_while_another_interpreter_imports_do_not_hang():
     source = """
         import os, torch_deploy

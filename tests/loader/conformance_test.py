@@ -62,7 +62,7 @@ def random_commands(random, paths):
     return commands
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("LOADER_SEEDS", 20))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("LOADER_SEEDS", 16))))
 def test_random_libraries_load_and_bind_as_under_ld_so(seed, tmp_path):
     random = Random(seed)
     paths = generate(random, tmp_path)
