@@ -12,7 +12,14 @@ from torch_deploy._tensors import Message
 from _torch_deploy_guest import objects, session
 from _torch_deploy_guest.calls import Call, Reply
 
-_ONLY_OUR_REFERENCE = 2  # the variable, and getrefcount's argument
+
+def _count_of_a_lone_variable() -> int:
+    """Since Python 3.14, getrefcount's own argument does not count."""
+    lone = object()
+    return sys.getrefcount(lone)
+
+
+_ONLY_OUR_REFERENCE = _count_of_a_lone_variable()
 
 
 def call_with_tensors(serial: int, target: int, path: str, message: Message) -> Reply | None:
