@@ -76,7 +76,7 @@ def test_name_tag_metadata_and_record_agree(target):
 
 @pytest.mark.parametrize("target", NAMES)
 def test_holds_no_path_of_bazel(target):
-    of_bazel = rb"execroot/|_solib_|/sandbox/|/pytorch_packages/"
+    of_bazel = rb"bazel-out/|external/pytorch|execroot/|_solib_|/sandbox/|/pytorch_packages/"
     for name, contents in files_of(target).items():
         assert not re.search(of_bazel, name.encode() + b" " + contents), name
         for folder in search_path(contents) if name.endswith(".so") else []:

@@ -57,8 +57,16 @@ def _compile(ctx, mnemonic, preprocessor, source, output, command, env, tools, i
         outputs = [output],
     )
 
-def _host_command(settings, language, preprocessor, copts):
-    flags = language.flags + settings.isa_flags + settings.openmp_flags
+def _file_name_flags(ctx, preprocessor):
+    """Keeps Bazel's folders out of __FILE__, which torch's checks put into a module."""
+    roots = [ctx.bin_dir.path, ctx.label.workspace_root, ctx.bin_dir.path + "/" + ctx.label.workspace_root]
+    folders = [word for word in roots + preprocessor.include_flags if word.startswith(("bazel-out/", "external/"))]
+
+    # The last one that matches counts.
+    return ["-fmacro-prefix-map={}/=".format(folder) for folder in sorted({each.rstrip("/"): None for each in folders}, key = len)]
+
+def _host_command(ctx, settings, language, preprocessor, copts):
+    flags = language.flags + settings.isa_flags + settings.openmp_flags + _file_name_flags(ctx, preprocessor)
     return [language.compiler] + flags + preprocessor.define_flags + preprocessor.include_flags + copts
 
 def compile_host(ctx, settings, preprocessor, source, output, precompiled_header):
@@ -83,13 +91,13 @@ def compile_host(ctx, settings, preprocessor, source, output, precompiled_header
         copts = precompiled_header.copts + copts
         build_only += ["-include", precompiled_header.header.path, "-Werror=invalid-pch"]
         inputs = [precompiled_header.header, precompiled_header.compiled]
-    command = _host_command(settings, language, preprocessor, copts)
+    command = _host_command(ctx, settings, language, preprocessor, copts)
     tools = [settings.toolchain.all_files]
     return _compile(ctx, "TorchCompile", preprocessor, source, output, command, language.env, tools, inputs, build_only, local = settings.is_native)
 
 def precompile_header(ctx, settings, preprocessor, header, output):
     flags = ["-fpch-instantiate-templates", "-Xclang", "-fno-pch-timestamp"] if settings.is_clang else []
-    command = _host_command(settings, settings.cxx, preprocessor, ctx.attr.copts) + flags + ["-x", "c++-header"]
+    command = _host_command(ctx, settings, settings.cxx, preprocessor, ctx.attr.copts) + flags + ["-x", "c++-header"]
     tools = [settings.toolchain.all_files]
     return _compile(ctx, "TorchPrecompile", preprocessor, header, output, command, settings.cxx.env, tools, local = settings.is_native)
 
@@ -132,7 +140,8 @@ def _standard_unless_given(settings, copts):
 
 def _compile_cuda(ctx, settings, toolkit, preprocessor, source, output):
     plain = [flag for flag in preprocessor.define_flags if _is_plain(flag)]
-    host = _nvcc_host(ctx, settings, output, settings.openmp_flags + [flag for flag in preprocessor.define_flags if flag not in plain])
+    others = [flag for flag in preprocessor.define_flags if flag not in plain]
+    host = _nvcc_host(ctx, settings, output, settings.openmp_flags + others + _file_name_flags(ctx, preprocessor))
     includes = ["-I" if word == "-iquote" else word for word in preprocessor.include_flags]
     command = [toolkit.compiler] + host.flags + _standard_unless_given(settings, ctx.attr.cuda_copts) + toolkit.copts
     command += ["-rdc=true"] if ctx.attr.relocatable_device_code else []
