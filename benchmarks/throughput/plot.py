@@ -36,6 +36,8 @@ def draw(results: Results, path: Path) -> None:
         axes.set_title(title, fontsize="medium")
         axes.set(xlabel="workers", ylabel="requests/s", ylim=(0, None))
         axes.set_xticks([cell.workers for cell in cells])
-    figure.legend(lines.values(), lines, loc="outside lower center", ncols=len(lines), fontsize="small")
+    figure.legend(
+        lines.values(), lines, loc="outside lower center", ncols=len(lines), fontsize="small"
+    )
     with matplotlib.rc_context({"svg.fonttype": "none"}):
         figure.savefig(path, metadata={"Date": None, "Creator": None})
