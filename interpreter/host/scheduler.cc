@@ -5,6 +5,7 @@
 
 #include "interpreter/host/counters.h"
 #include "interpreter/host/process.h"
+#include "interpreter/loader/signals.h"
 
 namespace torch_deploy::internal {
 namespace {
@@ -227,6 +228,7 @@ void Scheduler::WakeTimer() {
 
 void Scheduler::RunTimer() {
   timer_owner = this;
+  loader::BlockHostSignals();
   std::unique_lock lock(mutex_);
   while (!IsExiting() && (!is_closed_ || !deadlines_.empty())) {
     const Clock::time_point now = Clock::now();
