@@ -37,6 +37,12 @@ ThreadLocalPlace LocateThreadLocal(uintptr_t address) {
 
 }  // namespace
 
+// Some wheels import these with no version. They must still pair with the host's.
+bool IsNewOrDelete(std::string_view name) {
+  const std::string_view start = name.substr(0, 4);
+  return start == "_Znw" || start == "_Zna" || start == "_Zdl" || start == "_Zda";
+}
+
 Thunk ThunkFor(std::string_view name) {
   if (name == "dlopen") return Thunk::kDlopen;
   if (name == "dlsym") return Thunk::kDlsym;
@@ -56,7 +62,8 @@ std::vector<Rebinding> FindRebindings(const ElfFile& elf, void* scope,
       return found->second;
     }
     // What the C and C++ runtimes export has a version, and what Python and torch export has none.
-    if (elf.versions().size == 0 || elf.versions()[index] <= VER_NDX_GLOBAL) return nullptr;
+    const bool has_version = elf.versions().size > 0 && elf.versions()[index] > VER_NDX_GLOBAL;
+    if (!has_version && !IsNewOrDelete(name)) return nullptr;
     void* global = dlsym(ProgramHandle(), name);
     void* deep = global ? dlsym(scope, name) : nullptr;
     return deep && deep != global && !is_private(deep) ? global : nullptr;

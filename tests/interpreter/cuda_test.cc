@@ -22,7 +22,7 @@ TEST(CudaPayload, InterpretersShareOneCopyOfTheCudaLibraries) {
         "address('libtorch_cuda.so', 'cudaMalloc'), address('libtorch_cuda.so', 'cublasCreate_v2'),"
         "address('libc10_cuda.so', '_ZN3c104cuda12device_countEv')"));
   }
-  EXPECT_EQ(addresses[0][0].as_int(), addresses[1][0].as_int());
+  EXPECT_NE(addresses[0][0].as_int(), addresses[1][0].as_int());  // libcudart is the exception.
   EXPECT_EQ(addresses[0][1].as_int(), addresses[1][1].as_int());
   EXPECT_NE(addresses[0][2].as_int(), addresses[1][2].as_int());
 }

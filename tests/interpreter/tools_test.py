@@ -38,7 +38,7 @@ def preloading(library, **variables):
 
 def test_address_sanitizer_reports_neither_errors_nor_leaks():
     result = run(WORK, env=preloading("libasan.so"))
-    assert (result.returncode, result.stderr) == (0, "")
+    assert (result.returncode, result.stderr) == (0, ""), result.stderr
 
 
 def test_address_sanitizer_still_sees_an_error_in_an_interpreter():
@@ -55,6 +55,7 @@ def test_a_sanitized_host_keeps_its_own_python_to_itself():
             print(pool.submit(eval, "hasattr(__import__('sys'), 'is_host')", {}).result())
     """
     environment = preloading("libasan.so", ASAN_OPTIONS="detect_leaks=0")
+    environment["LD_PRELOAD"] += " libstdc++.so.6"  # or ASan aborts at the first C++ exception
     assert subprocess.check_output([sys.executable, "-c", source], env=environment) == b"False\n"
 
 
