@@ -16,22 +16,29 @@ std::optional<Message> GuestServices::Ask(int interpreter, std::string_view serv
   if (service == "capture_gate") {
     return PassCaptureGate(key) ? std::nullopt : std::optional(Message{});
   }
+  const uint64_t scope = std::stoull(key);
   std::unique_lock lock(mutex_);
-  if (service == "publish") {
-    if (shared_.count(key)) shared_[key] = std::move(message);
-    published_.notify_all();
-    return std::nullopt;
+  while (scopes_.count(scope)) {
+    const auto [entry, is_first] = scopes_[scope].try_emplace(key);
+    if (service == "publish") {
+      entry->second = std::move(message);
+      published_.notify_all();
+      break;
+    }
+    if (is_first || entry->second) return entry->second;
+    published_.wait(lock);
   }
-  published_.wait(lock, [&] { return !shared_.count(key) || shared_[key]; });
-  return shared_[key];
+  return std::nullopt;
 }
 
-void GuestServices::ForgetShared(uint64_t scope) {
-  const std::string prefix = std::to_string(scope) + "/";
+void GuestServices::BeginSharing(uint64_t scope) {
   const std::lock_guard lock(mutex_);
-  for (auto entry = shared_.begin(); entry != shared_.end();) {
-    entry = entry->first.rfind(prefix, 0) == 0 ? shared_.erase(entry) : std::next(entry);
-  }
+  scopes_.try_emplace(scope);
+}
+
+void GuestServices::EndSharing(uint64_t scope) {
+  const std::lock_guard lock(mutex_);
+  scopes_.erase(scope);
   published_.notify_all();
 }
 

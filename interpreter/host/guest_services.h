@@ -25,14 +25,16 @@ class GuestServices {
   // PassCaptureGate as its key, and answers only to refuse.
   std::optional<Message> Ask(int interpreter, std::string_view service, const std::string& key,
                              Message message);
-  // Drops the keys of one replicate, which start with the number of its result.
-  void ForgetShared(uint64_t scope);
+  // The keys of one replicate start with the number of its result. Outside these two calls they
+  // are not kept, so the factories of an interrupted one never wait for each other.
+  void BeginSharing(uint64_t scope);
+  void EndSharing(uint64_t scope);
 
  private:
   const std::function<void(const LogRecord&)> log_sink_;
   std::mutex mutex_;
   std::condition_variable published_;
-  std::map<std::string, std::optional<Message>> shared_;
+  std::map<uint64_t, std::map<std::string, std::optional<Message>>> scopes_;
 };
 
 }  // namespace torch_deploy::internal

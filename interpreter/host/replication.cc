@@ -19,6 +19,19 @@ std::shared_ptr<Task> CallGuest(const Pointer& pool, const char* function, const
       .Control(EncodeArguments(args), interpreter);
 }
 
+void WaitPolling(const Tasks& tasks, const Poll& poll) {
+  for (const auto& task : tasks) task->BeginWaiting();
+  try {
+    for (const auto& task : tasks) {
+      while (poll && !task->WaitFor(std::chrono::milliseconds(100))) poll();
+    }
+  } catch (...) {
+    for (const auto& task : tasks) task->Cancel();
+    throw;
+  }
+  WaitForAll(tasks);
+}
+
 Tasks CallEachGuest(const Pointer& pool, const char* function, const Args& args) {
   Tasks tasks;
   for (int index = 0; index < pool->size(); ++index) {
@@ -28,8 +41,8 @@ Tasks CallEachGuest(const Pointer& pool, const char* function, const Args& args)
   return tasks;
 }
 
-void RunFactories(const std::shared_ptr<Remote>& replicas, const Recipe& recipe,
-                  bool one_at_a_time) {
+void RunFactories(const std::shared_ptr<Remote>& replicas, const Recipe& recipe, bool one_at_a_time,
+                  const Poll& poll) {
   const Pointer& pool = replicas->pool;
   for (const auto& object : recipe.arguments.objects) {
     if (object->interpreter == kAnyInterpreter) continue;
@@ -47,31 +60,32 @@ void RunFactories(const std::shared_ptr<Remote>& replicas, const Recipe& recipe,
     Routing routing;
     routing.interpreter = index;
     running.push_back(pool->Submit(work, routing));
-    if (merges || one_at_a_time) running.back()->Result();
+    if (merges || one_at_a_time) WaitPolling({running.back()}, poll);
     if (!merges) continue;
     const Args args{AsArgument(Target(replicas)), storages};
     const Value unmatched =
         Decode(CallGuest(pool, "weights:merge_parameters", args, index)->Result());
     storages.insert(storages.end(), unmatched.as_list().begin(), unmatched.as_list().end());
   }
-  WaitForAll(running);
+  WaitPolling(running, poll);
   if (recipe.options.cuda_graphs) {
     CallEachGuest(pool, "graph_replay:replay_modules", {AsArgument(Target(replicas))});
   }
 }
 
 std::shared_ptr<Remote> CreateReplicas(const Pointer& pool, const Recipe& recipe,
-                                       bool one_at_a_time) {
+                                       bool one_at_a_time, const Poll& poll) {
   pool->CheckProcess();
   pool->CheckMayWait();
   const uint64_t number = Remote::NewNumber();
+  pool->services().BeginSharing(number);
   try {
     const auto replicas = std::make_shared<Remote>(pool, number);
-    RunFactories(replicas, recipe, one_at_a_time);
-    pool->services().ForgetShared(number);
+    RunFactories(replicas, recipe, one_at_a_time, poll);
+    pool->services().EndSharing(number);
     return replicas;
   } catch (...) {
-    pool->services().ForgetShared(number);
+    pool->services().EndSharing(number);
     pool->Settle();
     throw;
   }
@@ -79,8 +93,8 @@ std::shared_ptr<Remote> CreateReplicas(const Pointer& pool, const Recipe& recipe
 
 }  // namespace
 
-Target Replicate(const Pointer& pool, Recipe recipe) {
-  std::shared_ptr<Remote> replicas = CreateReplicas(pool, recipe, false);
+Target Replicate(const Pointer& pool, Recipe recipe, const Poll& poll) {
+  std::shared_ptr<Remote> replicas = CreateReplicas(pool, recipe, false, poll);
   return Target(std::make_shared<Binding>(std::move(replicas), std::move(recipe)));
 }
 
@@ -90,7 +104,7 @@ void CheckName(const Target& named) {
   check.Control(EncodeArguments({named.path}))->Result();
 }
 
-void Reload(const Target& target, std::optional<Message> arguments) {
+void Reload(const Target& target, std::optional<Message> arguments, const Poll& poll) {
   Binding& binding = *target.binding;
   binding.Current();
   const std::lock_guard lock(binding.reload_mutex);
@@ -100,7 +114,7 @@ void Reload(const Target& target, std::optional<Message> arguments) {
   Recipe recipe = *binding.recipe;
   if (arguments) recipe.arguments = std::move(*arguments);
   // Calls already made keep the old replicas alive.
-  binding.Replace(CreateReplicas(binding.pool, recipe, true));
+  binding.Replace(CreateReplicas(binding.pool, recipe, true, poll));
   binding.recipe = std::move(recipe);
   binding.pool->Settle();
 }

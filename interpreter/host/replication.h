@@ -1,6 +1,7 @@
 // The life of a Replicated, for both hosts.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -10,11 +11,14 @@
 
 namespace torch_deploy::internal {
 
-Target Replicate(const std::shared_ptr<PoolCore>& pool, Recipe recipe);
+// Runs now and then while the factories do. If it throws, they are cancelled.
+using Poll = std::function<void()>;
+
+Target Replicate(const std::shared_ptr<PoolCore>& pool, Recipe recipe, const Poll& poll = {});
 // Throws unless the name leads somewhere.
 void CheckName(const Target& named);
 // With the factory's last arguments if there are no new ones.
-void Reload(const Target& target, std::optional<Message> arguments);
+void Reload(const Target& target, std::optional<Message> arguments, const Poll& poll = {});
 void CloseReplicas(const Target& target);
 MemoryUse MeasureMemory(const Target& target);
 

@@ -75,6 +75,12 @@ py::tuple Result(Task& task) {
   return ToPython(task.Result());
 }
 
+// For a wait that does not hold the GIL.
+void RaiseOnCtrlC() {
+  const py::gil_scoped_acquire acquire;
+  if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+}
+
 py::list TakeEvents() {
   std::vector<Events::Event> events;
   {
@@ -196,7 +202,12 @@ PYBIND11_MODULE(_native, module) {
       .def("control", &Target::Control)
       .def("get", &Target::Get)
       .def("check_name", CheckName, WithoutGil())
-      .def("reload", Reload, WithoutGil())
+      .def(
+          "reload",
+          [](const Target& target, std::optional<Message> arguments) {
+            Reload(target, std::move(arguments), RaiseOnCtrlC);
+          },
+          WithoutGil())
       .def("close", CloseReplicas, WithoutGil())
       .def(
           "memory",
@@ -223,7 +234,8 @@ PYBIND11_MODULE(_native, module) {
              bool shares, bool cuda_graphs) {
             const ReplicateOptions options{shares ? Share::kParameters : Share::kNothing,
                                            cuda_graphs};
-            return Replicate(pool, {std::move(factory), std::move(arguments), options});
+            return Replicate(pool, {std::move(factory), std::move(arguments), options},
+                             RaiseOnCtrlC);
           },
           WithoutGil())
       .def("refuse_new_tasks",

@@ -90,6 +90,33 @@ def test_ctrl_c_stops_the_host(run, wait):
     assert result.returncode == -signal.SIGINT, result.stderr
 
 
+@pytest.mark.parametrize(
+    "wait", ["pool.replicate(load)", "pool.replicate(load, share='parameters')", "model.reload(())"]
+)
+def test_ctrl_c_cancels_factories_and_the_old_replicas_keep_serving(run, wait):
+    result = run(f"""
+        import signal
+        def interrupt_and_spin():
+            os.kill(os.getpid(), signal.SIGINT)
+            while True:
+                pass
+        def load(loader=interrupt_and_spin):
+            return torch_deploy.shared("key", loader)
+        def interrupt_once(*_):
+            signal.signal(signal.SIGINT, lambda *_: None)
+            raise KeyboardInterrupt
+        if __name__ == "__main__":
+            signal.signal(signal.SIGINT, interrupt_once)
+            pool = torch_deploy.Pool(3)
+            model = pool.replicate(load, (list,))
+            try:
+                {wait}
+            except KeyboardInterrupt:
+                print(model.attr("copy").call_all())
+    """)
+    assert (result.returncode, result.stdout) == (0, "[[], [], []]\n"), result.stderr
+
+
 def test_the_process_finishes_pending_calls_and_exits_with_tensors_alive(run):
     result = run("""
         import numpy
