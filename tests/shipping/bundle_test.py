@@ -126,6 +126,12 @@ def test_the_program_is_stored_once(entries):
     assert [entry.islnk() for entry in copies] == [False, True]
 
 
+def test_the_empty_files_of_a_py_binary_lie_in_their_own_repository(entries):
+    names = {entry.name for entry in entries}
+    assert f"{FOLDER}/runner.runfiles/pytorch_python/__init__.py" in names
+    assert not [name for name in names if re.search(r"\.runfiles/[^/]*/(external|\.\.)/", name)]
+
+
 def test_our_modules_are_compiled(entries):
     assert any("/demo/__pycache__/__init__." in entry.name for entry in entries)
 

@@ -1,7 +1,7 @@
 """deploy_bundle: a program with all that it needs, as a tar file."""
 
 load("//rules/private:python_runtime.bzl", "PythonRuntimeInfo")
-load(":runfiles.bzl", "checked_folder", "files_by_place")
+load(":runfiles.bzl", "checked_folder", "empty_places", "files_by_place")
 load(":tool.bzl", "archive_tool_attributes", "write_archive")
 
 def _deploy_bundle_impl(ctx):
@@ -17,7 +17,7 @@ def _deploy_bundle_impl(ctx):
         places["_repo_mapping"] = binary.files_to_run.repo_mapping_manifest
     files = {program: ctx.executable.binary} | {root + place: file for place, file in places.items()}
     description = {
-        "empty_files": [root + ctx.workspace_name + "/" + name for name in binary.default_runfiles.empty_filenames.to_list()],
+        "empty_files": [root + place for place in empty_places(ctx, binary.default_runfiles)],
         "files": {name: file.path for name, file in files.items()},
         "python_libraries": root + python.run_time_prefix + "/lib",
     }

@@ -10,6 +10,13 @@ def files_by_place(ctx, runfiles):
         {link.path: link.target_file for link in runfiles.root_symlinks.to_list()}
     )
 
+def empty_places(ctx, runfiles):
+    """Returns where the empty files are, such as the __init__.py that a py_binary adds."""
+    return [
+        name.partition("/")[2] if name.startswith(("../", "external/")) else ctx.workspace_name + "/" + name
+        for name in runfiles.empty_filenames.to_list()
+    ]
+
 def checked_folder(attribute, folder):
     """Returns a folder below the root of an archive, as "" or with a slash at its end."""
     if ".." in folder.split("/"):
