@@ -3,12 +3,14 @@
 import json
 import os
 import re
+import subprocess
 import sys
+import zipfile
 
 import pytest
 
 from tests.e2e import rulesets, servers
-from tests.e2e.downstream_workspace import TARGETS, Downstream, from_archive, from_git
+from tests.e2e.downstream_workspace import NAME, TARGETS, Downstream, from_archive, from_git
 from tests.e2e.second_bazel import ODD_NAME, major_version, pinned
 from tests.e2e.tiny_wheels import write_wheel
 
@@ -60,6 +62,25 @@ class EitherKind:
         downstream.take_rules(from_archive(downstream.kind))
         assert_all_pass(downstream.test(*TARGETS))
 
+    def test_its_bundle_runs_and_takes_its_wheel(self, downstream, tmp_path):
+        downstream.bazel.succeed("build", "//server:bundle", "//kernels:wheel")
+        built = downstream.folder / "bazel-bin"
+        subprocess.run(["tar", "-xf", built / "server/bundle.tar", "-C", tmp_path], check=True)
+        assert subprocess.check_output([tmp_path / "norm"], cwd="/", env={}) == b"5\n"
+
+        (wheel,) = built.glob("kernels/wheel.dist/square-1.0-cp311-cp311-linux_x86_64.whl")
+        (site,) = tmp_path.glob("norm.runfiles/pytorch_packages/cpu/lib/*/site-packages")
+        with zipfile.ZipFile(wheel) as archive:
+            archive.extractall(site)
+        (python,) = tmp_path.glob("norm.runfiles/*/server/norm*.python")
+        source = "import kernels.square, torch; print(torch.ops.example.square(torch.tensor(3)))"
+        assert subprocess.check_output([python, "-c", source], cwd="/", env={}) == b"tensor(9)\n"
+
+    def test_the_doctor_reports_its_extension(self, downstream):
+        examine = f"--@{NAME}//tools:examine=//kernels:square"
+        report = downstream.bazel.succeed("run", examine, f"@{NAME}//tools:doctor", "--", "--check")
+        assert "//kernels:square" in report and "kernels.square" in report
+
     def test_a_payload_for_another_platform_is_refused(self, downstream):
         message = downstream.bazel.fail("build", "--nobuild", "//more:only_for_cloud")
         assert "only_for_cloud has no payload for the target platform" in message
@@ -99,7 +120,7 @@ class TestWorkspace(EitherKind):
     @pytest.mark.skipif(bool(rulesets.REAL), reason="other real releases are in use")
     @pytest.mark.skipif(not all(map(os.path.isdir, rulesets.DEBIAN.values())), reason="needs them")
     def test_with_debians_rules_cc_and_skylib(self, downstream):
-        assert_all_pass(downstream.test(*rulesets.for_workspace(rulesets.DEBIAN), *TARGETS))
+        assert_all_pass(downstream.test(*rulesets.overriding(rulesets.DEBIAN), *TARGETS))
 
 
 class TestBzlmod(EitherKind):

@@ -61,10 +61,7 @@ class Downstream:
         for build in self.folder.rglob("BUILD.bazel"):
             build.write_text(build.read_text().replace("@rules_pytorch//", f"@{NAME}//"))
         self.take_rules(from_archive(kind))
-        if kind == "bzlmod":
-            options = rulesets.for_bzlmod(folder)
-        else:
-            options = rulesets.for_workspace(rulesets.STAND_INS | rulesets.REAL)
+        options = (rulesets.for_bzlmod if kind == "bzlmod" else rulesets.for_workspace)(folder)
         options += ["--experimental_repository_disable_download", f"--distdir={ARCHIVE.parent}"]
         # In place of the toolchain that rules_python would download.
         self.offer_pythons()
@@ -89,6 +86,8 @@ class Downstream:
             shutil.copy(CHECKOUT / "third_party/locks/cpu.txt", self.folder / "lent.txt")
             text = text.replace("//:cpu.txt", "//:lent.txt")
             text += 'bazel_dep(name = "platforms", version = "1.0.0")\n'
+        else:
+            text = rulesets.REAL_SET_UP + text
         (self.folder / name).write_text(text + more)
 
     def offer_pythons(self, **paths):

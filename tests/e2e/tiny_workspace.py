@@ -50,17 +50,15 @@ class TinyWorkspace:
         }
         (self.folder / "main.py").write_text(MAIN)
         self.root_file = "MODULE.bazel" if bzlmod else "WORKSPACE"
-        if bzlmod:
-            options = rulesets.for_bzlmod(folder) + OFFLINE[1:]
-        else:
-            options = rulesets.for_workspace(rulesets.STAND_INS | rulesets.REAL) + OFFLINE[1:]
+        options = (rulesets.for_bzlmod if bzlmod else rulesets.for_workspace)(folder) + OFFLINE[1:]
         self.bazel = start_bazel(self.folder, options + rulesets.REAL_OPTIONS, output_base)
         self.prefix = rulesets.EXTENSION_PREFIX * bzlmod
         self.bazel.options += self.bazel.borrow("pytorch_tools", prefix=self.prefix)
 
     def write(self, arguments=LOCKS, build=PROGRAM, more="", **pins):
         root = ROOT_FILES[self.root_file].format(rules=CHECKOUT, arguments=arguments)
-        (self.folder / self.root_file).write_text(root + more)
+        set_up = rulesets.REAL_SET_UP * (self.root_file == "WORKSPACE")
+        (self.folder / self.root_file).write_text(set_up + root + more)
         (self.folder / "BUILD.bazel").write_text(LOADS + build)
         # As an editor on Windows saves it.
         text = "\n".join(["# Pins", *(self.pins | pins).values()])
