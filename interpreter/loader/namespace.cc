@@ -9,6 +9,13 @@
 #include "interpreter/loader/load_error.h"
 
 namespace torch_deploy::loader {
+namespace {
+
+LoadError NeededBy(const Instance& instance, const LoadError& error) {
+  return LoadError(std::string(error.what()) + " (needed by " + instance.found.path + ")");
+}
+
+}  // namespace
 
 Namespace::Namespace(NamespaceOptions options)
     : options_(std::move(options)), policy_(options_.shared_patterns) {
@@ -33,15 +40,8 @@ void* Namespace::Open(const std::string& name, int flags, const SearchPath& sear
   Fresh fresh;
   Group group;
   try {
-    {
-      const std::lock_guard loader_lock(LoaderMutex());
-      const Member root = Resolve(name, flags, search, search.ForOpened(), fresh);
-      if (root == Member{}) return nullptr;
-      for (size_t index = 0; index < fresh.size(); ++index) {
-        ResolveDependencies(*fresh[index], fresh);
-      }
-      group = GroupOf(root);
-    }
+    group = ResolveGroup(name, flags, search, fresh);
+    if (group.empty()) return nullptr;
     if (!fresh.empty()) Load(group, fresh, flags);
   } catch (...) {
     ForgetAllAfter(count_before);
@@ -61,8 +61,32 @@ void Namespace::SupplyGlobals(void* handle) {
   Extend(InstanceOf(handle)->dependencies, globals_);
 }
 
+Group Namespace::ResolveGroup(const std::string& name, int flags, const SearchPath& search,
+                              Fresh& fresh) {
+  const std::lock_guard loader_lock(LoaderMutex());
+  while (true) {
+    Postponed postponed;
+    const Member root = Resolve(name, flags, search, search.ForOpened(), fresh, postponed);
+    for (size_t index = 0; index < fresh.size(); ++index) {
+      ResolveDependencies(*fresh[index], fresh, postponed);
+    }
+    const Group group = root == Member{} ? Group{} : GroupOf(root);
+    if (postponed.empty()) return group;
+    for (const Member& member : group) {
+      if (member.shared) postponed.push_back(member.loaded_name());
+    }
+    try {
+      // Functions may still come from the instances, which load later.
+      OpenTogether(postponed, root.instance ? RTLD_LAZY : flags);
+    } catch (const LoadError& error) {
+      if (!root.instance) throw;
+      throw NeededBy(*root.instance, error);
+    }
+  }
+}
+
 Member Namespace::Resolve(const std::string& name, int flags, const SearchPath& search,
-                          const SearchPath& parent, Fresh& fresh) {
+                          const SearchPath& parent, Fresh& fresh, Postponed& postponed) {
   if (const auto known = by_name_.find(name); known != by_name_.end()) return {known->second};
   const bool is_bare = name.find('/') == name.npos;
   const auto named = [&](Instance* instance) {
@@ -85,20 +109,25 @@ Member Namespace::Resolve(const std::string& name, int flags, const SearchPath& 
   }
   // A shared library loads here and the usual way, so that DEEPBIND does not reach it. With
   // RTLD_GLOBAL it is global to the process too, as the other shared ones may count on that.
-  void* handle = OpenShared(name, search, flags | RTLD_NODELETE);
+  void* handle = OpenShared(name, search, flags | RTLD_NODELETE, postponed);
   return {nullptr, static_cast<link_map*>(handle)};
 }
 
-void Namespace::ResolveDependencies(Instance& instance, Fresh& fresh) {
+void Namespace::ResolveDependencies(Instance& instance, Fresh& fresh, Postponed& postponed) {
+  instance.dependencies.clear();
   for (const char* name : instance.elf().Needed()) {
     try {
-      const Member needed = Resolve(name, RTLD_LAZY, instance.search, instance.search, fresh);
+      // With RTLD_LAZY, a constructor that calls a missing function would end the process.
+      const Member needed =
+          Resolve(name, RTLD_NOW, instance.search, instance.search, fresh, postponed);
+      if (needed == Member{}) continue;
       instance.plan.renamed[name] = needed.loaded_name();
       Extend(instance.dependencies, {needed});
     } catch (const LoadError& error) {
-      throw LoadError(std::string(error.what()) + " (needed by " + instance.found.path + ")");
+      throw NeededBy(instance, error);
     }
   }
+  if (!postponed.empty()) return;
   for (const Elf64_Verneed* need : instance.elf().version_needs()) {
     const char* name = instance.elf().String(need->vn_file);
     // ld.so would abort.

@@ -38,10 +38,13 @@ class Namespace {
   using Fresh = std::vector<Instance*>;  // breadth first
 
   void* Open(const std::string& name, int flags, const SearchPath& search);
+  // Finds `name` and all that it needs, and loads the shared ones. Empty under RTLD_NOLOAD,
+  // if `name` is not loaded.
+  Group ResolveGroup(const std::string& name, int flags, const SearchPath& search, Fresh& fresh);
   // A new instance inherits from the search path `parent`.
   Member Resolve(const std::string& name, int flags, const SearchPath& search,
-                 const SearchPath& parent, Fresh& fresh);
-  void ResolveDependencies(Instance& instance, Fresh& fresh);
+                 const SearchPath& parent, Fresh& fresh, Postponed& postponed);
+  void ResolveDependencies(Instance& instance, Fresh& fresh, Postponed& postponed);
   void ForgetAllAfter(size_t count);
   bool IsPrivate(const void* address) const;
 

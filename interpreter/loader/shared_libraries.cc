@@ -9,6 +9,7 @@
 #include "interpreter/loader/environment.h"
 #include "interpreter/loader/load_error.h"
 #include "interpreter/loader/room.h"
+#include "interpreter/loader/shadow.h"
 
 namespace torch_deploy::loader {
 namespace {
@@ -38,26 +39,42 @@ bool IsFromWheel(const std::string& path) {
   return path.find("/site-packages/") != path.npos || path.find("/dist-packages/") != path.npos;
 }
 
+// OpenBLAS sizes its thread pool as it loads. Interpreters would fight over that one pool, and
+// exit() and fork() hang while it works.
+void* OpenWithOneBlasThread(const std::string& path, int flags, bool loads_blas) {
+  std::optional<TemporaryVariable> one_thread;
+  if (loads_blas) one_thread.emplace("OPENBLAS_NUM_THREADS", "1");
+  return dlopen(path.c_str(), flags);
+}
+
+bool IsBlas(const std::string& path) { return path.find("blas") != path.npos; }
+
 void* OpenAfterDependencies(const std::string& name, const SearchPath& search, int flags,
-                            std::vector<const Library*>& seen) {
+                            std::vector<const Library*>& seen, Postponed& postponed) {
   if (void* loaded = dlopen(name.c_str(), flags | RTLD_NOLOAD)) return loaded;
   if (flags & RTLD_NOLOAD) return nullptr;
   const std::optional<FoundLibrary> found = search.Find(name);
-  if (!found) return dlopen(name.c_str(), flags);
+  if (!found) {
+    if (postponed.empty()) return dlopen(name.c_str(), flags);
+    postponed.push_back(name);  // It may be the soname of one that waits.
+    return nullptr;
+  }
   if (std::count(seen.begin(), seen.end(), found->library)) return nullptr;
   seen.push_back(found->library);
   // ld.so would not know the RPATH that this library inherits. It reports what is still missing.
   const SearchPath own(*found, search);
+  const size_t place = postponed.size();
   for (const char* needed : found->library->elf().Needed()) {
-    OpenAfterDependencies(needed, own, RTLD_LAZY, seen);
+    OpenAfterDependencies(needed, own, RTLD_NOW, seen, postponed);
   }
   CheckRoomToLoad(found->path);
-  // OpenBLAS sizes its thread pool as it loads. Interpreters would fight over that one pool, and
-  // exit() and fork() hang while it works.
-  std::optional<TemporaryVariable> one_thread;
-  if (found->path.find("blas") != std::string::npos)
-    one_thread.emplace("OPENBLAS_NUM_THREADS", "1");
-  return dlopen(found->path.c_str(), flags);
+  // Once one waits, the later ones do too, because they may need it.
+  if (postponed.empty()) {
+    if (void* loaded = OpenWithOneBlasThread(found->path, flags, IsBlas(found->path)))
+      return loaded;
+  }
+  postponed.insert(postponed.begin() + place, found->path);
+  return nullptr;
 }
 
 }  // namespace
@@ -99,13 +116,23 @@ bool SharingPolicy::NeedsOnePython(const FoundLibrary& found, const SearchPath& 
   return false;
 }
 
-void* OpenShared(const std::string& name, const SearchPath& search, int flags) {
+void* OpenShared(const std::string& name, const SearchPath& search, int flags,
+                 Postponed& postponed) {
   std::vector<const Library*> seen;
-  void* handle = OpenAfterDependencies(name, search.OnDisk(), flags, seen);
-  if (handle) return handle;
+  const size_t count_before = postponed.size();
+  void* handle = OpenAfterDependencies(name, search.OnDisk(), flags, seen, postponed);
+  if (handle || postponed.size() > count_before) return handle;
   const char* reason = dlerror();
   if (!reason && flags & RTLD_NOLOAD) return nullptr;
   throw LoadError(reason ? reason : name + ": cannot open shared object file");
+}
+
+void OpenTogether(const std::vector<std::string>& names, int flags) {
+  const Head head(names);
+  const bool loads_blas = std::any_of(names.begin(), names.end(), IsBlas);
+  if (!OpenWithOneBlasThread(head.path(), flags | RTLD_NODELETE, loads_blas)) {
+    throw LoadError(dlerror());
+  }
 }
 
 }  // namespace torch_deploy::loader

@@ -25,8 +25,16 @@ class SharingPolicy {
   std::vector<std::string> patterns_;
 };
 
-// Has ld.so load `name` the usual way, but as found from `search`. Throws LoadError. Null
-// under RTLD_NOLOAD, if it is not loaded.
-void* OpenShared(const std::string& name, const SearchPath& search, int flags);
+// The shared libraries that wait for OpenTogether(), in the order of lookup. Some do not
+// load alone, since they use symbols of others that they do not name, as MKL's do.
+using Postponed = std::vector<std::string>;
+
+// Has ld.so load `name` the usual way, but as found from `search`. Throws LoadError. Null if it is
+// postponed, or under RTLD_NOLOAD if it is not loaded.
+void* OpenShared(const std::string& name, const SearchPath& search, int flags,
+                 Postponed& postponed);
+
+// Loads these libraries so that each sees the symbols of all. Throws LoadError.
+void OpenTogether(const std::vector<std::string>& names, int flags);
 
 }  // namespace torch_deploy::loader
