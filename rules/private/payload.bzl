@@ -83,16 +83,18 @@ def payload_library(name, variant, deps, **kwargs):
       **kwargs: common attributes.
     """
     exports = Label("//interpreter/guest:exports.lds")
+
+    # Without a soname, gold would write the output's path into the library.
+    linkopts = ["-Wl,-soname,libtorch_deploy_payload.so", "-Wl,-z,noexecstack"]
     if variant.is_open:
         deps = deps + [Label("//interpreter/guest:find_symbol")]
-        visible = "-Wl,-soname,libtorch_deploy_payload.so"
     else:
-        visible = "-Wl,--version-script=$(location {})".format(exports)
+        linkopts.append("-Wl,--version-script=$(location {})".format(exports))
     cc_binary(
         name = name,
         linkshared = True,
         deps = [Label("//interpreter/guest:entry")] + deps,
         additional_linker_inputs = [exports],
-        linkopts = [visible, "-Wl,-z,noexecstack"],
+        linkopts = linkopts,
         **kwargs
     )

@@ -1,7 +1,10 @@
 """What torch_wheel refuses, against packaging's and auditwheel's own idea of what is valid."""
 
+import ctypes
 import importlib.resources
 import json
+import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -159,3 +162,19 @@ def test_a_search_path_keeps_what_still_holds_and_the_symbol_that_shares_its_end
 def test_a_search_path_with_nothing_left_is_removed(library):
     path = library("a.so", "", "-Wl,-rpath,$ORIGIN/../_solib_k8")
     assert search_path(installed(path)["pkg/a.so"]) == []
+
+
+@pytest.mark.parametrize("linker", ["bfd", "gold", "lld"])
+@pytest.mark.parametrize("script", ["{ global: f; local: *; };", "V1 { global: f; local: *; };"])
+def test_a_library_does_not_name_the_folder_that_it_was_linked_in(
+    linker, script, library, tmp_path
+):
+    if not shutil.which(f"ld.{linker}"):
+        pytest.skip(f"needs {linker}")
+    (tmp_path / "versions").write_text(script)
+    options = [f"-fuse-ld={linker}", f"-Wl,--version-script={tmp_path}/versions"]
+    path = library("a.so", "int getpid(); int f() { return getpid(); }", *options)
+    contents = installed(path, generated=[str(path)], objcopy="objcopy")["pkg/a.so"]
+    assert bytes(tmp_path) not in contents
+    path.write_bytes(contents)
+    assert ctypes.CDLL(path).f() == os.getpid()

@@ -8,9 +8,11 @@ from dynamic_section import DynamicSection
 ELF_MAGIC = b"\x7fELF"
 
 _X86_64 = struct.pack("<H", 62)
-_SHT_DYNSYM, _SHT_GNU_VERNEED = 11, 0x6FFFFFFE
+_SHT_DYNSYM, _SHT_GNU_VERDEF, _SHT_GNU_VERNEED = 11, 0x6FFFFFFD, 0x6FFFFFFE
 _DT_NEEDED, _DT_SONAME, _SEARCH_PATH_TAGS = 1, 14, (15, 29)
 _SYMBOL = struct.Struct("<I20x")  # name
+_VERSION_DEFINITION = struct.Struct("<12xI4x")  # distance to its name
+_NAME = struct.Struct("<I")
 _VERSION_NEED = struct.Struct("<2xHIII")  # count, file, first version, next
 _VERSION = struct.Struct("<8xII")  # name, next
 
@@ -43,6 +45,17 @@ class Linked(DynamicSection):
                     yield self._string(file), self._string(name)
                     place += distance
                 offset += step
+
+    def without_output_folder(self) -> bytes:
+        """With no soname, a linker names the first version after its output, folders and all."""
+        edited = bytearray(self._library)
+        for _, offset, _, _, _ in [] if self.soname() else self._of_type(_SHT_GNU_VERDEF):
+            place = offset + _VERSION_DEFINITION.unpack_from(edited, offset)[0]
+            (name,) = _NAME.unpack_from(edited, place)
+            length = self._string(name).encode().rfind(b"/") + 1
+            edited[self._strings + name : self._strings + name + length] = bytes(length)
+            _NAME.pack_into(edited, place, name + length)
+        return bytes(edited)
 
     def with_search_path(self, folders: list[str]) -> bytes | None:
         """The file with another RUNPATH in the place of its own, or None if that is too short."""

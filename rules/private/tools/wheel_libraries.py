@@ -39,7 +39,7 @@ def _stripped(path: Path, objcopy: str) -> bytes:
 def _read(path: Path, linking: Linking) -> tuple[bytes, Linked | None]:
     contents = path.read_bytes()
     if as_linked(contents) and str(path) in linking["generated"]:
-        contents = _stripped(path, linking["objcopy"])
+        contents = Linked(_stripped(path, linking["objcopy"])).without_output_folder()
     return contents, as_linked(contents)
 
 
