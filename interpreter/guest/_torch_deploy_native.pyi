@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from torch_deploy._tensors import Message
+from _torch_deploy_wire.tensors import Message
 
 def read_file(name: str, /) -> memoryview | None:
     """A file of the payload, by its path from sys.prefix."""

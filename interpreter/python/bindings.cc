@@ -4,12 +4,12 @@
 
 #include <algorithm>
 
-#include "interpreter/guest/capsules.h"
-#include "interpreter/host/access.h"
-#include "interpreter/host/holds.h"
-#include "interpreter/host/pool_core.h"
-#include "interpreter/host/replication.h"
+#include "interpreter/host/api/access.h"
+#include "interpreter/host/objects/holds.h"
+#include "interpreter/host/objects/replication.h"
+#include "interpreter/host/scheduling/pool_core.h"
 #include "interpreter/python/events.h"
+#include "interpreter/wire/capsules.h"
 
 namespace torch_deploy::python {
 namespace {
@@ -20,7 +20,7 @@ using WithoutGil = py::call_guard<py::gil_scoped_release>;
 
 Tensor Borrow(py::handle capsule, uint32_t flags) {
   TdTensor tensor;
-  if (!guest::TensorFromCapsule(capsule.ptr(), flags, tensor)) throw py::error_already_set();
+  if (!wire::TensorFromCapsule(capsule.ptr(), flags, tensor)) throw py::error_already_set();
   const auto release = [owner = capsule.inc_ref().ptr()] { Events::Get().Push({0, {}, owner}); };
   return Access::Make<Tensor>(*tensor.view, tensor.flags, release);
 }
@@ -37,7 +37,7 @@ py::tuple ToPython(const Message& message) {
   py::list tensors, objects;
   for (const Tensor& tensor : message.tensors) {
     auto* owner = new Tensor(tensor);
-    PyObject* capsule = guest::CapsuleFromTensor(
+    PyObject* capsule = wire::CapsuleFromTensor(
         {&owner->dl_tensor(), Access::Flags(tensor), owner},
         [](void*, void* released) { delete static_cast<Tensor*>(released); }, nullptr);
     if (!capsule) throw py::error_already_set();

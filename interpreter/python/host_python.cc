@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "interpreter/host/registry.h"
+#include "interpreter/host/payload/registry.h"
 
 namespace {
 

@@ -4,7 +4,7 @@ load("@rules_cc//cc:find_cc_toolchain.bzl", "find_cc_toolchain", "use_cc_toolcha
 load("//rules/private/actions:python_tool.bzl", "python_tool_attributes", "run_python_tool")
 load(":python_runtime.bzl", "PythonRuntimeInfo")
 
-# On sys.path; see interpreter/guest/entry.cc.
+# On sys.path; see interpreter/guest/native/entry.cc.
 MODULES_FOLDER = "lib/embedded/"
 
 PACK_ATTRIBUTES = python_tool_attributes("pack_files")

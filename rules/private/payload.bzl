@@ -14,6 +14,7 @@ _COMMON_PACKS = [
     Label("//interpreter/guest:modules"),
     Label("//interpreter/multipy:guest_modules"),
     Label("//interpreter/python:guest_modules"),
+    Label("//interpreter/wire:guest_modules"),
 ]
 
 def _payload_impl(ctx):

@@ -83,7 +83,7 @@ def python_context(ctx, deps, launcher, imports = [], program = [], accelerators
         which `deps` may know nothing, and so gets a launcher that puts that one first.
 
     Returns:
-      A struct of `runfiles`, and `manifest`: the lines that interpreter/host/layout.cc reads.
+      A struct of `runfiles`, and `manifest`: the lines that interpreter/host/payload/layout.cc reads.
     """
     python = ctx.attr._python[PythonRuntimeInfo]
     infos = [py_info_of(dep) for dep in deps]

@@ -1,9 +1,9 @@
-"""Generated C++ that tells the runtime what is linked in; see interpreter/host/registry.h."""
+"""Generated C++ that tells the runtime what is linked in; see interpreter/host/payload/registry.h."""
 
 load("@rules_cc//cc:defs.bzl", "cc_library")
 
 _TEMPLATE = """\
-#include "interpreter/host/registry.h"
+#include "interpreter/host/payload/registry.h"
 
 {declarations}
 

@@ -1,4 +1,4 @@
-"""The forms of an embedded interpreter. interpreter/host/payload.cc knows their symbols too."""
+"""The forms of an embedded interpreter. interpreter/host/payload/payload.cc knows their symbols too."""
 
 _TORCH = Label("@pytorch//:torch")
 _CUDA = Label("//interpreter/guest:cuda_modules")

@@ -2,7 +2,7 @@
 // that decode and encode to the same again.
 #include <cstdlib>
 
-#include "interpreter/host/value_codec.h"
+#include "interpreter/host/api/value_codec.h"
 
 using namespace torch_deploy;
 using namespace torch_deploy::internal;

@@ -3,9 +3,9 @@
 #include <cstring>
 #include <string>
 
-#include "interpreter/loader/elf_file.h"
-#include "interpreter/loader/load_error.h"
-#include "interpreter/loader/rebinding.h"
+#include "interpreter/loader/elf/elf_file.h"
+#include "interpreter/loader/elf/load_error.h"
+#include "interpreter/loader/linking/rebinding.h"
 
 using namespace torch_deploy::loader;
 

@@ -61,7 +61,7 @@ int main(int argc, char** argv) try {
   td::PoolOptions options;
   options.interpreters = std::stoi(argv[1]);
   const td::Pool pool(options);
-  pool.lookup("_torch_deploy_guest.session:execute").call_all({argv[2]});
+  pool.lookup("_torch_deploy_guest.boot.session:execute").call_all({argv[2]});
 
   const std::string ending = argc > 3 ? argv[3] : "";
   if (ending == "abort") std::abort();

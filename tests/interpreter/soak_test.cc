@@ -8,7 +8,7 @@
 #include <random>
 #include <thread>
 
-#include "interpreter/host/value_codec.h"
+#include "interpreter/host/api/value_codec.h"
 #include "tests/support/errors.h"
 
 namespace td = torch_deploy;

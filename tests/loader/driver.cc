@@ -6,8 +6,8 @@
 #include <cstdio>
 #include <string>
 
-#include "interpreter/loader/namespace.h"
-#include "interpreter/loader/system_cache.h"
+#include "interpreter/loader/linking/namespace.h"
+#include "interpreter/loader/linking/system_cache.h"
 
 using namespace torch_deploy::loader;
 

@@ -7,9 +7,9 @@
 #include <iterator>
 #include <random>
 
-#include "interpreter/loader/environment.h"
-#include "interpreter/loader/load_error.h"
-#include "interpreter/loader/namespace.h"
+#include "interpreter/loader/elf/load_error.h"
+#include "interpreter/loader/libc_overrides/environment.h"
+#include "interpreter/loader/linking/namespace.h"
 #include "tests/support/errors.h"
 
 using namespace torch_deploy::loader;

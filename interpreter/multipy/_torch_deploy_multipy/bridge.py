@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-import torch_deploy
-from _torch_deploy_guest.weights import merge_parameters
+from _torch_deploy_guest.replicas.weights import merge_parameters
+from _torch_deploy_wire import context
 
 from _torch_deploy_multipy import movable
 from _torch_deploy_multipy.registered_modules import RegisteredModules
@@ -54,7 +54,7 @@ class Bridge:
 
     def __init__(self, extra_paths: list[str]) -> None:
         sys.path += extra_paths
-        torch.version.interp = torch_deploy.interpreter_index()
+        torch.version.interp = context.index
         self._packages: dict[int, Any] = {}
         modules = RegisteredModules()
         self.register_module = modules.add

@@ -2,8 +2,8 @@
 
 import importlib
 
-from torch_deploy._context import current_device, interpreter_index, shared
-from torch_deploy._errors import GuestError, PoolClosed, PoolError, QueueFull
+from _torch_deploy_wire.context import current_device, interpreter_index, shared
+from _torch_deploy_wire.errors import GuestError, PoolClosed, PoolError, QueueFull
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

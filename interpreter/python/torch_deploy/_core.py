@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, NoReturn
 
-from torch_deploy import _context
-from torch_deploy._errors import PoolError
+from _torch_deploy_wire import context
+from _torch_deploy_wire.errors import PoolError
 
 __all__ = ["native"]
 
@@ -16,7 +16,7 @@ class _Absent:
         )
 
 
-if TYPE_CHECKING or _context.index is None:
+if TYPE_CHECKING or context.index is None:
     import torch_deploy._native as native
 else:
     native = _Absent()

@@ -7,10 +7,11 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from torch_deploy import _pickling
+from _torch_deploy_wire import pickling
+from _torch_deploy_wire.errors import PoolClosed, PoolError, QueueFull
+from _torch_deploy_wire.tensors import export_tensor, import_tensor, is_plain, on_gpu
+
 from torch_deploy._core import native
-from torch_deploy._errors import PoolClosed, PoolError, QueueFull
-from torch_deploy._tensors import export_tensor, import_tensor, is_plain, on_gpu
 
 # In place of a pickle: the tensors are the arguments, or the one tensor is the result.
 _ONLY_TENSORS = b"P"
@@ -38,7 +39,7 @@ def pack(
         kwargs = dict(kwargs or {})
         parts = [("the function", function), ("args", args), ("kwargs", kwargs)]
         values = args if function is None else (function, *args)
-        data, tensors, objects = _pickling.dumps((values, kwargs), parts)
+        data, tensors, objects = pickling.dumps((values, kwargs), parts)
     if tensors:
         _order_before_default_stream(on_gpu(tensors))
     return native.Message(data, [export_tensor(tensor) for tensor in tensors], objects)
@@ -58,7 +59,7 @@ def result_of(task: native.Task, make_handle: Callable[[native.Target], Any]) ->
     tensors = [import_tensor(*capsule) for capsule in capsules]
     if data == _ONLY_TENSORS:
         return tensors[0]
-    return _pickling.loads(data, tensors, lambda index, _: make_handle(objects[index]))
+    return pickling.loads(data, tensors, lambda index, _: make_handle(objects[index]))
 
 
 def exception_from(
@@ -66,5 +67,5 @@ def exception_from(
 ) -> BaseException:
     """bindings.cc calls this for each C++ Error."""
     if is_python:
-        return _pickling.load_exception(name, message, traceback, pickled)
+        return pickling.load_exception(name, message, traceback, pickled)
     return _HOST_ERRORS[name](message)

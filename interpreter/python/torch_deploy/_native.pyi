@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from torch_deploy import _tensors
+from _torch_deploy_wire import tensors as _tensors
 
 def take_events() -> list[tuple[int, tuple[Any, ...]]]: ...
 def push_event(token: int, /) -> None: ...

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
+from _torch_deploy_wire.pickling import Reference
+
 from torch_deploy._core import native
 from torch_deploy._future import Future
 from torch_deploy._messages import pack, result_of
-from torch_deploy._pickling import Reference
 from torch_deploy._records import MemoryUse
 
 if TYPE_CHECKING:

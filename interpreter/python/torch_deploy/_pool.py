@@ -11,7 +11,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import FunctionType, TracebackType
 from typing import Any, Literal, Self
 
-from torch_deploy import _events, _main_module
+from _torch_deploy_wire import main_module
+
+from torch_deploy import _events
 from torch_deploy._core import native
 from torch_deploy._future import Future
 from torch_deploy._messages import pack
@@ -50,7 +52,7 @@ def _name_of(function: object) -> str | None:
         return None
     if module != "__main__":
         return f"{module}:{name}"
-    return f"{_main_module.__name__}:contents.{name}" if _main_module.describe() else None
+    return f"{main_module.__name__}:contents.{name}" if main_module.describe() else None
 
 
 class Pool(concurrent.futures.Executor):
@@ -111,8 +113,8 @@ class Pool(concurrent.futures.Executor):
         self._call = self._core.named(_CALL)
         weakref.finalize(self, self._core.close).atexit = False  # _close_all does that
         _open_pools.add(self)
-        adopt = self._core.named("torch_deploy._main_module:adopt")
-        description = pack((_main_module.describe(), sys.argv))
+        adopt = self._core.named("_torch_deploy_wire.main_module:adopt")
+        description = pack((main_module.describe(), sys.argv))
         for task in [adopt.control(description, index) for index in range(self.size)]:
             task.result()
 
@@ -232,10 +234,12 @@ class Lease:
 
     def exec(self, source: str, timeout: float | None = None) -> None:
         """Runs source text in the interpreter's own __main__, which lasts as long as the pool."""
-        self._named("_torch_deploy_guest.session:execute").with_options(timeout=timeout)(source)
+        self._named("_torch_deploy_guest.boot.session:execute").with_options(timeout=timeout)(
+            source
+        )
 
     def eval(self, source: str, timeout: float | None = None) -> Any:
-        evaluate = self._named("_torch_deploy_guest.session:evaluate")
+        evaluate = self._named("_torch_deploy_guest.boot.session:evaluate")
         return evaluate.with_options(timeout=timeout)(source)
 
     def lookup(self, name: str) -> Handle:

@@ -1,6 +1,6 @@
 """Makes a payload: its library, with packs in a section that is never loaded.
 
-The last pack has what interpreter/host/payload_loading.cc needs to load that library.
+The last pack has what interpreter/host/payload/payload_loading.cc needs to load that library.
 """
 
 import argparse

@@ -15,6 +15,7 @@ OUR_MODULES = [
     "_torch_deploy_guest",
     "_torch_deploy_multipy",
     "_torch_deploy_native",
+    "_torch_deploy_wire",
 ]
 SUFFIXES = [*importlib.machinery.EXTENSION_SUFFIXES, ".py"]
 

@@ -2,7 +2,7 @@
 
 A pack is a header (magic, size, file count), an entry for each file (offset and size of its name
 and of its contents), the names, and the contents. Numbers have 64 bits, little-endian.
-interpreter/host/payload.cc reads it.
+interpreter/host/payload/payload.cc reads it.
 """
 
 import argparse

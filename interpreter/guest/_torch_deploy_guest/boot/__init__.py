@@ -1,0 +1,1 @@
+"""An interpreter's start, its time in a pool, and its end."""

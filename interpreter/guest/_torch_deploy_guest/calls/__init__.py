@@ -1,0 +1,1 @@
+"""The way of a call: decode, enter the guard, run, leave the guard, encode."""

@@ -1,0 +1,1 @@
+"""The device that an interpreter runs on."""

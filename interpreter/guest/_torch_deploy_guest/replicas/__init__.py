@@ -1,0 +1,1 @@
+"""What `replicate` does after a factory has run."""

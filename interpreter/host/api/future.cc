@@ -1,0 +1,33 @@
+#include "torch_deploy/future.h"
+
+#include "interpreter/host/api/value_codec.h"
+#include "interpreter/host/objects/holds.h"
+#include "interpreter/host/scheduling/task.h"
+
+namespace torch_deploy {
+
+Value Future::get() const { return internal::Decode(task_->Result()); }
+bool Future::wait_for(Clock::duration limit) const { return task_->WaitFor(limit); }
+bool Future::cancel() const { return task_->Cancel(); }
+
+void Future::then(std::function<void(const Future&)> callback) const {
+  task_->OnEnd([future = *this, callback = std::move(callback)] { callback(future); });
+}
+
+std::optional<Value> Stream::next() {
+  try {
+    if (const auto task = state_->Next()) {
+      const Value item = internal::Decode(task->Result());
+      if (item.size() > 0) return item[0];
+    }
+  } catch (...) {
+    close();
+    throw;
+  }
+  close();
+  return std::nullopt;
+}
+
+void Stream::close() { state_->Close(); }
+
+}  // namespace torch_deploy

@@ -1,0 +1,67 @@
+#include "torch_deploy/object.h"
+
+#include "interpreter/host/api/access.h"
+#include "interpreter/host/api/value_codec.h"
+#include "interpreter/host/objects/holds.h"
+#include "interpreter/host/objects/replication.h"
+#include "interpreter/host/scheduling/pool_core.h"
+
+namespace torch_deploy {
+
+using internal::Access;
+using internal::Decode;
+using internal::EncodeArguments;
+using internal::Target;
+
+Object Object::attr(const std::string& name) const {
+  return Object(std::make_shared<const Target>(target_->Attribute(name)));
+}
+
+Value Object::get(const CallOptions& options) const {
+  return Decode(target_->Get(EncodeArguments({}), options)->Result());
+}
+
+Value Object::call(const Args& args, const Kwargs& kwargs, const CallOptions& options) const {
+  target_->binding->pool->CheckMayWait();
+  return call_async(args, kwargs, options).get();
+}
+
+Future Object::call_async(const Args& args, const Kwargs& kwargs,
+                          const CallOptions& options) const {
+  return Access::Make<Future>(target_->Call(EncodeArguments(args, kwargs), options));
+}
+
+Stream Object::stream(const Args& args, const Kwargs& kwargs, const CallOptions& options) const {
+  auto state = std::make_shared<internal::StreamState>(*target_, EncodeArguments(args, kwargs),
+                                                       EncodeArguments({}), options);
+  state->opening()->Result();
+  return Access::Make<Stream>(std::move(state));
+}
+
+Replicated Replicated::attr(const std::string& name) const {
+  return Access::Make<Replicated>(std::make_shared<const Target>(target_->Attribute(name)));
+}
+
+Replicated Replicated::batched(const BatchOptions& options) const {
+  return Access::Make<Replicated>(std::make_shared<const Target>(target_->Batched(options)));
+}
+
+std::vector<Value> Replicated::call_all(const Args& args, const Kwargs& kwargs,
+                                        const CallOptions& options) const {
+  const auto tasks = target_->CallAll(EncodeArguments(args, kwargs), options);
+  internal::WaitForAll(tasks);
+  std::vector<Value> results;
+  for (const auto& task : tasks) results.push_back(Decode(task->Result()));
+  return results;
+}
+
+void Replicated::reload() const { internal::Reload(*target_, std::nullopt); }
+
+void Replicated::reload(const Args& args, const Kwargs& kwargs) const {
+  internal::Reload(*target_, EncodeArguments(args, kwargs));
+}
+
+MemoryUse Replicated::memory() const { return internal::MeasureMemory(*target_); }
+void Replicated::close() const { internal::CloseReplicas(*target_); }
+
+}  // namespace torch_deploy

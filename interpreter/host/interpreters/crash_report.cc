@@ -1,0 +1,125 @@
+#include "interpreter/host/interpreters/crash_report.h"
+
+#include <signal.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <charconv>
+#include <cstdio>
+#include <cstring>
+#include <mutex>
+#include <string_view>
+
+namespace torch_deploy::internal {
+namespace {
+
+struct Fault {
+  int number;
+  const char* name;
+  struct sigaction previous;
+};
+Fault faults[] = {{SIGSEGV, "SIGSEGV", {}},
+                  {SIGBUS, "SIGBUS", {}},
+                  {SIGILL, "SIGILL", {}},
+                  {SIGFPE, "SIGFPE", {}},
+                  {SIGABRT, "SIGABRT", {}}};
+
+constexpr size_t kThreadNameSize = 16;
+
+// A list that only grows, so a signal handler can read it.
+struct Watched {
+  const Guest& guest;
+  // Threads inherit it, so it also leads here from those that Python never saw, as OpenMP's.
+  char thread_name[kThreadNameSize];
+  const Watched* next;
+};
+std::atomic<const Watched*> newest;
+
+void Print(std::string_view text) {
+  [[maybe_unused]] const ssize_t ignored = write(STDERR_FILENO, text.data(), text.size());
+}
+
+const Guest* GuestOfThisThread() {
+  char name[kThreadNameSize] = {};
+  prctl(PR_GET_NAME, name);
+  const Guest* by_name = nullptr;
+  for (const Watched* each = newest; each; each = each->next) {
+    if (each->guest.KnowsThisThread()) return &each->guest;
+    if (std::strcmp(name, each->thread_name) == 0) by_name = &each->guest;
+  }
+  return by_name;
+}
+
+void Report(const Fault& fault) {
+  const Guest* guest = GuestOfThisThread();
+  if (!guest) return;
+  static std::atomic<bool> is_printing;
+  if (is_printing.exchange(true)) {
+    sleep(1);  // The process must not end in the middle of another thread's report.
+    return;
+  }
+  char index[16];
+  const char* index_end = std::to_chars(index, std::end(index), guest->index()).ptr;
+  Print("torch_deploy: interpreter ");
+  Print({index, static_cast<size_t>(index_end - index)});
+  Print(" crashed with ");
+  Print(fault.name);
+  Print(" in native code.\n");
+  guest->PrintStack();
+  is_printing = false;
+}
+
+void OnFault(int number, siginfo_t* info, void* context) {
+  const Fault* fault = faults;
+  while (fault->number != number) ++fault;
+  const int saved_errno = errno;
+  const bool will_repeat = info->si_code > 0;  // The processor raised it.
+  if (will_repeat || info->si_pid == getpid()) Report(*fault);
+  errno = saved_errno;
+
+  const struct sigaction& previous = fault->previous;
+  if (previous.sa_handler == SIG_DFL || previous.sa_handler == SIG_IGN) {
+    sigaction(number, &previous, nullptr);
+    if (!will_repeat) raise(number);
+  } else if (previous.sa_flags & SA_SIGINFO) {
+    previous.sa_sigaction(number, info, context);
+  } else {
+    previous.sa_handler(number);
+  }
+}
+
+void InstallHandlers() {
+  for (Fault& fault : faults) {
+    sigaction(fault.number, nullptr, &fault.previous);
+    struct sigaction action = fault.previous;
+    action.sa_sigaction = OnFault;
+    action.sa_flags |= SA_SIGINFO | SA_ONSTACK;
+    sigaction(fault.number, &action, nullptr);
+  }
+}
+
+// A thread that has overflowed its stack needs another for the handler.
+void AddSignalStack() {
+  constexpr size_t kSize = 256 << 10;
+  stack_t stack;
+  if (sigaltstack(nullptr, &stack) != 0 || !(stack.ss_flags & SS_DISABLE)) return;
+  stack = {new char[kSize], 0, kSize};
+  sigaltstack(&stack, nullptr);
+}
+
+}  // namespace
+
+void ReportCrashesOf(const Guest& guest) {
+  static std::atomic<unsigned> count;
+  auto* watched = new Watched{guest, {}, newest};
+  std::snprintf(watched->thread_name, kThreadNameSize, "torchdeploy-%u", count++ % 1000);
+  prctl(PR_SET_NAME, watched->thread_name);
+  while (!newest.compare_exchange_weak(watched->next, watched)) {
+  }
+  AddSignalStack();
+  static std::once_flag once;
+  std::call_once(once, InstallHandlers);
+}
+
+}  // namespace torch_deploy::internal

@@ -1,0 +1,170 @@
+#include "interpreter/host/interpreters/guest.h"
+
+#include <cstdio>
+#include <list>
+
+#include "interpreter/host/api/access.h"
+#include "interpreter/host/api/value_codec.h"
+#include "interpreter/host/objects/remote.h"
+#include "interpreter/host/payload/payload_loading.h"
+#include "interpreter/loader/libc_overrides/sanitizers.h"
+
+namespace torch_deploy::internal {
+namespace {
+
+// A Message as the guest takes it. The guest becomes an owner of each tensor.
+class OutgoingMessage {
+ public:
+  explicit OutgoingMessage(const Message& message) {
+    for (const Tensor& tensor : message.tensors) {
+      auto* owner = new Tensor(tensor);
+      tensors_.push_back({&owner->dl_tensor(), Access::Flags(tensor), owner});
+    }
+    for (const auto& object : message.objects) objects_.push_back(object->number);
+    view_ = {{message.bytes.data(), message.bytes.size()},
+             tensors_.data(),
+             tensors_.size(),
+             objects_.data(),
+             objects_.size()};
+  }
+  OutgoingMessage(const OutgoingMessage&) = delete;
+
+  const TdMessage& view() const { return view_; }
+
+ private:
+  std::vector<TdTensor> tensors_;
+  std::vector<uint64_t> objects_;
+  TdMessage view_;
+};
+
+template <class... Arguments>
+void CallGuest(void (*function)(Arguments...), Arguments... arguments) {
+  const loader::Unsanitized scope;
+  function(arguments...);
+}
+
+Outcome DecodeFailure(const Message& message) {
+  const Value fields = Decode(message);
+  return {{fields[3].is_none() ? "" : fields[3].as_bytes(), {}, {}},
+          Error(fields[0].as_string(), fields[1].as_string(), fields[2].as_string())};
+}
+
+}  // namespace
+
+Guest::Guest(Post post) : post_(std::move(post)), host_{this, OnReply, OnRelease, OnAsk} {}
+
+void Guest::Start(const Layout& layout, void (*after_load)()) {
+  const loader::Unsanitized scope;
+  const TdGuest* table = LoadPayload(layout, after_load);
+  if (!table || table->abi_version != TD_ABI_VERSION) {
+    throw Error(Error::Kind::kSetup, "The embedded interpreter has interface version " +
+                                         (table ? std::to_string(table->abi_version) : "none") +
+                                         ", and the runtime needs " +
+                                         std::to_string(TD_ABI_VERSION) +
+                                         ". Build both with the same release of rules_pytorch.");
+  }
+  const std::vector<TdFile>& files = layout.payload->files();
+  const std::string stdlib = layout.payload->manifest().First("stdlib");
+  const TdStart start{&host_,         files.data(),
+                      files.size(),   layout.prefix.c_str(),
+                      stdlib.c_str(), layout.executable.c_str()};
+  if (const char* reason = table->start(&start)) {
+    throw Error(Error::Kind::kSetup, std::string("Python did not start: ") + reason);
+  }
+  table_ = table;
+}
+
+std::vector<Reply> Guest::Dispatch(uint64_t serial, const Request& request,
+                                   const std::vector<const Message*>& arguments) {
+  std::list<OutgoingMessage> messages;
+  std::vector<TdMessage> views;
+  for (const Message* message : arguments) views.push_back(messages.emplace_back(*message).view());
+  const TdRequest view{serial,
+                       request.operation,
+                       request.target,
+                       {request.path.data(), request.path.size()},
+                       request.result,
+                       request.stream.has_value(),
+                       request.stream.value_or(nullptr),
+                       views.data(),
+                       views.size()};
+  CallGuest(table_->dispatch, &view);
+  while (replies_.size() < arguments.size()) {
+    replies_.emplace_back().outcome.error.emplace(
+        Error::Kind::kPython, "The interpreter could not answer; see the standard error.");
+  }
+  return std::exchange(replies_, {});
+}
+
+void Guest::Stop() const { CallGuest(table_->stop); }
+
+void Guest::Interrupt(uint64_t serial) const { CallGuest(table_->interrupt, serial); }
+
+Message Guest::Receive(const TdMessage& message) {
+  Message received{std::string(View(message.bytes)), {}, {}};
+  for (size_t index = 0; index < message.tensor_count; ++index) {
+    const TdTensor& tensor = message.tensors[index];
+    const auto release = [this, owner = tensor.owner] {
+      post_([this, owner] { CallGuest(table_->release, owner); });
+    };
+    received.tensors.push_back(Access::Make<Tensor>(*tensor.view, tensor.flags, release));
+  }
+  return received;
+}
+
+void Guest::OnReply(void* context, int succeeded, const TdMessage* message) {
+  auto& self = *static_cast<Guest*>(context);
+  Reply& reply = self.replies_.emplace_back();
+  reply.handles.assign(message->objects, message->objects + message->object_count);
+  try {
+    reply.outcome.result = self.Receive(*message);
+    if (!succeeded) reply.outcome = DecodeFailure(reply.outcome.result);
+  } catch (const std::exception& error) {
+    reply.outcome.error.emplace(Error::Kind::kPython, error.what());
+  }
+}
+
+void Guest::OnRelease(void* context, void* owner) {
+  auto& self = *static_cast<Guest*>(context);
+  const std::unique_ptr<Tensor> tensor(static_cast<Tensor*>(owner));
+  std::unique_lock lock(self.mutex_);
+  self.released_.push_back(std::move(*tensor));
+  if (self.released_.size() > 1) return;
+  lock.unlock();
+  self.on_release();
+}
+
+std::vector<Tensor> Guest::TakeReleased() {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(released_, {});
+}
+
+void Guest::Attach(std::shared_ptr<GuestServices> services, int index) {
+  const std::lock_guard lock(mutex_);
+  services_.swap(services);
+  index_ = index;
+}
+
+const TdMessage* Guest::OnAsk(void* context, const char* service, TdBytes key,
+                              const TdMessage* message) try {
+  auto& self = *static_cast<Guest*>(context);
+  Message question = self.Receive(*message);
+  std::unique_lock lock(self.mutex_);
+  const auto [services, index] = std::pair(self.services_, self.index());
+  lock.unlock();
+  auto answer =
+      services ? services->Ask(index, service, std::string(View(key)), question) : std::nullopt;
+  if (!answer) return nullptr;
+  // Only the bytes stay here: the guest's references must be the tensors' last.
+  static thread_local Message kept;
+  static thread_local std::optional<OutgoingMessage> outgoing;
+  kept = std::move(*answer);
+  outgoing.emplace(kept);
+  kept.tensors.clear();
+  return &outgoing->view();
+} catch (const std::exception& error) {
+  fprintf(stderr, "torch_deploy: the %s service failed: %s\n", service, error.what());
+  return nullptr;
+}
+
+}  // namespace torch_deploy::internal

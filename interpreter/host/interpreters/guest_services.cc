@@ -1,0 +1,45 @@
+#include "interpreter/host/interpreters/guest_services.h"
+
+#include "interpreter/host/api/value_codec.h"
+#include "interpreter/host/interpreters/capture_gate.h"
+
+namespace torch_deploy::internal {
+
+std::optional<Message> GuestServices::Ask(int interpreter, std::string_view service,
+                                          const std::string& key, Message message) {
+  if (service == "log") {
+    const Value record = Decode(message);
+    const int level = record[0].as_int();
+    if (log_sink_) log_sink_({interpreter, level, record[1].as_string(), record[2].as_string()});
+    return std::nullopt;
+  }
+  if (service == "capture_gate") {
+    return PassCaptureGate(key) ? std::nullopt : std::optional(Message{});
+  }
+  const uint64_t scope = std::stoull(key);
+  std::unique_lock lock(mutex_);
+  while (scopes_.count(scope)) {
+    const auto [entry, is_first] = scopes_[scope].try_emplace(key);
+    if (service == "publish") {
+      entry->second = std::move(message);
+      published_.notify_all();
+      break;
+    }
+    if (is_first || entry->second) return entry->second;
+    published_.wait(lock);
+  }
+  return std::nullopt;
+}
+
+void GuestServices::BeginSharing(uint64_t scope) {
+  const std::lock_guard lock(mutex_);
+  scopes_.try_emplace(scope);
+}
+
+void GuestServices::EndSharing(uint64_t scope) {
+  const std::lock_guard lock(mutex_);
+  scopes_.erase(scope);
+  published_.notify_all();
+}
+
+}  // namespace torch_deploy::internal

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "interpreter/host/interpreters/message.h"
+#include "torch_deploy/options.h"
+
+namespace torch_deploy::internal {
+
+// What a pool's interpreters can ask of it, from any of their threads.
+class GuestServices {
+ public:
+  explicit GuestServices(std::function<void(const LogRecord&)> log_sink)
+      : log_sink_(std::move(log_sink)) {}
+
+  // "log" takes a record. "claim" answers the first to ask for a key with nothing, and all others,
+  // once that one has used "publish", with what it published. "capture_gate" takes a step of
+  // PassCaptureGate as its key, and answers only to refuse.
+  std::optional<Message> Ask(int interpreter, std::string_view service, const std::string& key,
+                             Message message);
+  // The keys of one replicate start with the number of its result. Outside these two calls they
+  // are not kept, so the factories of an interrupted one never wait for each other.
+  void BeginSharing(uint64_t scope);
+  void EndSharing(uint64_t scope);
+
+ private:
+  const std::function<void(const LogRecord&)> log_sink_;
+  std::mutex mutex_;
+  std::condition_variable published_;
+  std::map<uint64_t, std::map<std::string, std::optional<Message>>> scopes_;
+};
+
+}  // namespace torch_deploy::internal

@@ -1,0 +1,166 @@
+#include "interpreter/host/interpreters/interpreter.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <system_error>
+#include <thread>
+
+#include "interpreter/host/api/value_codec.h"
+#include "interpreter/host/interpreters/crash_report.h"
+#include "interpreter/loader/libc_overrides/signals.h"
+
+namespace torch_deploy::internal {
+namespace {
+
+thread_local Interpreter* current;
+
+List AsBytes(const std::vector<std::string>& paths) {
+  List list;
+  for (const std::string& path : paths) list.emplace_back(Bytes{path});
+  return list;
+}
+
+// Python expects a main thread's stack. Under `ulimit -s unlimited`, a new thread gets 2 MiB.
+void StartThread(void* (*function)(void*), void* argument) {
+  constexpr size_t kSmallestStack = 8 << 20;
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  size_t size = 0;
+  pthread_attr_getstacksize(&attributes, &size);
+  pthread_attr_setstacksize(&attributes, std::max(size, kSmallestStack));
+  pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+  pthread_t thread;
+  const int error = pthread_create(&thread, &attributes, function, argument);
+  pthread_attr_destroy(&attributes);
+  if (error == 0) return;
+  throw Error(Error::Kind::kSetup,
+              "Cannot start a thread: " + std::generic_category().message(error));
+}
+
+}  // namespace
+
+Interpreter::Interpreter(Layout layout)
+    : layout_(std::move(layout)),
+      process_(getpid()),
+      guest_([this](std::function<void()> job) { Post(std::move(job)); }) {
+  guest_.on_release = [this] {
+    const std::lock_guard lock(mutex_);
+    has_released_ = true;
+    changed_.notify_all();
+  };
+  StartThread([](void* self) -> void* { static_cast<Interpreter*>(self)->Run(); }, this);
+}
+
+Interpreter* Interpreter::Current() { return current; }
+
+void Interpreter::Post(std::function<void()> job) {
+  if (getpid() != process_) return;  // A forked child has no such thread.
+  {
+    const std::lock_guard lock(mutex_);
+    jobs_.push_back(std::move(job));
+  }
+  changed_.notify_all();
+}
+
+void Interpreter::Run() {
+  current = this;
+  loader::BlockHostSignals();
+  ReportCrashesOf(guest_);
+  for (;;) {
+    std::function<void()> job;
+    bool has_released;
+    {
+      std::unique_lock lock(mutex_);
+      changed_.wait(lock, [this] { return !jobs_.empty() || has_released_ || must_stop_; });
+      has_released = std::exchange(has_released_, false);
+      if (!jobs_.empty()) {
+        job = std::move(jobs_.front());
+        jobs_.pop_front();
+      }
+    }
+    if (must_stop_) Stop();
+    if (has_released) DropReleased();
+    if (job) job();
+  }
+}
+
+void Interpreter::EnsureStarted(void (*after_load)()) {
+  if (guest_.has_started()) return;
+  guest_.Start(layout_, after_load);
+  CallSession("prepare", {AsBytes(layout_.folders), AsBytes(layout_.sites)});
+}
+
+std::vector<Reply> Interpreter::Dispatch(uint64_t serial, const Request& request,
+                                         const std::vector<const Message*>& arguments) {
+  running_serial_ = serial;
+  if (must_stop_) Stop();
+  std::vector<Reply> replies = guest_.Dispatch(serial, request, arguments);
+  running_serial_ = 0;
+  // The child of a guest's os.fork() has nobody to answer to.
+  if (getpid() != process_) _exit(0);
+  // An error for the caller would be thrown in a program that is on its way out.
+  if (must_stop_) Stop();
+  DropReleasedOnCpu();
+  return replies;
+}
+
+void Interpreter::CallSession(const char* function, const Args& args) {
+  if (!guest_.has_started()) throw Error(Error::Kind::kSetup, "The interpreter never started.");
+  const Message message = EncodeArguments(args);
+  const Request request{
+      "control", 0, std::string("_torch_deploy_guest.boot.session:") + function, 0, {}};
+  const std::vector<Reply> replies = Dispatch(NewSerial(), request, {&message});
+  if (replies[0].outcome.error) throw *replies[0].outcome.error;
+}
+
+void Interpreter::DropReleasedOnCpu() {
+  for (Tensor& tensor : guest_.TakeReleased()) {
+    if (tensor.device().device_type != kDLCPU) released_on_gpu_.push_back(std::move(tensor));
+  }
+}
+
+void Interpreter::DropReleased() {
+  DropReleasedOnCpu();
+  if (released_on_gpu_.empty()) return;
+  // Kernels that this interpreter has queued may still be using them.
+  const std::vector<Tensor> tensors = std::exchange(released_on_gpu_, {});
+  try {
+    CallSession("synchronize");
+  } catch (const Error& error) {
+    fprintf(stderr, "torch_deploy: %s\n", error.what());
+  }
+}
+
+void Interpreter::Interrupt(uint64_t serial) {
+  try {
+    std::thread([this, serial] { guest_.Interrupt(serial); }).detach();
+  } catch (const std::system_error&) {  // Best effort: the call then runs to its end.
+  }
+}
+
+void Interpreter::BeginStop() {
+  {
+    const std::lock_guard lock(mutex_);
+    must_stop_ = true;
+  }
+  changed_.notify_all();
+  if (const uint64_t serial = running_serial_) Interrupt(serial);
+}
+
+void Interpreter::Stop() {
+  if (guest_.has_started()) guest_.Stop();
+  std::unique_lock lock(mutex_);
+  has_stopped_ = true;
+  changed_.notify_all();
+  for (;;) changed_.wait(lock);
+}
+
+void Interpreter::WaitUntilStopped(Clock::time_point deadline) {
+  std::unique_lock lock(mutex_);
+  changed_.wait_until(lock, deadline, [this] { return has_stopped_; });
+}
+
+}  // namespace torch_deploy::internal

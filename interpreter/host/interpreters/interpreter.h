@@ -1,0 +1,67 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <vector>
+
+#include "interpreter/host/interpreters/guest.h"
+#include "interpreter/host/payload/layout.h"
+#include "torch_deploy/value.h"
+
+namespace torch_deploy::internal {
+
+// A guest and the one thread that runs all its code, so that thread-local state, such as torch's
+// grad mode and CUDA stream, stays as it was set. It outlives pools, and is never destroyed.
+class Interpreter {
+ public:
+  // Starts the thread. Python starts with the first EnsureStarted().
+  explicit Interpreter(Layout layout);
+
+  // The one whose thread this is, if any.
+  static Interpreter* Current();
+  const Layout& layout() const { return layout_; }
+  Guest& guest() { return guest_; }
+
+  // From any thread. Jobs run in order, and must not throw.
+  void Post(std::function<void()> job);
+  uint64_t NewSerial() { return ++last_serial_; }
+  // From any thread, without waiting.
+  void Interrupt(uint64_t serial);
+  // From any thread: interrupts what runs, then runs Python's exit handlers and nothing more.
+  void BeginStop();
+  void WaitUntilStopped(Clock::time_point deadline);
+
+  // The rest is for jobs.
+  void EnsureStarted(void (*after_load)());
+  std::vector<Reply> Dispatch(uint64_t serial, const Request& request,
+                              const std::vector<const Message*>& arguments);
+  // Calls a function of _torch_deploy_guest/session.py. Throws.
+  void CallSession(const char* function, const Args& args = {});
+
+ private:
+  [[noreturn]] void Run();
+  [[noreturn]] void Stop();
+  void DropReleasedOnCpu();
+  void DropReleased();
+
+  const Layout layout_;
+  const pid_t process_;
+  Guest guest_;
+  std::atomic<uint64_t> last_serial_ = 0;
+  std::atomic<uint64_t> running_serial_ = 0;
+  std::atomic<bool> must_stop_ = false;
+  std::vector<Tensor> released_on_gpu_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<std::function<void()>> jobs_;
+  bool has_released_ = false;
+  bool has_stopped_ = false;
+};
+
+}  // namespace torch_deploy::internal

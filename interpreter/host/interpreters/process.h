@@ -1,0 +1,24 @@
+// The interpreters of the process: their recycling, and their end when it exits.
+#pragma once
+
+#include <vector>
+
+#include "interpreter/host/interpreters/interpreter.h"
+#include "interpreter/host/payload/layout.h"
+
+namespace torch_deploy::internal {
+
+// Recycled ones first. torch cannot be unloaded, nor imported again after Python has finalised.
+std::vector<Interpreter*> TakeInterpreters(const Layout& layout, int count);
+void RecycleInterpreter(Interpreter* interpreter);
+
+// Exit handlers run newest first, and ours must precede those of the libraries that interpreters
+// use. So call this again whenever such a library may have added one.
+void StopInterpretersAtExit();
+
+bool IsExiting();
+// Whether this thread should stop waiting for a call that will now never end. Other threads than
+// the exiting one wait on for a while, as an exception there could abort the process.
+bool MustStopWaiting();
+
+}  // namespace torch_deploy::internal

@@ -1,0 +1,63 @@
+#include "interpreter/host/objects/holds.h"
+
+#include "interpreter/host/scheduling/pool_core.h"
+
+namespace torch_deploy::internal {
+
+std::shared_ptr<Task> LeaseState::Acquire(int interpreter, const CallOptions& options) const {
+  hold_->holder = std::this_thread::get_id();
+  Work nothing;
+  nothing.request.operation = nullptr;
+  Routing routing;
+  routing.interpreter = interpreter;
+  routing.takes = hold_;
+  routing.deadline = options.deadline;
+  return pool_->Submit(std::move(nothing), std::move(routing));
+}
+
+bool LeaseState::TryAcquire() const {
+  pool_->CheckProcess();
+  hold_->holder = std::this_thread::get_id();
+  return pool_->scheduler().TryHold(hold_);
+}
+
+void LeaseState::End() const {
+  if (pool_->IsInOwnProcess()) pool_->scheduler().EndHold(hold_);
+}
+
+StreamState::StreamState(const Target& target, Message arguments, Message no_arguments,
+                         const CallOptions& options)
+    : pool_(target.binding->pool), no_arguments_(std::move(no_arguments)), options_(options) {
+  Work work = target.WorkFor("open_stream", std::move(arguments), options);
+  work.request.result = number_;
+  Routing routing = target.RoutingFor(options);
+  routing.takes = hold_;
+  latest_ = opening_ = pool_->Submit(std::move(work), std::move(routing));
+}
+
+std::shared_ptr<Task> StreamState::Next() {
+  pool_->CheckProcess();
+  const std::lock_guard lock(mutex_);
+  if (!latest_) return nullptr;
+  Routing routing;
+  routing.interpreter = hold_->interpreter;
+  routing.under = hold_;
+  routing.deadline = options_.deadline;
+  return latest_ =
+             pool_->Submit({{"next_item", number_, "", 0, options_.stream}, no_arguments_, {}},
+                           std::move(routing));
+}
+
+void StreamState::Close() {
+  if (!pool_->IsInOwnProcess()) return;
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<Task> latest = std::move(latest_);
+  lock.unlock();
+  if (!latest) return;
+  latest->Cancel();
+  // The drop is posted after whatever of ours still runs, and before anybody else's call.
+  if (hold_->interpreter != kAnyInterpreter) pool_->Drop(number_, hold_->interpreter);
+  pool_->scheduler().EndHold(hold_);
+}
+
+}  // namespace torch_deploy::internal

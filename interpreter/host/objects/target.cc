@@ -1,0 +1,113 @@
+#include "interpreter/host/objects/target.h"
+
+#include "interpreter/host/scheduling/pool_core.h"
+
+namespace torch_deploy::internal {
+
+std::shared_ptr<Remote> Binding::Current() const {
+  pool->CheckProcess();
+  const std::lock_guard lock(mutex_);
+  if (!remote_) throw Error(Error::Kind::kClosed, "The object is closed.");
+  return remote_;
+}
+
+std::shared_ptr<Remote> Binding::Replace(std::shared_ptr<Remote> remote) {
+  const std::lock_guard lock(mutex_);
+  return remote_ ? std::exchange(remote_, std::move(remote)) : nullptr;
+}
+
+Target::Target(std::shared_ptr<Remote> remote, std::string path)
+    : binding(std::make_shared<Binding>(std::move(remote))), path(std::move(path)) {}
+
+Target Target::Named(const std::shared_ptr<PoolCore>& pool, const std::string& name) {
+  return Target(std::make_shared<Remote>(pool, 0), name);
+}
+
+Target Target::Attribute(const std::string& name) const {
+  Target attribute = *this;
+  attribute.path += "." + name;
+  attribute.batch = nullptr;
+  return attribute;
+}
+
+Target Target::Batched(const BatchOptions& options) const {
+  if (options.max_batch == 0 || options.max_wait < Clock::duration::zero() ||
+      options.max_wait > std::chrono::hours(24)) {
+    throw Error(Error::Kind::kInvalidArgument,
+                "max_batch must be at least 1, and max_wait between 0 and a day");
+  }
+  Target batched = *this;
+  batched.batch = std::make_shared<const BatchOptions>(options);
+  return batched;
+}
+
+Target Target::Under(const std::shared_ptr<Hold>& hold, const PoolCore& pool) const {
+  if (binding->pool.get() != &pool) {
+    throw Error(Error::Kind::kInvalidArgument, "The object belongs to another pool.");
+  }
+  Target leased = *this;
+  leased.lease = hold;
+  return leased;
+}
+
+Work Target::WorkFor(const char* operation, Message arguments, const CallOptions& options) const {
+  std::shared_ptr<Remote> remote = binding->Current();
+  return {{operation, remote->number, path, 0, options.stream}, std::move(arguments), remote};
+}
+
+Routing Target::RoutingFor(const CallOptions& options) const {
+  if (lease && lease->has_ended) throw Error(Error::Kind::kClosed, "The lease has ended.");
+  Routing routing;
+  routing.interpreter = lease ? lease->interpreter.load() : kAnyInterpreter;
+  routing.under = lease;
+  routing.deadline = options.deadline;
+  routing.is_counted = true;
+  routing.is_limited = !lease;
+  return routing;
+}
+
+std::shared_ptr<Task> Target::Call(Message arguments, const CallOptions& options) const {
+  Routing routing = RoutingFor(options);
+  routing.batch = batch;
+  return binding->pool->Submit(WorkFor(batch ? "batch" : "call", std::move(arguments), options),
+                               std::move(routing));
+}
+
+std::shared_ptr<Task> Target::Get(Message no_arguments, const CallOptions& options) const {
+  return binding->pool->Submit(WorkFor("get", std::move(no_arguments), options),
+                               RoutingFor(options));
+}
+
+std::vector<std::shared_ptr<Task>> Target::CallAll(const Message& arguments,
+                                                   const CallOptions& options) const {
+  const Work work = WorkFor("call", arguments, options);
+  for (const auto& object : arguments.objects) {
+    if (object->interpreter == kAnyInterpreter || binding->pool->size() == 1) continue;
+    throw Error(Error::Kind::kInvalidArgument,
+                "A call to every replica cannot take a handle, which lives in one interpreter.");
+  }
+  Routing routing = RoutingFor(options);
+  routing.is_limited = false;
+  std::vector<std::shared_ptr<Task>> tasks;
+  for (routing.interpreter = 0; routing.interpreter < binding->pool->size();
+       ++routing.interpreter) {
+    tasks.push_back(binding->pool->Submit(work, routing));
+  }
+  return tasks;
+}
+
+std::shared_ptr<Task> Target::Control(Message arguments, int interpreter) const {
+  Routing routing = RoutingFor({});
+  if (!lease) routing.interpreter = interpreter;
+  routing.is_counted = routing.is_limited = false;
+  return binding->pool->Submit(WorkFor("control", std::move(arguments)), std::move(routing));
+}
+
+void WaitForAll(const std::vector<std::shared_ptr<Task>>& tasks) {
+  // One may be for an interpreter that this thread holds, and the others may be waiting for it.
+  for (const auto& task : tasks) task->BeginWaiting();
+  for (const auto& task : tasks) task->Wait();
+  for (const auto& task : tasks) task->Result();
+}
+
+}  // namespace torch_deploy::internal

@@ -1,0 +1,80 @@
+#include "interpreter/loader/linking/instance.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <filesystem>
+
+#include "interpreter/loader/elf/load_error.h"
+#include "interpreter/loader/elf/pages.h"
+#include "interpreter/loader/linking/room.h"
+
+namespace torch_deploy::loader {
+
+link_map* Member::handle() const { return instance ? instance->map : shared; }
+
+std::string Member::loaded_name() const {
+  return instance ? instance->loaded_name : shared->l_name;
+}
+
+Instance::Instance(Namespace& owner, FoundLibrary library, const SearchPath& parent)
+    : owner(owner), found(std::move(library)), search(found, parent) {
+  CheckRoomToLoad(found.path);
+  shadow.emplace(elf(), std::filesystem::path(found.path).filename(),
+                 found.library->OpenForMapping());
+  loaded_name = shadow->path();
+}
+
+void Instance::Finish(const Precedent* precedent, const Extents& instances) {
+  const uintptr_t base = map->l_addr;
+  shadow->MapOriginal(base, precedent && precedent->symbols ? &*precedent->symbols : nullptr);
+  if (plan.is_replayed) precedent->relocations.Replay(base, instances);
+  for (const Rebinding& rebinding : *found.library->rebindings) {
+    const uint64_t value = rebinding.thunk == Thunk::kNone
+                               ? rebinding.value
+                               : base + ThunkAddress(elf(), rebinding.thunk);
+    std::memcpy(reinterpret_cast<void*>(base + rebinding.address), &value, sizeof value);
+  }
+  shadow.reset();
+
+  for (const Elf64_Phdr& segment : elf().segments()) {
+    if (segment.p_type != PT_GNU_RELRO) continue;
+    const uintptr_t start = PageDown(base + segment.p_vaddr);
+    const uintptr_t end = PageDown(base + segment.p_vaddr + segment.p_memsz);
+    CheckSystemCall(mprotect(reinterpret_cast<void*>(start), end - start, PROT_READ) == 0,
+                    "cannot protect the relocated data");
+  }
+
+  // Some libraries find their data through dladdr. With "/./", the host's own dlopen of the real
+  // path does not match this instance.
+  std::filesystem::path path = found.path;
+  // A debugger reads the symbols from the file of this name.
+  if (found.library->is_in_memory() && access(path.c_str(), R_OK) != 0) {
+    path = found.library->PathOfCopy();
+  }
+  map->l_name = strdup((path.parent_path() / "." / path.filename()).c_str());
+}
+
+void Instance::Construct() {
+  if (std::exchange(is_constructed, true)) return;
+  using Constructor = void (*)(int, char**, char**);
+  static char* no_arguments[] = {nullptr};
+  if (auto function = elf().Tag(DT_INIT)) {
+    reinterpret_cast<Constructor>(map->l_addr + *function)(0, no_arguments, environ);
+  }
+  const Table<Constructor> constructors{
+      reinterpret_cast<Constructor*>(map->l_addr + elf().Tag(DT_INIT_ARRAY).value_or(0)),
+      elf().Tag(DT_INIT_ARRAYSZ).value_or(0) / sizeof(Constructor)};
+  for (Constructor constructor : constructors) constructor(0, no_arguments, environ);
+}
+
+void* Instance::ThunkAt(Thunk thunk) const {
+  return reinterpret_cast<void*>(map->l_addr + ThunkAddress(elf(), thunk));
+}
+
+bool Instance::Contains(const void* address) const {
+  return map && reinterpret_cast<uintptr_t>(address) - map->l_addr < elf().memory_size();
+}
+
+}  // namespace torch_deploy::loader

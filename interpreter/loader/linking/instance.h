@@ -1,0 +1,64 @@
+#pragma once
+
+#include <link.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "interpreter/loader/linking/library.h"
+#include "interpreter/loader/linking/load_history.h"
+#include "interpreter/loader/linking/search.h"
+#include "interpreter/loader/linking/shadow.h"
+
+namespace torch_deploy::loader {
+
+class Namespace;
+struct Instance;
+
+// A library as a namespace knows it: an instance, or else the handle of a shared library.
+struct Member {
+  bool operator==(const Member& other) const {
+    return instance == other.instance && shared == other.shared;
+  }
+  link_map* handle() const;
+  // A name that ld.so knows it by.
+  std::string loaded_name() const;
+
+  Instance* instance = nullptr;
+  link_map* shared = nullptr;
+};
+
+// One namespace's copy of a private library: its own data, and everybody's code.
+struct Instance {
+  // `parent` is the search path of the library that asked for it. Use under LoaderMutex().
+  Instance(Namespace& owner, FoundLibrary found, const SearchPath& parent);
+
+  // Takes the steps that ld.so left out, up to the constructors. `map` must be set, and
+  // `precedent` if the plan is to replay one.
+  void Finish(const Precedent* precedent, const Extents& instances);
+  // Does nothing after the first time.
+  void Construct();
+  void* ThunkAt(Thunk thunk) const;
+  bool Contains(const void* address) const;
+  const ElfFile& elf() const { return found.library->elf(); }
+
+  Namespace& owner;
+  FoundLibrary found;
+  SearchPath search;
+  // The name that ld.so knows it by.
+  std::string loaded_name;
+  link_map* map = nullptr;
+  // Its DT_NEEDED entries.
+  std::vector<Member> dependencies;
+  // The libraries that were opened with it in their group. The first one loaded it.
+  std::vector<Member> roots;
+  // Whether the first was opened with RTLD_DEEPBIND.
+  bool binds_deep = false;
+  bool is_constructed = false;
+  ShadowPlan plan;
+  // Only while it is being loaded.
+  std::optional<Shadow> shadow;
+};
+
+}  // namespace torch_deploy::loader

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "interpreter/loader/linking/group.h"
+#include "interpreter/loader/linking/instance.h"
+#include "interpreter/loader/linking/search.h"
+#include "interpreter/loader/linking/shared_libraries.h"
+
+namespace torch_deploy::loader {
+
+struct NamespaceOptions {
+  MemoryFiles files;
+  // See SharingPolicy.
+  std::vector<std::string> shared_patterns;
+  // Called when shared libraries may have been loaded, and so have registered exit handlers.
+  void (*after_load)() = nullptr;
+};
+
+// A set of private library instances. What they load with dlopen joins the same set, and they see
+// no other namespace's symbols. Nothing is ever unloaded, so never destroy one.
+class Namespace {
+ public:
+  explicit Namespace(NamespaceOptions options);
+
+  // As dlopen, and the handle works with dlsym. Throws LoadError.
+  void* Open(const std::string& name, int flags);
+  // From now on, an instance's dlsym searches the global libraries too when given this handle.
+  void SupplyGlobals(void* handle);
+
+ private:
+  using Fresh = std::vector<Instance*>;  // breadth first
+
+  void* Open(const std::string& name, int flags, const SearchPath& search);
+  // Finds `name` and all that it needs, and loads the shared ones. Empty under RTLD_NOLOAD,
+  // if `name` is not loaded.
+  Group ResolveGroup(const std::string& name, int flags, const SearchPath& search, Fresh& fresh);
+  // A new instance inherits from the search path `parent`.
+  Member Resolve(const std::string& name, int flags, const SearchPath& search,
+                 const SearchPath& parent, Fresh& fresh, Postponed& postponed);
+  void ResolveDependencies(Instance& instance, Fresh& fresh, Postponed& postponed);
+  void ForgetAllAfter(size_t count);
+  bool IsPrivate(const void* address) const;
+
+  // In namespace_loading.cc.
+  void Load(const Group& group, const Fresh& fresh, int flags);
+  void Plan(Instance& instance);
+  void Link(const std::string& path, int binding, const Fresh& fresh);
+  Extents InstanceExtents() const;
+
+  // In namespace_calls.cc. These take the place of dlopen, dlsym and dlvsym in every instance.
+  static void* Dlopen(const char* name, int flags, void* unused, Instance* caller);
+  static void* Dlsym(void* handle, const char* name, void* unused, Instance* caller);
+  static void* Dlvsym(void* handle, const char* name, const char* version, Instance* caller);
+  void* Find(void* handle, const char* name, const char* version, Instance& caller) const;
+  Instance* InstanceOf(const void* handle) const;
+
+  const NamespaceOptions options_;
+  const SharingPolicy policy_;
+  // Held while constructors run, which may call dlopen. Taken before LoaderMutex().
+  std::recursive_mutex mutex_;
+  std::list<Instance> instances_;
+  std::map<const Library*, Instance*> by_library_;
+  std::map<std::string, Instance*> by_name_;
+  std::map<const void*, Instance*> by_handle_;
+  std::unordered_map<std::string_view, Instance*> unique_definers_;
+  // Those opened with RTLD_GLOBAL, which is global to this namespace alone.
+  Group globals_;
+  LoadHistory* history_ = &LoadHistory::Empty();
+};
+
+}  // namespace torch_deploy::loader

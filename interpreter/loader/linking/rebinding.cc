@@ -1,0 +1,104 @@
+#include "interpreter/loader/linking/rebinding.h"
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include <optional>
+#include <unordered_map>
+
+namespace torch_deploy::loader {
+namespace {
+
+struct ThreadLocalPlace {
+  uintptr_t address;
+  uint64_t module = 0;
+  uint64_t offset = 0;
+};
+
+// `address` is this thread's copy of a thread-local variable.
+ThreadLocalPlace LocateThreadLocal(uintptr_t address) {
+  ThreadLocalPlace result{address};
+  dl_iterate_phdr(
+      [](dl_phdr_info* info, size_t, void* data) {
+        auto& place = *static_cast<ThreadLocalPlace*>(data);
+        const uint64_t offset = place.address - reinterpret_cast<uintptr_t>(info->dlpi_tls_data);
+        for (const auto& segment : Table<Elf64_Phdr>{info->dlpi_phdr, info->dlpi_phnum}) {
+          if (segment.p_type == PT_TLS && offset < segment.p_memsz) {
+            place.module = info->dlpi_tls_modid;
+            place.offset = offset;
+            return 1;
+          }
+        }
+        return 0;
+      },
+      &result);
+  return result;
+}
+
+}  // namespace
+
+// Some wheels import these with no version. They must still pair with the host's.
+bool IsNewOrDelete(std::string_view name) {
+  const std::string_view start = name.substr(0, 4);
+  return start == "_Znw" || start == "_Zna" || start == "_Zdl" || start == "_Zda";
+}
+
+Thunk ThunkFor(std::string_view name) {
+  if (name == "dlopen") return Thunk::kDlopen;
+  if (name == "dlsym") return Thunk::kDlsym;
+  return name == "dlvsym" ? Thunk::kDlvsym : Thunk::kNone;
+}
+
+void* ProgramHandle() {
+  static void* const handle = dlopen(nullptr, RTLD_LAZY);
+  return handle;
+}
+
+std::vector<Rebinding> FindRebindings(const ElfFile& elf, void* scope,
+                                      const Replacements& replacements,
+                                      const std::function<bool(const void*)>& is_private) {
+  const auto find_target = [&](size_t index, const char* name) -> void* {
+    if (const auto found = replacements.find(name); found != replacements.end()) {
+      return found->second;
+    }
+    // What the C and C++ runtimes export has a version, and what Python and torch export has none.
+    const bool has_version = elf.versions().size > 0 && elf.versions()[index] > VER_NDX_GLOBAL;
+    if (!has_version && !IsNewOrDelete(name)) return nullptr;
+    void* global = dlsym(ProgramHandle(), name);
+    void* deep = global ? dlsym(scope, name) : nullptr;
+    return deep && deep != global && !is_private(deep) ? global : nullptr;
+  };
+
+  std::vector<Rebinding> rebindings;
+  std::unordered_map<size_t, uintptr_t> targets;
+  for (const auto& table : elf.relocations()) {
+    for (const Elf64_Rela& relocation : table) {
+      const size_t type = ELF64_R_TYPE(relocation.r_info), index = ELF64_R_SYM(relocation.r_info);
+      if (type == R_X86_64_NONE || index == 0 || elf.symbols()[index].st_shndx != SHN_UNDEF) {
+        continue;
+      }
+      const char* name = elf.String(elf.symbols()[index].st_name);
+      const auto [known, is_new] = targets.try_emplace(index);
+      if (is_new) known->second = reinterpret_cast<uintptr_t>(find_target(index, name));
+      const uintptr_t target = known->second;
+      const uint64_t address = relocation.r_offset, addend = relocation.r_addend;
+
+      if (type == R_X86_64_GLOB_DAT || type == R_X86_64_JUMP_SLOT || type == R_X86_64_64) {
+        if (const Thunk thunk = ThunkFor(name); thunk != Thunk::kNone) {
+          rebindings.push_back({address, 0, thunk});
+        } else if (target) {
+          rebindings.push_back({address, target + addend});
+        }
+      } else if (target && (type == R_X86_64_DTPMOD64 || type == R_X86_64_DTPOFF64)) {
+        // std::call_once, in a host that links libstdc++ statically.
+        if (const ThreadLocalPlace place = LocateThreadLocal(target); place.module != 0) {
+          rebindings.push_back(
+              {address, type == R_X86_64_DTPMOD64 ? place.module : place.offset + addend});
+        }
+      }
+    }
+  }
+  return rebindings;
+}
+
+}  // namespace torch_deploy::loader
