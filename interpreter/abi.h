@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define TD_ABI_VERSION 2
+#define TD_ABI_VERSION 3
 // The one symbol that a payload exports: a TdGuest.
 #define TD_GUEST_SYMBOL "torch_deploy_guest"
 
@@ -17,7 +17,8 @@ struct TdBytes {
   size_t size;
 };
 
-enum { TD_TENSOR_READ_ONLY = 1, TD_TENSOR_NUMPY = 2 };
+// The sender has no more use for memory that is given. Any other is lent, and both sides see it.
+enum { TD_TENSOR_READ_ONLY = 1, TD_TENSOR_NUMPY = 2, TD_TENSOR_GIVEN = 4 };
 
 // The receiver may use `view` until it gives `owner` to the sender's `release`.
 struct TdTensor {
@@ -36,9 +37,9 @@ struct TdMessage {
 };
 
 struct TdRequest {
-  // Rises with each request to one interpreter.
+  // Rises with each request on the interpreter's own thread. 0 for one on any other thread.
   uint64_t serial;
-  // A name in _torch_deploy_guest/operations.py.
+  // A name in _torch_deploy_guest/calls/path.py.
   const char* operation;
   // An object and a dotted path from it, or 0 and "module:path".
   uint64_t target;
@@ -47,6 +48,12 @@ struct TdRequest {
   uint64_t result;
   int has_stream;
   void* stream;
+  // Whether other requests get the same tensors, so that it must copy those that are given.
+  int shares_arguments;
+  // The operation's own arguments, if it has any.
+  const TdMessage* settings;
+  // For the host's `reply`.
+  void* reply_context;
   // One, or one for each call of a batch. Each gets a reply.
   const TdMessage* arguments;
   size_t argument_count;
@@ -56,7 +63,7 @@ struct TdRequest {
 struct TdHost {
   void* context;
   // Under the GIL. A failure is the tuple (type, message, traceback, pickle or None).
-  void (*reply)(void* context, int succeeded, const TdMessage* message);
+  void (*reply)(void* reply_context, int succeeded, const TdMessage* message);
   // On any thread, GIL or not. It only queues the tensor.
   void (*release)(void* context, void* owner);
   // Without the GIL, and may block. The answer lasts until the thread asks again; null is none.
@@ -85,6 +92,7 @@ struct TdGuest {
   uint32_t abi_version;
   // Returns null, or why Python did not start.
   const char* (*start)(const TdStart* start);
+  // Also on another thread, where it takes the GIL in turns with the interpreter's own.
   void (*dispatch)(const TdRequest* request);
   void (*release)(void* owner);
   // On another thread. Raises an exception in that request, once it has the GIL.

@@ -11,8 +11,11 @@ def read_file(name: str, /) -> memoryview | None:
 def list_files(prefix: str, /) -> list[str]:
     """The files and folders whose paths start with `prefix`, which ends with a slash."""
 
-def run(serial: int, function: Callable[..., Any], /, *args: Any) -> Any:
+def run(serial: int, function: Callable[[], Any], /) -> Any:
     """Calls `function`. Only meanwhile can the host interrupt that request."""
 
+def was_interrupted(serial: int, /) -> bool:
+    """Whether the host has asked to interrupt that request."""
+
 def ask_host(service: str, key: bytes, message: Message, /) -> Message | None:
-    """Uses a service of host/guest_services.cc, with the GIL released."""
+    """Uses a service of host/interpreters/guest_services.h, with the GIL released."""

@@ -46,7 +46,7 @@ Obj Obj::sibling(td::Object box) const {
 }
 
 at::IValue Obj::toIValue() const {
-  const td::Value value = box().attr("value").get();
+  const td::Value value = box().attr("lent")();
   return ToIValue(value, *bridge_);
 }
 

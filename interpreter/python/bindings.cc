@@ -9,6 +9,7 @@
 #include "interpreter/host/objects/replication.h"
 #include "interpreter/host/scheduling/pool_core.h"
 #include "interpreter/python/events.h"
+#include "interpreter/python/waiting.h"
 #include "interpreter/wire/capsules.h"
 
 namespace torch_deploy::python {
@@ -16,7 +17,10 @@ namespace {
 
 namespace py = pybind11;
 using namespace internal;
-using WithoutGil = py::call_guard<py::gil_scoped_release>;
+using Waits = py::call_guard<WithoutGil>;
+
+// By Error::type(), and under "" that for an interpreter's exception. Never freed.
+py::handle error_types;
 
 Tensor Borrow(py::handle capsule, uint32_t flags) {
   TdTensor tensor;
@@ -60,57 +64,59 @@ CallOptions MakeOptions(std::optional<double> timeout, std::optional<uintptr_t> 
   return options;
 }
 
-// Ctrl-C ends the wait, and cancels the call.
-py::tuple Result(Task& task) {
-  task.BeginWaiting();
-  for (;;) {
-    {
-      const py::gil_scoped_release release;
-      if (task.WaitFor(std::chrono::milliseconds(100))) break;
-    }
-    if (PyErr_CheckSignals() == 0) continue;
-    task.Cancel();
-    throw py::error_already_set();
-  }
-  return ToPython(task.Result());
+// For a caller that has no future. Whatever ends the wait early cancels the calls.
+void WaitDirectly(const Tasks& tasks) {
+  for (const auto& task : tasks) task->is_direct = true;
+  WaitForAll(tasks);
 }
 
-// For a wait that does not hold the GIL.
-void RaiseOnCtrlC() {
-  const py::gil_scoped_acquire acquire;
-  if (PyErr_CheckSignals() != 0) throw py::error_already_set();
-}
-
-py::list TakeEvents() {
+// Returns the events, and the references that Python is to drop.
+py::tuple TakeEvents(double timeout) {
   std::vector<Events::Event> events;
   {
-    const py::gil_scoped_release release;
-    events = Events::Get().TakeAll();
+    const WithoutGil waiting;
+    events = Events::Get().TakeAll(Duration(timeout));
   }
-  py::list taken;
+  py::list taken, references;
   for (const Events::Event& event : events) {
-    Py_XDECREF(event.reference);
     py::tuple arguments;
     if (const auto& record = event.record) {
       arguments =
           py::make_tuple(record->interpreter, record->level, record->logger, record->message);
     }
     if (event.token) taken.append(py::make_tuple(event.token, arguments));
+    if (event.reference) references.append(py::reinterpret_steal<py::object>(event.reference));
   }
-  return taken;
+  return py::make_tuple(taken, references);
 }
 
+// It runs no Python code, in which a daemon thread could be ended.
 void Raise(const Error& error, const std::string& pickle) {
   const auto text = [](const std::string& bytes) {
     return py::reinterpret_steal<py::str>(
         PyUnicode_DecodeUTF8(bytes.data(), bytes.size(), "replace"));
   };
-  const py::object exception =
-      py::module_::import("torch_deploy._messages")
-          .attr("exception_from")(error.kind() == Error::Kind::kPython, text(error.type()),
-                                  text(error.message()), text(error.traceback()),
-                                  py::bytes(pickle));
-  PyErr_SetObject(py::type::handle_of(exception).ptr(), exception.ptr());
+  if (error.kind() != Error::Kind::kPython) {
+    return PyErr_SetObject(error_types[text(error.type())].ptr(), text(error.message()).ptr());
+  }
+  const py::tuple fields = py::make_tuple(text(error.type()), text(error.message()),
+                                          text(error.traceback()), py::bytes(pickle));
+  PyErr_SetObject(error_types[""].ptr(), fields.ptr());
+}
+
+std::function<void()> Pushing(uint64_t token) {
+  return [token] { Events::Get().Push({token}); };
+}
+
+// Of the calls that have not ended: "waiting" futures, the "direct" ones, or "all".
+void CancelCalls(PoolCore& pool, const std::string& which) {
+  if (!pool.IsInOwnProcess()) return;
+  for (const auto& task : pool.scheduler().UnendedTasks()) {
+    const bool is_future = task->routing.is_counted && !task->is_direct && !task->routing.takes;
+    if (which == "waiting" ? is_future : which == "all" || task->is_direct) {
+      task->Cancel(/*interrupt=*/which != "waiting");
+    }
+  }
 }
 
 std::shared_ptr<PoolCore> OpenPool(int interpreters, std::vector<std::string> devices,
@@ -162,60 +168,74 @@ PYBIND11_MODULE(_native, module) {
   py::register_local_exception_translator([](std::exception_ptr thrown) {
     try {
       std::rethrow_exception(thrown);
+    } catch (const Signalled&) {
     } catch (const PickledError& error) {
       Raise(error, error.pickle);
     } catch (const Error& error) {
       Raise(error, "");
     }
   });
+  module.def("set_error_types", [](py::dict types) { error_types = types.release(); });
   module.def("take_events", TakeEvents);
   module.def("push_event", [](uint64_t token) { Events::Get().Push({token}); });
   module.def("reset_events", Events::Reset);
+  module.def("wait_directly", WaitDirectly, Waits());
 
   py::class_<Message>(module, "Message").def(py::init(&MakeMessage));
   py::class_<CallOptions>(module, "CallOptions").def(py::init(&MakeOptions));
 
   py::class_<Task, std::shared_ptr<Task>>(module, "Task")
-      .def("result", Result)
-      .def("begin_waiting", &Task::BeginWaiting)
+      .def(
+          "wait",
+          [](Task& task, std::optional<double> timeout) {
+            return task.WaitFor(timeout ? Duration(*timeout) : Clock::duration::max());
+          },
+          Waits())
+      .def("result", [](Task& task) { return ToPython(task.Result()); })
+      .def("forget_result", [](Task& task) { task.outcome().result = {}; })
+      .def("has_ended", &Task::HasEnded)
+      .def("has_failed", [](Task& task) { return task.HasEnded() && task.outcome().error; })
+      .def("was_cancelled",
+           [](Task& task) {
+             const std::optional<Error>& error = task.outcome().error;
+             return task.HasEnded() && error && error->kind() == Error::Kind::kCancelled;
+           })
       .def("cancel", &Task::Cancel)
       .def("is_running", &Task::IsRunning)
-      .def("push_event_at_end", [](Task& task, uint64_t token) {
-        const auto pending = std::make_shared<PendingEvent>();
-        task.OnEnd([=] {
-          if (pending->Take()) Events::Get().Push({token});
-        });
-        return pending;
-      });
-  py::class_<PendingEvent, std::shared_ptr<PendingEvent>>(module, "PendingEvent")
-      .def("take", &PendingEvent::Take);
+      .def("push_event_at_end", [](Task& task, uint64_t token) { task.OnEnd(Pushing(token)); });
 
   py::class_<Target>(module, "Target")
       .def_readonly("path", &Target::path)
       .def("attribute", &Target::Attribute)
       .def("batched",
-           [](const Target& target, size_t max_batch, double max_wait) {
-             return target.Batched({max_batch, Duration(max_wait)});
+           [](const Target& target, size_t max_batch, double max_wait,
+              std::vector<std::variant<int, std::string>> batch_args, bool retry_alone) {
+             return target.Batched(
+                 {max_batch, Duration(max_wait), std::move(batch_args), retry_alone});
            })
       .def("call", &Target::Call)
       .def("call_all", &Target::CallAll)
       .def("control", &Target::Control)
       .def("get", &Target::Get)
-      .def("check_name", CheckName, WithoutGil())
+      .def("check_name", CheckName, Waits())
+      .def("factory_arguments",
+           [](const Target& target) { return ToPython(RecipeOf(target)->arguments); })
       .def(
           "reload",
           [](const Target& target, std::optional<Message> arguments) {
-            Reload(target, std::move(arguments), RaiseOnCtrlC);
+            Recipe recipe = *RecipeOf(target);
+            if (arguments) recipe.arguments = std::move(*arguments);
+            Reload(target, std::move(recipe));
           },
-          WithoutGil())
-      .def("close", CloseReplicas, WithoutGil())
+          Waits())
+      .def("close", CloseReplicas, Waits())
       .def(
           "memory",
           [](const Target& target) {
             const MemoryUse use = MeasureMemory(target);
             return std::pair(use.shared_bytes, use.private_bytes);
           },
-          WithoutGil());
+          Waits());
 
   py::class_<StreamState>(module, "Stream")
       .def(py::init<const Target&, Message, Message, const CallOptions&>())
@@ -224,7 +244,7 @@ PYBIND11_MODULE(_native, module) {
       .def("close", &StreamState::Close);
 
   py::class_<PoolCore, std::shared_ptr<PoolCore>>(module, "Pool")
-      .def_static("open", OpenPool, WithoutGil())
+      .def_static("open", OpenPool, Waits())
       .def("size", &PoolCore::size)
       .def("check_index", &PoolCore::CheckIndex)
       .def("named", Target::Named)
@@ -234,16 +254,19 @@ PYBIND11_MODULE(_native, module) {
              bool shares, bool cuda_graphs) {
             const ReplicateOptions options{shares ? Share::kParameters : Share::kNothing,
                                            cuda_graphs};
-            return Replicate(pool, {std::move(factory), std::move(arguments), options},
-                             RaiseOnCtrlC);
+            return Replicate(pool, {std::move(factory), std::move(arguments), options});
           },
-          WithoutGil())
-      .def("refuse_new_tasks",
-           [](PoolCore& pool) {
-             if (pool.IsInOwnProcess()) pool.scheduler().RefuseNewTasks();
-           })
+          Waits())
       .def("stats", StatsOf)
-      .def("close", &PoolCore::Close, WithoutGil());
+      .def("cancel_calls", CancelCalls)
+      .def("has_calls",
+           [](PoolCore& pool) {
+             return pool.IsInOwnProcess() && !pool.scheduler().UnendedTasks().empty();
+           })
+      .def("begin_close", &PoolCore::BeginClose)
+      .def("close", &PoolCore::Close, Waits())
+      .def("push_event_when_closed",
+           [](PoolCore& pool, uint64_t token) { pool.closed().OnSet(Pushing(token)); });
 
   py::class_<LeaseState>(module, "Lease")
       .def(py::init<std::shared_ptr<PoolCore>>())

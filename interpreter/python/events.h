@@ -2,7 +2,6 @@
 
 #include <Python.h>
 
-#include <atomic>
 #include <condition_variable>
 #include <cstdint>
 #include <mutex>
@@ -21,7 +20,7 @@ class Events {
   struct Event {
     // What _events.py gave out for a listener, or 0 for a reference to drop.
     uint64_t token = 0;
-    std::optional<LogRecord> record;
+    std::optional<LogRecord> record = {};
     PyObject* reference = nullptr;
   };
 
@@ -37,10 +36,10 @@ class Events {
     added_.notify_one();
   }
 
-  // Waits until there are some.
-  std::vector<Event> TakeAll() {
+  // Waits until there are some, for `limit` at most.
+  std::vector<Event> TakeAll(Clock::duration limit) {
     std::unique_lock lock(mutex_);
-    added_.wait(lock, [this] { return !events_.empty(); });
+    added_.wait_for(lock, limit, [this] { return !events_.empty(); });
     return std::exchange(events_, {});
   }
 
@@ -53,16 +52,6 @@ class Events {
   std::mutex mutex_;
   std::condition_variable added_;
   std::vector<Event> events_;
-};
-
-// An event that is pushed later, unless somebody takes its work over first.
-class PendingEvent {
- public:
-  // True for the first to ask.
-  bool Take() { return !is_taken_.exchange(true); }
-
- private:
-  std::atomic<bool> is_taken_ = false;
 };
 
 }  // namespace torch_deploy::python

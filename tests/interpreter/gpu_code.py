@@ -44,3 +44,32 @@ def build(device):
 
 def exhaust_memory():
     return torch.empty(1 << 44, device="cuda")
+
+
+kept = []
+
+
+def late_upload(tensor):
+    return late_copy(tensor.cuda())
+
+
+def keep_late_upload(tensor):
+    kept.append(torch.zeros(4, device="cuda"))
+    torch.cuda._sleep(DELAY_CYCLES)
+    kept[-1].copy_(tensor, non_blocking=True)
+
+
+def late_download(value):
+    return torch.zeros(4).pin_memory().copy_(late_full(value), non_blocking=True)
+
+
+def spin_on_another_stream():
+    torch.cuda.set_stream(torch.cuda.Stream())
+    while True:
+        pass
+
+
+def fill_on_another_stream():
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for _ in range(2):
+            yield late_full(2), identity()

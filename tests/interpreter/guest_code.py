@@ -16,6 +16,10 @@ def index():
     return torch_deploy.interpreter_index()
 
 
+def index_beside(handle):
+    return index()
+
+
 def echo(value):
     return value
 

@@ -26,6 +26,26 @@ TEST(Deadline, AWaitingCallNeverRuns) {
   EXPECT_EQ(counter().as_int(), 0);
 }
 
+TEST(Deadline, PassesWhileAnotherCallsCallbackAndDeleterAreStuck) {
+  td::Pool pool = MakePool(1);
+  const td::Replicated echo = pool.lookup(Guest("echo"));
+  const td::Lease lease = pool.acquire();
+  std::promise<void> free;
+  const auto stick = [freed = free.get_future().share()] { freed.wait(); };
+  static float data[1];
+  echo.call_async({td::Tensor::from_blob(data, {1}, stick)}, td::CallOptions::timeout(200ms));
+  echo.call_async({1}, td::CallOptions::timeout(200ms)).then([stick](auto&) { stick(); });
+  EXPECT_TRUE(echo.call_async({1}, td::CallOptions::timeout(300ms)).wait_for(1min));
+  free.set_value();
+}
+
+TEST(Lease, ASecondOneThatItsHolderWaitsForIsRefused) {
+  td::Pool pool = MakePool(1);
+  const td::Lease lease = pool.acquire();
+  EXPECT_TRUE(pool.lookup(Guest("echo")).call_async({1}).wait_for(1min));
+  EXPECT_EQ(ErrorOf([&] { pool.acquire(); }).kind(), td::Error::Kind::kDeadlock);
+}
+
 TEST(Future, CancelsWaitingAndRunningCalls) {
   td::Pool pool = MakePool(1);
   const td::Replicated counter = pool.replicate(Guest("Counter"));
@@ -163,6 +183,14 @@ TEST(Replicate, ReloadUnderLoadLosesNoRequest) {
     EXPECT_EQ(count.as_int(), 0);
 }
 
+TEST(Replicate, AReloadKeepsTheKeywordsThatItIsNotGiven) {
+  const td::Pool pool = MakePool(1);
+  const td::Replicated model = pool.replicate(Guest("describe"), {1}, {{"a", 1}, {"b", 1}});
+  model.reload({2}, {{"b", 2}});
+  model.reload({3});
+  EXPECT_EQ(model.get().as_string(), "((3,), {'a': 1, 'b': 2})");
+}
+
 TEST(Replicate, SharesParametersAndReportsTheBytes) {
   td::Pool pool = MakePool(3);
   const td::Tensor tokens = td::Tensor::from_vector<int64_t>({1, 5});
@@ -184,7 +212,7 @@ TEST(Replicate, SharesParametersAndReportsTheBytes) {
 TEST(Batching, GivesEachCallerItsOwnRowsOrItsOwnError) {
   td::Pool pool = MakePool(1);
   TakeEvents(pool);
-  const td::Replicated batched = pool.lookup(Guest("double_rows")).batched({3, 1h});
+  const td::Replicated batched = pool.lookup(Guest("double_rows")).batched({3, 1h, {0}, true});
   const auto submit = [&](std::vector<float> rows) {
     return batched.call_async({td::Tensor::from_vector(std::move(rows))});
   };
@@ -199,6 +227,21 @@ TEST(Batching, GivesEachCallerItsOwnRowsOrItsOwnError) {
   const td::Future mixed[] = {submit({1}), submit({-1}), submit({5})};
   EXPECT_ERROR("negative input", mixed[1].get());
   EXPECT_EQ(rows(mixed[2]), std::vector<float>({10}));
+}
+
+TEST(Batching, WithoutRetryAFailedBatchRunsOnceAndFailsEverybody) {
+  td::Pool pool = MakePool(1);
+  TakeEvents(pool);
+  const td::Replicated batched = pool.lookup(Guest("double_rows")).batched({2, 1h, {"rows"}});
+  const td::Future calls[] = {batched.call_async({td::Tensor::from_vector<float>({1})}),
+                              batched.call_async({td::Tensor::from_vector<float>({-1})})};
+  for (const td::Future& call : calls) {
+    const td::Error error = ErrorOf([&] { call.get(); });
+    EXPECT_EQ(error.type(), "ValueError");
+    EXPECT_CONTAINS(error.message(), "retry_alone");
+    EXPECT_EQ((error.message() + error.traceback()).find("negative input"), std::string::npos);
+  }
+  EXPECT_EQ(TakeEvents(pool), "[2]");
 }
 
 TEST(Batching, ALoneCallRunsAfterTheLongestWait) {

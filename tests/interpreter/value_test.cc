@@ -120,6 +120,20 @@ TEST(Tensor, CallsWithOnlyTensorsReturnAndFailAsOthersDo) {
   EXPECT_EQ(kept.to_vector<float>(), std::vector<float>({1, 1}));
 }
 
+TEST(Tensor, AResultMovesIfItIsFreshOrLentAndIsOtherwiseCopied) {
+  td::Pool pool = MakePool(1);
+  td::Lease python = pool.acquire();
+  python.exec(
+      "import numpy, torch, torch_deploy; kept = torch.ones(9); array = numpy.ones(9, 'f')");
+  const td::Value fresh = python.eval("(lambda x: (x, x.data_ptr()))(kept + 1)");
+  EXPECT_EQ(reinterpret_cast<intptr_t>(fresh[0].as_tensor().data()), fresh[1].as_int());
+  const td::Value results = python.eval("kept[:1], array[:1], torch_deploy.lend(kept)[:1]");
+  python.exec("kept += 1; array += 1; kept.resize_(10**6); [torch.zeros(9) for _ in range(99)]");
+  for (int index : {0, 1, 2}) {
+    EXPECT_EQ(results[index].as_tensor().to_vector<float>()[0], index == 2 ? 2 : 1) << index;
+  }
+}
+
 TEST(Tensor, BadShapesAreRefused) {
   EXPECT_ERROR("has 6 elements, but the vector has 2",
                td::Tensor::from_vector<float>({1, 2}, {2, 3}));

@@ -99,3 +99,19 @@ def compile_and_replay(request):
     answers = [compiled(request).clone() for _ in range(4)]
     manager = torch._inductor.cudagraph_trees.get_manager(0, create_if_none_exists=False)
     return answers[-1], len(list(manager.get_roots()))
+
+
+def spin_in_a_capture(how):
+    graph = torch.cuda.CUDAGraph()
+    if how == "by hand":
+        graph.capture_begin()
+        while True:
+            pass
+    while True:
+        with torch.cuda.graph(torch.cuda.CUDAGraph()):
+            torch.ones(4, device="cuda")
+
+
+def count_rounds_in(seconds):
+    """A shut gate would keep it waiting for a minute, and then fail it."""
+    return disturb(seconds), random_sum() > 0

@@ -92,3 +92,13 @@ def test_parameters_that_a_factorys_graph_holds_are_not_merged(pool):
     assert model.memory().private_bytes > pool.size * 30_000
     for answer in model.call_all():
         assert_close(answer, expected(request))
+
+
+@pytest.mark.parametrize(("how", "times"), [("by hand", 2), ("in a context", 30)])
+def test_a_deadline_during_a_capture_leaves_the_gate_open(pool, how, times):
+    pool.lookup(code.random_sum).call_all()
+    for attempt in range(times):
+        with pytest.raises(TimeoutError):
+            pool.lookup(code.spin_in_a_capture).with_options(timeout=0.1 + attempt / 1000)(how)
+        for rounds, is_random in pool.lookup(code.count_rounds_in).call_all(0.01):
+            assert rounds and is_random

@@ -50,8 +50,9 @@ def test_works_with_asyncio(pool):
     assert take_events(pool) == ["interrupted"]
 
 
-def test_tensors_and_arrays_cross_without_a_copy_inside_containers(pool):
+def test_lent_tensors_and_arrays_cross_without_a_copy_inside_containers(pool):
     tensor, array = torch.arange(6.0).reshape(2, 3).t(), numpy.arange(5)[::-2]
+    tensor, array = torch_deploy.lend(tensor), torch_deploy.lend(array)
     back = pool.submit(guest_code.echo, {"a": [tensor, tensor], "b": (array, {1, 2})}).result()
     assert back["a"][0] is back["a"][1]
     assert (back["a"][0].data_ptr(), back["a"][0].stride()) == (tensor.data_ptr(), tensor.stride())
@@ -65,15 +66,17 @@ def test_other_tensors_arrive_equal(pool):
     echo = pool.lookup(guest_code.echo)
     parameter = echo(torch.nn.Parameter(torch.ones(2)))
     assert type(parameter) is torch.nn.Parameter
-    assert not echo(torch.ones(2, requires_grad=True) * 2).requires_grad
+    trained = torch.ones(2, requires_grad=True) * 2
+    with torch.no_grad():
+        assert not echo(trained).requires_grad
     assert torch.equal(echo(torch.eye(2).to_sparse()).to_dense(), torch.eye(2))
     assert echo(numpy.array(["a", "b"])).tolist() == ["a", "b"]
 
 
-def test_an_argument_is_let_go_once_nobody_uses_it(pool):
+def test_a_lent_argument_is_let_go_once_nobody_uses_it(pool):
     array, freed = numpy.ones(3), threading.Event()
     weakref.finalize(array, freed.set)
-    view = pool.lookup(guest_code.echo)(array)
+    view = pool.lookup(guest_code.echo)(torch_deploy.lend(array))
     del array
     assert not freed.wait(0.1)
     del view
@@ -124,7 +127,7 @@ def test_deadlines_and_cancellation(pool):
         spin.with_options(timeout=0.1)()
     future = spin.submit()
     assert future.running()
-    assert future.cancel()
+    assert future.cancel(interrupt=True)
     assert concurrent.futures.wait([future]).done == {future}
     with pytest.raises(concurrent.futures.CancelledError):
         future.result()

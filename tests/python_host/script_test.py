@@ -125,3 +125,67 @@ def test_the_process_finishes_pending_calls_and_exits_with_tensors_alive(run):
         pool.submit(exec, "import time; time.sleep(0.3); print('finished')")
     """)
     assert (result.returncode, result.stdout, result.stderr) == (0, "finished\n", "")
+
+
+def test_a_function_of_main_can_take_a_tensor_in_the_first_call(run):
+    result = run("""
+        import torch
+        def double(x):
+            return x * 2
+        if __name__ == "__main__":
+            print(torch_deploy.Pool(1).submit(double, torch.arange(3)).result().tolist())
+    """)
+    assert result.stdout == "[0, 2, 4]\n", result.stderr
+
+
+@pytest.mark.parametrize(
+    "wait",
+    [
+        "future.exception()",
+        "future.result(600)",
+        "pool.close()",
+        "pool.acquire()",
+        "pool.replicate(dict)",
+        "pool.lookup(abs).call_all(1)",
+        "next(pool.lookup(range).stream(1))",
+    ],
+)
+def test_a_signals_exception_ends_any_wait_and_is_not_the_calls(run, wait):
+    result = run(f"""
+        import signal, threading
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+        pool = torch_deploy.Pool(1)
+        future = pool.lookup("tests.interpreter.guest_code:spin").submit()
+        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGTERM)).start()
+        try:
+            {wait}
+        except SystemExit:
+            print(future.cancel(interrupt=True))
+    """)
+    assert (result.returncode, result.stdout) == (0, "True\n"), result.stderr
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        "pool.lookup('time:sleep').with_options(timeout=0.2).submit(1000).exception()",
+        "start(pool.lookup('time:sleep'), 1000)",
+        "for _ in range(4): start(keep_calling)",
+        "kept = pool.acquire(), next(stream := pool.lookup(range).stream(5))",
+    ],
+)
+def test_the_process_exits_whatever_is_left_that_nobody_needs(run, work):
+    result = run(f"""
+        import contextlib, threading, time
+        def start(function, *args):
+            threading.excepthook = lambda _: None
+            threading.Thread(target=function, args=args, daemon=True).start()
+        def keep_calling():
+            while True:
+                with contextlib.suppress(Exception):
+                    pool.lookup(abs)(-1)
+        pool = torch_deploy.Pool(1)
+        {work}
+        time.sleep(0.3)
+    """)
+    assert (result.returncode, result.stderr) == (0, "")

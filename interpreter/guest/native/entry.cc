@@ -22,9 +22,12 @@ PyObject* stop_function;
 
 class Gil {
  public:
-  Gil() { PyEval_RestoreThread(thread_state); }
+  Gil() = default;
   Gil(const Gil&) = delete;
-  ~Gil() { PyEval_SaveThread(); }
+  ~Gil() { PyGILState_Release(state_); }
+
+ private:
+  const PyGILState_STATE state_ = PyGILState_Ensure();
 };
 
 // `encodings` is the first module that Python imports. importer.py takes its place, and makes
@@ -112,7 +115,7 @@ const char* Start(const TdStart* start) {
   return imported ? nullptr : "the payload's modules did not import; see the standard error";
 }
 
-bool SendReplies(PyObject* replies) {
+bool SendReplies(PyObject* replies, void* context) {
   for (Py_ssize_t index = 0; index < PyList_Size(replies); ++index) {
     int succeeded;
     PyObject* tuple;
@@ -121,7 +124,7 @@ bool SendReplies(PyObject* replies) {
         !message.Read(tuple)) {
       return false;
     }
-    host->reply(host->context, succeeded, message.get());
+    host->reply(context, succeeded, message.get());
   }
   return !PyErr_Occurred();
 }
@@ -137,12 +140,17 @@ void Dispatch(const TdRequest* request) {
   }
   using Number = unsigned long long;
   PyObject* replies = PyObject_CallFunction(
-      dispatch_function, "KsKNKNN", Number{request->serial}, request->operation,
+      dispatch_function, "(KsKNKNiN)N", Number{request->serial}, request->operation,
       Number{request->target},
       PyUnicode_DecodeUTF8(request->path.data, request->path.size, "replace"),
       Number{request->result},
-      request->has_stream ? PyLong_FromVoidPtr(request->stream) : Py_NewRef(Py_None), arguments);
-  if (!replies || !SendReplies(replies)) PyErr_WriteUnraisable(dispatch_function);
+      request->has_stream ? PyLong_FromVoidPtr(request->stream) : Py_NewRef(Py_None),
+      request->shares_arguments,
+      request->settings ? MessageToPython(*request->settings, *host) : Py_NewRef(Py_None),
+      arguments);
+  if (!replies || !SendReplies(replies, request->reply_context)) {
+    PyErr_WriteUnraisable(dispatch_function);
+  }
   Py_XDECREF(replies);
 }
 

@@ -5,9 +5,6 @@
 namespace torch_deploy::guest {
 namespace {
 
-// Beside the flags of abi.h, so that a tensor with no flag is a torch tensor on the CPU.
-constexpr uint32_t kOnDevice = 1u << 31;
-
 // Takes `item`. After a failure `list` is null.
 void Append(PyObject*& list, PyObject* item) {
   if (list && (!item || PyList_Append(list, item) != 0)) Py_CLEAR(list);
@@ -20,10 +17,8 @@ PyObject* MessageToPython(const TdMessage& message, const TdHost& host) {
   PyObject* tensors = PyList_New(0);
   for (size_t index = 0; index < message.tensor_count; ++index) {
     const TdTensor& tensor = message.tensors[index];
-    const uint32_t flags =
-        tensor.flags | (tensor.view->device.device_type == kDLCPU ? 0 : kOnDevice);
     PyObject* capsule = wire::CapsuleFromTensor(tensor, host.release, host.context);
-    Append(tensors, Py_BuildValue("(NI)", capsule, flags));
+    Append(tensors, Py_BuildValue("(NI)", capsule, tensor.flags));
   }
   PyObject* objects = PyList_New(0);
   for (size_t index = 0; index < message.object_count; ++index) {

@@ -58,15 +58,21 @@ PyObject* ListFiles(PyObject*, PyObject* argument) {
 
 // In C, so that an interruption can only ever land inside the function.
 PyObject* Run(PyObject*, PyObject* const* arguments, Py_ssize_t count) {
-  if (count < 2) return PyErr_Format(PyExc_TypeError, "run() needs a serial and a function");
+  if (count != 2) return PyErr_Format(PyExc_TypeError, "run() needs a serial and a function");
   const uint64_t serial = PyLong_AsUnsignedLongLong(arguments[0]);
   if (PyErr_Occurred()) return nullptr;
+  if (serial == 0) return PyObject_CallNoArgs(arguments[1]);
   if (interrupted_serial == serial) return PyErr_Format(interrupted_type, "before it began");
   running_serial = serial;
-  PyObject* result = PyObject_Vectorcall(arguments[1], arguments + 2, count - 2, nullptr);
+  PyObject* result = PyObject_CallNoArgs(arguments[1]);
   running_serial = 0;
   if (interrupted_serial == serial) PyThreadState_SetAsyncExc(interpreter_thread, nullptr);
   return result;
+}
+
+PyObject* WasInterrupted(PyObject*, PyObject* argument) {
+  const uint64_t serial = PyLong_AsUnsignedLongLong(argument);
+  return PyErr_Occurred() ? nullptr : PyBool_FromLong(serial && interrupted_serial == serial);
 }
 
 PyObject* AskHost(PyObject*, PyObject* arguments) {
@@ -88,6 +94,7 @@ PyObject* CreateModule() {
   static PyMethodDef methods[] = {{"read_file", ReadFile, METH_O, nullptr},
                                   {"list_files", ListFiles, METH_O, nullptr},
                                   {"run", _PyCFunction_CAST(Run), METH_FASTCALL, nullptr},
+                                  {"was_interrupted", WasInterrupted, METH_O, nullptr},
                                   {"ask_host", AskHost, METH_VARARGS, nullptr},
                                   {}};
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_torch_deploy_native", nullptr, -1,

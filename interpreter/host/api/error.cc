@@ -17,6 +17,8 @@ const char* TypeOf(Error::Kind kind) {
       return "TimeoutError";
     case Error::Kind::kCancelled:
       return "CancelledError";
+    case Error::Kind::kDeadlock:
+      return "Deadlock";
     case Error::Kind::kPython:
       break;
   }

@@ -1,5 +1,8 @@
 #include "torch_deploy/object.h"
 
+#include <algorithm>
+#include <set>
+
 #include "interpreter/host/api/access.h"
 #include "interpreter/host/api/value_codec.h"
 #include "interpreter/host/objects/holds.h"
@@ -55,10 +58,18 @@ std::vector<Value> Replicated::call_all(const Args& args, const Kwargs& kwargs,
   return results;
 }
 
-void Replicated::reload() const { internal::Reload(*target_, std::nullopt); }
+void Replicated::reload() const { internal::Reload(*target_, *internal::RecipeOf(*target_)); }
 
 void Replicated::reload(const Args& args, const Kwargs& kwargs) const {
-  internal::Reload(*target_, EncodeArguments(args, kwargs));
+  internal::Recipe recipe = *internal::RecipeOf(*target_);
+  recipe.kwargs.insert(recipe.kwargs.end(), kwargs.begin(), kwargs.end());
+  // Of two with one name, the later stays.
+  std::set<std::string> names;
+  const auto is_repeat = [&](const auto& keyword) { return !names.insert(keyword.first).second; };
+  const auto first = std::remove_if(recipe.kwargs.rbegin(), recipe.kwargs.rend(), is_repeat).base();
+  recipe.kwargs.erase(recipe.kwargs.begin(), first);
+  recipe.arguments = EncodeArguments(args, recipe.kwargs);
+  internal::Reload(*target_, std::move(recipe));
 }
 
 MemoryUse Replicated::memory() const { return internal::MeasureMemory(*target_); }

@@ -1,6 +1,7 @@
 #include "torch_deploy/pool.h"
 
 #include "interpreter/host/api/access.h"
+#include "interpreter/host/api/require.h"
 #include "interpreter/host/api/value_codec.h"
 #include "interpreter/host/objects/holds.h"
 #include "interpreter/host/objects/replication.h"
@@ -68,8 +69,9 @@ int Pool::size() const { return core()->size(); }
 
 Replicated Pool::replicate(const std::string& factory, const Args& args, const Kwargs& kwargs,
                            const ReplicateOptions& options) const {
-  return Wrap<Replicated>(
-      internal::Replicate(core(), {factory, internal::EncodeArguments(args, kwargs), options}));
+  internal::Require(!factory.empty(), "The factory needs a name: 'package.module:name'.");
+  return Wrap<Replicated>(internal::Replicate(
+      core(), {factory, internal::EncodeArguments(args, kwargs), options, kwargs}));
 }
 
 Replicated Pool::lookup(const std::string& name) const {

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
+#include <set>
 
 namespace torch_deploy::internal {
 namespace {
@@ -13,27 +14,33 @@ struct Gate {
   std::mutex mutex;
   std::condition_variable changed;
   // A capture counts from when it asks, so that a stream of waits cannot keep it out.
-  int captures = 0;
-  int waits = 0;
+  std::set<std::string> captures;
+  std::set<std::string> waits;
 };
+
+Gate& TheGate() {
+  static Gate& gate = *new Gate;
+  return gate;
+}
 
 }  // namespace
 
-bool PassCaptureGate(std::string_view step) {
-  static Gate& gate = *new Gate;
+bool EnterCaptureGate(GateUser kind, const std::string& name) {
+  Gate& gate = TheGate();
   std::unique_lock lock(gate.mutex);
-  if (step == "begin_wait") {
-    const bool may_begin = gate.changed.wait_for(lock, kPatience, [] { return !gate.captures; });
-    gate.waits += may_begin;
-    return may_begin;
-  }
-  if (step == "begin_capture") {
-    ++gate.captures;
-    if (gate.changed.wait_for(lock, kPatience, [] { return !gate.waits; })) return true;
-  }
-  --(step == "end_wait" ? gate.waits : gate.captures);
+  if (kind == GateUser::kCapture) gate.captures.insert(name);
+  const std::set<std::string>& others = kind == GateUser::kCapture ? gate.waits : gate.captures;
+  const bool has_entered = gate.changed.wait_for(lock, kPatience, [&] { return others.empty(); });
+  if (has_entered && kind == GateUser::kWait) gate.waits.insert(name);
+  return has_entered;
+}
+
+void LeaveCaptureGate(const std::string& name) {
+  Gate& gate = TheGate();
+  const std::lock_guard lock(gate.mutex);
+  gate.captures.erase(name);
+  gate.waits.erase(name);
   gate.changed.notify_all();
-  return step != "begin_capture";
 }
 
 }  // namespace torch_deploy::internal

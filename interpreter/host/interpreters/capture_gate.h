@@ -2,12 +2,15 @@
 // threads they are on. This keeps them apart, for all the pools of the process.
 #pragma once
 
-#include <string_view>
+#include <string>
 
 namespace torch_deploy::internal {
 
-// `step` is "begin_capture", "end_capture", "begin_wait" or "end_wait". To begin, it waits for
-// those of the other kind to end, and returns false if they do not within a minute.
-bool PassCaptureGate(std::string_view step);
+enum class GateUser { kCapture, kWait };
+
+// Waits for those of the other kind to leave. Returns false if they do not within a minute.
+bool EnterCaptureGate(GateUser kind, const std::string& name);
+// Does nothing if `name` is not inside.
+void LeaveCaptureGate(const std::string& name);
 
 }  // namespace torch_deploy::internal

@@ -37,6 +37,11 @@ class OutgoingMessage {
   TdMessage view_;
 };
 
+struct Replies {
+  Guest& guest;
+  std::vector<Reply> all;
+};
+
 template <class... Arguments>
 void CallGuest(void (*function)(Arguments...), Arguments... arguments) {
   const loader::Unsanitized scope;
@@ -79,21 +84,26 @@ std::vector<Reply> Guest::Dispatch(uint64_t serial, const Request& request,
   std::list<OutgoingMessage> messages;
   std::vector<TdMessage> views;
   for (const Message* message : arguments) views.push_back(messages.emplace_back(*message).view());
-  const TdRequest view{serial,
-                       request.operation,
-                       request.target,
-                       {request.path.data(), request.path.size()},
-                       request.result,
-                       request.stream.has_value(),
-                       request.stream.value_or(nullptr),
-                       views.data(),
-                       views.size()};
+  Replies replies{*this, {}};
+  const TdRequest view{
+      serial,
+      request.operation,
+      request.target,
+      {request.path.data(), request.path.size()},
+      request.result,
+      request.stream.has_value(),
+      request.stream.value_or(nullptr),
+      request.shares_arguments,
+      request.settings ? &messages.emplace_back(*request.settings).view() : nullptr,
+      &replies,
+      views.data(),
+      views.size()};
   CallGuest(table_->dispatch, &view);
-  while (replies_.size() < arguments.size()) {
-    replies_.emplace_back().outcome.error.emplace(
+  while (replies.all.size() < arguments.size()) {
+    replies.all.emplace_back().outcome.error.emplace(
         Error::Kind::kPython, "The interpreter could not answer; see the standard error.");
   }
-  return std::exchange(replies_, {});
+  return std::move(replies.all);
 }
 
 void Guest::Stop() const { CallGuest(table_->stop); }
@@ -113,8 +123,8 @@ Message Guest::Receive(const TdMessage& message) {
 }
 
 void Guest::OnReply(void* context, int succeeded, const TdMessage* message) {
-  auto& self = *static_cast<Guest*>(context);
-  Reply& reply = self.replies_.emplace_back();
+  auto& [self, replies] = *static_cast<Replies*>(context);
+  Reply& reply = replies.emplace_back();
   reply.handles.assign(message->objects, message->objects + message->object_count);
   try {
     reply.outcome.result = self.Receive(*message);
@@ -143,11 +153,16 @@ void Guest::Attach(std::shared_ptr<GuestServices> services, int index) {
   const std::lock_guard lock(mutex_);
   services_.swap(services);
   index_ = index;
+  has_borrowed_pinned_ = false;
 }
 
 const TdMessage* Guest::OnAsk(void* context, const char* service, TdBytes key,
                               const TdMessage* message) try {
   auto& self = *static_cast<Guest*>(context);
+  if (service == std::string_view("borrow_pinned")) {
+    self.has_borrowed_pinned_ = true;
+    return nullptr;
+  }
   Message question = self.Receive(*message);
   std::unique_lock lock(self.mutex_);
   const auto [services, index] = std::pair(self.services_, self.index());

@@ -22,7 +22,9 @@ struct Request {
   uint64_t target = 0;
   std::string path;
   uint64_t result = 0;
-  std::optional<void*> stream;
+  std::optional<void*> stream = {};
+  bool shares_arguments = false;
+  std::shared_ptr<const Message> settings = {};
 };
 
 struct Reply {
@@ -43,7 +45,7 @@ class Guest {
   // Loads libpython and the payload, and starts Python. Throws.
   void Start(const Layout& layout, void (*after_load)());
   bool has_started() const { return table_; }
-  // One reply for each of `arguments`.
+  // One reply for each of `arguments`. With the serial 0, also from another thread.
   std::vector<Reply> Dispatch(uint64_t serial, const Request& request,
                               const std::vector<const Message*>& arguments);
   void Stop() const;
@@ -51,6 +53,8 @@ class Guest {
   // Tensors that the guest has let go of. Dropping them may run anybody's deleter, which under
   // this interpreter's GIL could deadlock.
   std::vector<Tensor> TakeReleased();
+  // Whether it has been lent pinned memory in this pool, which a GPU copies from in its own time.
+  bool has_borrowed_pinned() const { return has_borrowed_pinned_; }
   // From any thread: where its questions go, and its index there.
   void Attach(std::shared_ptr<GuestServices> services, int index);
   // From another thread. Blocks while the request holds the GIL.
@@ -76,7 +80,7 @@ class Guest {
   const Post post_;
   const TdHost host_;
   const TdGuest* table_ = nullptr;
-  std::vector<Reply> replies_;
+  std::atomic<bool> has_borrowed_pinned_ = false;
 
   std::mutex mutex_;
   std::vector<Tensor> released_;

@@ -10,14 +10,20 @@ std::optional<Message> GuestServices::Ask(int interpreter, std::string_view serv
   if (service == "log") {
     const Value record = Decode(message);
     const int level = record[0].as_int();
+    const std::shared_lock lock(log_mutex_);
     if (log_sink_) log_sink_({interpreter, level, record[1].as_string(), record[2].as_string()});
     return std::nullopt;
   }
-  if (service == "capture_gate") {
-    return PassCaptureGate(key) ? std::nullopt : std::optional(Message{});
+  const auto answer_if = [](bool holds) { return holds ? std::optional(Message{}) : std::nullopt; };
+  if (service == "begin_capture") return answer_if(!EnterCaptureGate(GateUser::kCapture, key));
+  if (service == "begin_wait") return answer_if(!EnterCaptureGate(GateUser::kWait, key));
+  if (service == "leave_gate") {
+    LeaveCaptureGate(key);
+    return std::nullopt;
   }
-  const uint64_t scope = std::stoull(key);
   std::unique_lock lock(mutex_);
+  if (service == "is_first") return answer_if(asked_.insert(key).second);
+  const uint64_t scope = std::stoull(key);
   while (scopes_.count(scope)) {
     const auto [entry, is_first] = scopes_[scope].try_emplace(key);
     if (service == "publish") {
@@ -29,6 +35,11 @@ std::optional<Message> GuestServices::Ask(int interpreter, std::string_view serv
     published_.wait(lock);
   }
   return std::nullopt;
+}
+
+void GuestServices::Close() {
+  const std::lock_guard lock(log_mutex_);
+  log_sink_ = nullptr;
 }
 
 void GuestServices::BeginSharing(uint64_t scope) {

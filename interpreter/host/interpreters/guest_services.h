@@ -6,6 +6,8 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <set>
+#include <shared_mutex>
 #include <string>
 #include <string_view>
 
@@ -20,20 +22,27 @@ class GuestServices {
   explicit GuestServices(std::function<void(const LogRecord&)> log_sink)
       : log_sink_(std::move(log_sink)) {}
 
-  // "log" takes a record. "claim" answers the first to ask for a key with nothing, and all others,
-  // once that one has used "publish", with what it published. "capture_gate" takes a step of
-  // PassCaptureGate as its key, and answers only to refuse.
+  // - "log" takes a record.
+  // - "is_first" answers only the first to ask with a key.
+  // - "claim" answers the first to ask for a key with nothing, and all others, once that one has
+  //   used "publish", with what it published.
+  // - "begin_capture", "begin_wait" and "leave_gate" take a name at the capture gate as their key,
+  //   and answer only to refuse.
   std::optional<Message> Ask(int interpreter, std::string_view service, const std::string& key,
                              Message message);
   // The keys of one replicate start with the number of its result. Outside these two calls they
   // are not kept, so the factories of an interrupted one never wait for each other.
   void BeginSharing(uint64_t scope);
   void EndSharing(uint64_t scope);
+  // The log sink is not used after this.
+  void Close();
 
  private:
-  const std::function<void(const LogRecord&)> log_sink_;
+  std::shared_mutex log_mutex_;
+  std::function<void(const LogRecord&)> log_sink_;
   std::mutex mutex_;
   std::condition_variable published_;
+  std::set<std::string> asked_;
   std::map<uint64_t, std::map<std::string, std::optional<Message>>> scopes_;
 };
 

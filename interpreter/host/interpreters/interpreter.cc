@@ -23,6 +23,11 @@ List AsBytes(const std::vector<std::string>& paths) {
   return list;
 }
 
+Message ResultOf(std::vector<Reply> replies) {
+  if (replies[0].outcome.error) throw *replies[0].outcome.error;
+  return std::move(replies[0].outcome.result);
+}
+
 // Python expects a main thread's stack. Under `ulimit -s unlimited`, a new thread gets 2 MiB.
 void StartThread(void* (*function)(void*), void* argument) {
   constexpr size_t kSmallestStack = 8 << 20;
@@ -110,15 +115,41 @@ std::vector<Reply> Interpreter::Dispatch(uint64_t serial, const Request& request
 void Interpreter::CallSession(const char* function, const Args& args) {
   if (!guest_.has_started()) throw Error(Error::Kind::kSetup, "The interpreter never started.");
   const Message message = EncodeArguments(args);
-  const Request request{
-      "control", 0, std::string("_torch_deploy_guest.boot.session:") + function, 0, {}};
-  const std::vector<Reply> replies = Dispatch(NewSerial(), request, {&message});
-  if (replies[0].outcome.error) throw *replies[0].outcome.error;
+  const Request request{"control", 0, std::string("_torch_deploy_guest.boot.session:") + function};
+  ResultOf(Dispatch(NewSerial(), request, {&message}));
+}
+
+Message Interpreter::Inspect(const std::string& function, const Message& arguments) {
+  return ResultOf(guest_.Dispatch(0, {"control", 0, function}, {&arguments}));
+}
+
+void Interpreter::Drop(uint64_t number, bool collects) {
+  if (getpid() != process_) return;
+  const std::lock_guard lock(mutex_);
+  must_collect_ |= collects;
+  dropped_.push_back(number);
+  if (dropped_.size() > 1) return;
+  jobs_.push_back([this] {
+    std::unique_lock lock(mutex_);
+    const std::vector<uint64_t> numbers = std::exchange(dropped_, {});
+    const bool collects = std::exchange(must_collect_, false);
+    lock.unlock();
+    DropNow(numbers, collects);
+  });
+  changed_.notify_all();
+}
+
+void Interpreter::DropNow(const std::vector<uint64_t>& numbers, bool collects) try {
+  CallSession("drop", {numbers, collects});
+} catch (const Error& error) {
+  fprintf(stderr, "torch_deploy: %s\n", error.what());
 }
 
 void Interpreter::DropReleasedOnCpu() {
   for (Tensor& tensor : guest_.TakeReleased()) {
-    if (tensor.device().device_type != kDLCPU) released_on_gpu_.push_back(std::move(tensor));
+    if (tensor.device().device_type != kDLCPU || guest_.has_borrowed_pinned()) {
+      released_on_gpu_.push_back(std::move(tensor));
+    }
   }
 }
 

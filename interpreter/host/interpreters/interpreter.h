@@ -32,6 +32,10 @@ class Interpreter {
   uint64_t NewSerial() { return ++last_serial_; }
   // From any thread, without waiting.
   void Interrupt(uint64_t serial);
+  // From any thread: has it forget an object. Those that come close together share one collection.
+  void Drop(uint64_t number, bool collects);
+  // From any other thread: calls a function of the guest on this one. Throws.
+  Message Inspect(const std::string& function, const Message& arguments);
   // From any thread: interrupts what runs, then runs Python's exit handlers and nothing more.
   void BeginStop();
   void WaitUntilStopped(Clock::time_point deadline);
@@ -42,6 +46,7 @@ class Interpreter {
                               const std::vector<const Message*>& arguments);
   // Calls a function of _torch_deploy_guest/session.py. Throws.
   void CallSession(const char* function, const Args& args = {});
+  void DropNow(const std::vector<uint64_t>& numbers, bool collects);
 
  private:
   [[noreturn]] void Run();
@@ -55,11 +60,14 @@ class Interpreter {
   std::atomic<uint64_t> last_serial_ = 0;
   std::atomic<uint64_t> running_serial_ = 0;
   std::atomic<bool> must_stop_ = false;
+  // Those that the GPU may still be using.
   std::vector<Tensor> released_on_gpu_;
 
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<std::function<void()>> jobs_;
+  std::vector<uint64_t> dropped_;
+  bool must_collect_ = false;
   bool has_released_ = false;
   bool has_stopped_ = false;
 };

@@ -6,8 +6,10 @@
 #include <atomic>
 #include <cstdlib>
 #include <mutex>
+#include <thread>
 
 #include "interpreter/host/interpreters/process_limits.h"
+#include "interpreter/loader/libc_overrides/signals.h"
 #include "interpreter/loader/linking/library.h"
 
 namespace torch_deploy::internal {
@@ -79,6 +81,13 @@ void RecycleInterpreter(Interpreter* interpreter) {
 }
 
 void StopInterpretersAtExit() { std::atexit(StopInterpreters); }
+
+void RunAside(std::function<void()> job) {
+  std::thread([job = std::move(job)] {
+    loader::BlockHostSignals();
+    job();
+  }).detach();
+}
 
 bool IsExiting() { return exit_time != 0; }
 

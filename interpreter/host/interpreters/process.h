@@ -1,6 +1,7 @@
 // The interpreters of the process: their recycling, and their end when it exits.
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "interpreter/host/interpreters/interpreter.h"
@@ -15,6 +16,9 @@ void RecycleInterpreter(Interpreter* interpreter);
 // Exit handlers run newest first, and ours must precede those of the libraries that interpreters
 // use. So call this again whenever such a library may have added one.
 void StopInterpretersAtExit();
+
+// Runs a job on a new thread, which gets none of the host's signals.
+void RunAside(std::function<void()> job);
 
 bool IsExiting();
 // Whether this thread should stop waiting for a call that will now never end. Other threads than

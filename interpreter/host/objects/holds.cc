@@ -43,9 +43,8 @@ std::shared_ptr<Task> StreamState::Next() {
   routing.interpreter = hold_->interpreter;
   routing.under = hold_;
   routing.deadline = options_.deadline;
-  return latest_ =
-             pool_->Submit({{"next_item", number_, "", 0, options_.stream}, no_arguments_, {}},
-                           std::move(routing));
+  const Request request{"next_item", number_, "", 0, options_.stream};
+  return latest_ = pool_->Submit({request, no_arguments_, {}}, std::move(routing));
 }
 
 void StreamState::Close() {
@@ -56,7 +55,7 @@ void StreamState::Close() {
   if (!latest) return;
   latest->Cancel();
   // The drop is posted after whatever of ours still runs, and before anybody else's call.
-  if (hold_->interpreter != kAnyInterpreter) pool_->Drop(number_, hold_->interpreter);
+  if (hold_->interpreter != kAnyInterpreter) pool_->DropStream(number_, hold_->interpreter);
   pool_->scheduler().EndHold(hold_);
 }
 

@@ -4,7 +4,14 @@
 
 namespace torch_deploy::internal {
 
+Remote::Remote(std::shared_ptr<PoolCore> owner, uint64_t number, int interpreter,
+               std::shared_ptr<Hold> hold)
+    : pool(std::move(owner)), number(number), interpreter(interpreter), hold(std::move(hold)) {
+  if (interpreter != kAnyInterpreter) pool->scheduler().CountHandle(interpreter, 1);
+}
+
 Remote::~Remote() {
+  if (interpreter != kAnyInterpreter) pool->scheduler().CountHandle(interpreter, -1);
   if (number != 0) pool->Drop(number, interpreter);
 }
 

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <thread>
 
 namespace torch_deploy::internal {
@@ -15,6 +16,8 @@ constexpr int kAnyInterpreter = -1;
 struct Hold {
   // Set, under the scheduler's lock, when it is granted.
   std::atomic<int> interpreter = kAnyInterpreter;
+  // For a stream, likewise: its task's subject.
+  std::optional<uint64_t> stream_subject;
   std::atomic<bool> has_ended = false;
   // The thread that last waited on its behalf.
   std::atomic<std::thread::id> holder{};
@@ -24,8 +27,7 @@ struct Hold {
 struct Remote {
   // The number 0 keeps nothing: it is where "module:name" is looked up.
   Remote(std::shared_ptr<PoolCore> pool, uint64_t number, int interpreter = kAnyInterpreter,
-         std::shared_ptr<Hold> hold = nullptr)
-      : pool(std::move(pool)), number(number), interpreter(interpreter), hold(std::move(hold)) {}
+         std::shared_ptr<Hold> hold = nullptr);
   Remote(const Remote&) = delete;
   ~Remote();
 

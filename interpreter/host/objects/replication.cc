@@ -1,7 +1,9 @@
 #include "interpreter/host/objects/replication.h"
 
 #include "interpreter/host/api/access.h"
+#include "interpreter/host/api/require.h"
 #include "interpreter/host/api/value_codec.h"
+#include "interpreter/host/objects/byte_counts.h"
 #include "interpreter/host/scheduling/pool_core.h"
 
 namespace torch_deploy::internal {
@@ -9,79 +11,56 @@ namespace {
 
 using Pointer = std::shared_ptr<PoolCore>;
 
-Value AsArgument(const Target& target) {
-  return Access::Make<Object>(std::make_shared<const Target>(target));
+constexpr const char* kCheckName = "_torch_deploy_guest.boot.session:check_name";
+
+// One task makes each replica whole, so that no other call can come between its steps.
+std::shared_ptr<Task> Create(const std::shared_ptr<Remote>& replicas, const Recipe& recipe,
+                             const List& offered_storages, int interpreter) {
+  Work work{{"create", 0, recipe.factory, replicas->number}, recipe.arguments, replicas};
+  work.request.shares_arguments = true;
+  work.request.settings = std::make_shared<const Message>(EncodeArguments(
+      {recipe.options.share == Share::kParameters, offered_storages, recipe.options.cuda_graphs}));
+  Routing routing;
+  routing.interpreter = interpreter;
+  return replicas->pool->Submit(std::move(work), routing);
 }
 
-std::shared_ptr<Task> CallGuest(const Pointer& pool, const char* function, const Args& args,
-                                int interpreter) {
-  return Target::Named(pool, std::string("_torch_deploy_guest.") + function)
-      .Control(EncodeArguments(args), interpreter);
-}
-
-void WaitPolling(const Tasks& tasks, const Poll& poll) {
-  for (const auto& task : tasks) task->BeginWaiting();
-  try {
-    for (const auto& task : tasks) {
-      while (poll && !task->WaitFor(std::chrono::milliseconds(100))) poll();
-    }
-  } catch (...) {
-    for (const auto& task : tasks) task->Cancel();
-    throw;
-  }
-  WaitForAll(tasks);
-}
-
-Tasks CallEachGuest(const Pointer& pool, const char* function, const Args& args) {
-  Tasks tasks;
-  for (int index = 0; index < pool->size(); ++index) {
-    tasks.push_back(CallGuest(pool, function, args, index));
-  }
-  WaitForAll(tasks);
-  return tasks;
-}
-
-void RunFactories(const std::shared_ptr<Remote>& replicas, const Recipe& recipe, bool one_at_a_time,
-                  const Poll& poll) {
+void RunFactories(const std::shared_ptr<Remote>& replicas, const Recipe& recipe,
+                  bool one_at_a_time) {
   const Pointer& pool = replicas->pool;
   for (const auto& object : recipe.arguments.objects) {
-    if (object->interpreter == kAnyInterpreter) continue;
-    throw Error(Error::Kind::kInvalidArgument,
-                "A factory cannot take a handle, which lives in one interpreter.");
+    Require(object->interpreter == kAnyInterpreter,
+            "A factory cannot take a handle, which lives in one interpreter.");
   }
   const bool merges = recipe.options.share == Share::kParameters;
-  // The imports, at least, can run in parallel.
-  if (merges && !one_at_a_time) CallEachGuest(pool, "boot.session:check_name", {recipe.factory});
-
-  const Work work{{"create", 0, recipe.factory, replicas->number, {}}, recipe.arguments, replicas};
   Tasks running;
+  if (merges && !one_at_a_time && !recipe.factory.empty()) {  // The imports can run in parallel.
+    const Target check = Target::Named(pool, kCheckName);
+    for (int index = 0; index < pool->size(); ++index) {
+      running.push_back(check.Control(EncodeArguments({recipe.factory}), index));
+    }
+    WaitForAll(std::exchange(running, {}));
+  }
   List storages;
   for (int index = 0; index < pool->size(); ++index) {
-    Routing routing;
-    routing.interpreter = index;
-    running.push_back(pool->Submit(work, routing));
-    if (merges || one_at_a_time) WaitPolling({running.back()}, poll);
-    if (!merges) continue;
-    const Args args{AsArgument(Target(replicas)), storages};
-    const Value unmatched =
-        Decode(CallGuest(pool, "replicas.weights:merge_parameters", args, index)->Result());
+    running.push_back(Create(replicas, recipe, storages, index));
+    if (!merges && !one_at_a_time) continue;
+    WaitForAll({running.back()});
+    const Value unmatched = Decode(running.back()->Result());
     storages.insert(storages.end(), unmatched.as_list().begin(), unmatched.as_list().end());
   }
-  WaitPolling(running, poll);
-  if (recipe.options.cuda_graphs) {
-    CallEachGuest(pool, "replicas.graph_replay:replay_modules", {AsArgument(Target(replicas))});
-  }
+  WaitForAll(running);
 }
 
 std::shared_ptr<Remote> CreateReplicas(const Pointer& pool, const Recipe& recipe,
-                                       bool one_at_a_time, const Poll& poll) {
+                                       bool one_at_a_time) {
   pool->CheckProcess();
   pool->CheckMayWait();
   const uint64_t number = Remote::NewNumber();
   pool->services().BeginSharing(number);
   try {
     const auto replicas = std::make_shared<Remote>(pool, number);
-    RunFactories(replicas, recipe, one_at_a_time, poll);
+    RunFactories(replicas, recipe, one_at_a_time);
     pool->services().EndSharing(number);
     return replicas;
   } catch (...) {
@@ -93,52 +72,57 @@ std::shared_ptr<Remote> CreateReplicas(const Pointer& pool, const Recipe& recipe
 
 }  // namespace
 
-Target Replicate(const Pointer& pool, Recipe recipe, const Poll& poll) {
-  std::shared_ptr<Remote> replicas = CreateReplicas(pool, recipe, false, poll);
-  return Target(std::make_shared<Binding>(std::move(replicas), std::move(recipe)));
+Target Replicate(const Pointer& pool, Recipe recipe) {
+  std::shared_ptr<Remote> replicas = CreateReplicas(pool, recipe, false);
+  return Target(std::make_shared<Binding>(std::move(replicas),
+                                          std::make_shared<const Recipe>(std::move(recipe))));
 }
 
 void CheckName(const Target& named) {
+  PoolCore& pool = *named.binding->pool;
+  if (pool.HasFound(named.path)) return;
   Target check = named;
-  check.path = "_torch_deploy_guest.boot.session:check_name";
-  check.Control(EncodeArguments({named.path}))->Result();
+  check.path = kCheckName;
+  const std::shared_ptr<Task> task = check.Control(EncodeArguments({named.path}));
+  task->BeginWaiting();
+  if (task->Cancel(/*interrupt=*/false)) return;
+  WaitForAll({task});
+  if (!named.lease) pool.NoteFound(named.path);  // A lease may have made it, in one interpreter.
 }
 
-void Reload(const Target& target, std::optional<Message> arguments, const Poll& poll) {
+std::shared_ptr<const Recipe> RecipeOf(const Target& target) {
+  std::shared_ptr<const Recipe> recipe = target.binding->CurrentRecipe();
+  Require(recipe != nullptr, "Only what replicate made can be reloaded.");
+  return recipe;
+}
+
+void Reload(const Target& target, Recipe recipe) {
   Binding& binding = *target.binding;
-  binding.Current();
-  const std::lock_guard lock(binding.reload_mutex);
-  if (!binding.recipe) {
-    throw Error(Error::Kind::kInvalidArgument, "Only what replicate made can be reloaded.");
+  binding.pool->CheckMayWait();
+  while (binding.is_reloading.exchange(true)) {
+    std::this_thread::sleep_for(kCheckInterval / 10);
+    CheckWait();
   }
-  Recipe recipe = *binding.recipe;
-  if (arguments) recipe.arguments = std::move(*arguments);
+  const std::shared_ptr<void> turn(nullptr, [&](void*) { binding.is_reloading = false; });
+  std::shared_ptr<Remote> replicas = CreateReplicas(binding.pool, recipe, true);
   // Calls already made keep the old replicas alive.
-  binding.Replace(CreateReplicas(binding.pool, recipe, true, poll));
-  binding.recipe = std::move(recipe);
+  binding.Replace(std::move(replicas), std::make_shared<const Recipe>(std::move(recipe)));
   binding.pool->Settle();
 }
 
 void CloseReplicas(const Target& target) {
   Binding& binding = *target.binding;
-  if (!binding.pool->IsInOwnProcess() || !binding.Replace(nullptr)) return;
-  {
-    const std::lock_guard lock(binding.reload_mutex);
-    binding.recipe.reset();  // Its arguments may be the weights.
-  }
-  binding.pool->Settle();
+  if (binding.pool->IsInOwnProcess() && binding.Replace(nullptr, nullptr)) binding.pool->Settle();
 }
 
 MemoryUse MeasureMemory(const Target& target) {
-  const Pointer& pool = target.binding->pool;
-  List storages;
-  for (const auto& task :
-       CallEachGuest(pool, "replicas.weights:list_storages", {AsArgument(target)})) {
-    storages.push_back(Decode(task->Result()));
+  const Value replica = Access::Make<Object>(std::make_shared<const Target>(target));
+  std::vector<Value> extents;
+  for (const Message& answer : target.binding->pool->Inspect(
+           "_torch_deploy_guest.replicas.weights:list_storages", EncodeArguments({replica}))) {
+    extents.push_back(Decode(answer));
   }
-  const Value bytes = Decode(
-      CallGuest(pool, "replicas.weights:count_bytes", {storages}, kAnyInterpreter)->Result());
-  return {static_cast<size_t>(bytes[0].as_int()), static_cast<size_t>(bytes[1].as_int())};
+  return CountBytes(extents);
 }
 
 }  // namespace torch_deploy::internal

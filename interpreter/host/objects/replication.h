@@ -1,24 +1,19 @@
 // The life of a Replicated, for both hosts.
 #pragma once
 
-#include <functional>
 #include <memory>
-#include <optional>
-#include <string>
 
 #include "interpreter/host/objects/target.h"
 #include "torch_deploy/stats.h"
 
 namespace torch_deploy::internal {
 
-// Runs now and then while the factories do. If it throws, they are cancelled.
-using Poll = std::function<void()>;
-
-Target Replicate(const std::shared_ptr<PoolCore>& pool, Recipe recipe, const Poll& poll = {});
-// Throws unless the name leads somewhere.
+Target Replicate(const std::shared_ptr<PoolCore>& pool, Recipe recipe);
+// Throws unless the name leads somewhere. If no interpreter is free to look, its first use will.
 void CheckName(const Target& named);
-// With the factory's last arguments if there are no new ones.
-void Reload(const Target& target, std::optional<Message> arguments, const Poll& poll = {});
+// How the replicas that serve now were made. Throws unless `replicate` made the object.
+std::shared_ptr<const Recipe> RecipeOf(const Target& target);
+void Reload(const Target& target, Recipe recipe);
 void CloseReplicas(const Target& target);
 MemoryUse MeasureMemory(const Target& target);
 

@@ -1,19 +1,34 @@
 #include "interpreter/host/objects/target.h"
 
+#include "interpreter/host/api/require.h"
+#include "interpreter/host/api/value_codec.h"
 #include "interpreter/host/scheduling/pool_core.h"
 
 namespace torch_deploy::internal {
 
-std::shared_ptr<Remote> Binding::Current() const {
+std::unique_lock<std::mutex> Binding::LockOpen() const {
   pool->CheckProcess();
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   if (!remote_) throw Error(Error::Kind::kClosed, "The object is closed.");
+  return lock;
+}
+
+std::shared_ptr<Remote> Binding::Current() const {
+  const auto lock = LockOpen();
   return remote_;
 }
 
-std::shared_ptr<Remote> Binding::Replace(std::shared_ptr<Remote> remote) {
+std::shared_ptr<const Recipe> Binding::CurrentRecipe() const {
+  const auto lock = LockOpen();
+  return recipe_;
+}
+
+bool Binding::Replace(std::shared_ptr<Remote> remote, std::shared_ptr<const Recipe> recipe) {
   const std::lock_guard lock(mutex_);
-  return remote_ ? std::exchange(remote_, std::move(remote)) : nullptr;
+  if (!remote_) return false;
+  remote_.swap(remote);
+  recipe_.swap(recipe);
+  return true;
 }
 
 Target::Target(std::shared_ptr<Remote> remote, std::string path)
@@ -26,7 +41,6 @@ Target Target::Named(const std::shared_ptr<PoolCore>& pool, const std::string& n
 Target Target::Attribute(const std::string& name) const {
   Target attribute = *this;
   attribute.path += "." + name;
-  attribute.batch = nullptr;
   return attribute;
 }
 
@@ -36,7 +50,15 @@ Target Target::Batched(const BatchOptions& options) const {
     throw Error(Error::Kind::kInvalidArgument,
                 "max_batch must be at least 1, and max_wait between 0 and a day");
   }
+  List batch_args;
+  for (const auto& key : options.batch_args) {
+    const int* position = std::get_if<int>(&key);
+    Require(!position || *position >= 0, "batch_args counts positions from 0");
+    std::visit([&](const auto& each) { batch_args.emplace_back(each); }, key);
+  }
   Target batched = *this;
+  batched.batch_settings =
+      std::make_shared<const Message>(EncodeArguments({batch_args, options.retry_alone}));
   batched.batch = std::make_shared<const BatchOptions>(options);
   return batched;
 }
@@ -51,6 +73,8 @@ Target Target::Under(const std::shared_ptr<Hold>& hold, const PoolCore& pool) co
 }
 
 Work Target::WorkFor(const char* operation, Message arguments, const CallOptions& options) const {
+  Require(options.stream != reinterpret_cast<void*>(2),
+          "cudaStreamPerThread would be the interpreter's thread's. Name a stream of your own.");
   std::shared_ptr<Remote> remote = binding->Current();
   return {{operation, remote->number, path, 0, options.stream}, std::move(arguments), remote};
 }
@@ -69,8 +93,9 @@ Routing Target::RoutingFor(const CallOptions& options) const {
 std::shared_ptr<Task> Target::Call(Message arguments, const CallOptions& options) const {
   Routing routing = RoutingFor(options);
   routing.batch = batch;
-  return binding->pool->Submit(WorkFor(batch ? "batch" : "call", std::move(arguments), options),
-                               std::move(routing));
+  Work work = WorkFor(batch ? "batch" : "call", std::move(arguments), options);
+  work.request.settings = batch_settings;
+  return binding->pool->Submit(std::move(work), std::move(routing));
 }
 
 std::shared_ptr<Task> Target::Get(Message no_arguments, const CallOptions& options) const {
@@ -78,9 +103,9 @@ std::shared_ptr<Task> Target::Get(Message no_arguments, const CallOptions& optio
                                RoutingFor(options));
 }
 
-std::vector<std::shared_ptr<Task>> Target::CallAll(const Message& arguments,
-                                                   const CallOptions& options) const {
-  const Work work = WorkFor("call", arguments, options);
+Tasks Target::CallAll(const Message& arguments, const CallOptions& options) const {
+  Work work = WorkFor("call", arguments, options);
+  work.request.shares_arguments = true;
   for (const auto& object : arguments.objects) {
     if (object->interpreter == kAnyInterpreter || binding->pool->size() == 1) continue;
     throw Error(Error::Kind::kInvalidArgument,
@@ -88,7 +113,7 @@ std::vector<std::shared_ptr<Task>> Target::CallAll(const Message& arguments,
   }
   Routing routing = RoutingFor(options);
   routing.is_limited = false;
-  std::vector<std::shared_ptr<Task>> tasks;
+  Tasks tasks;
   for (routing.interpreter = 0; routing.interpreter < binding->pool->size();
        ++routing.interpreter) {
     tasks.push_back(binding->pool->Submit(work, routing));
@@ -101,13 +126,6 @@ std::shared_ptr<Task> Target::Control(Message arguments, int interpreter) const 
   if (!lease) routing.interpreter = interpreter;
   routing.is_counted = routing.is_limited = false;
   return binding->pool->Submit(WorkFor("control", std::move(arguments)), std::move(routing));
-}
-
-void WaitForAll(const std::vector<std::shared_ptr<Task>>& tasks) {
-  // One may be for an interpreter that this thread holds, and the others may be waiting for it.
-  for (const auto& task : tasks) task->BeginWaiting();
-  for (const auto& task : tasks) task->Wait();
-  for (const auto& task : tasks) task->Result();
 }
 
 }  // namespace torch_deploy::internal

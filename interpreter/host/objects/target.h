@@ -9,42 +9,47 @@
 #include "interpreter/host/interpreters/message.h"
 #include "interpreter/host/scheduling/task.h"
 #include "torch_deploy/options.h"
+#include "torch_deploy/value.h"
 
 namespace torch_deploy::internal {
 
-// How replicas are made: a call of "module:name".
+// How replicas are made: a call of "module:name", or of a function among the arguments.
 struct Recipe {
   std::string factory;
   Message arguments;
   ReplicateOptions options;
+  // The C++ host's keywords among those arguments, which a reload keeps.
+  Kwargs kwargs = {};
 };
 
 // The object behind all copies of a Replicated or a handle. A reload puts another in its place.
 class Binding {
  public:
-  explicit Binding(std::shared_ptr<Remote> remote, std::optional<Recipe> recipe = std::nullopt)
-      : pool(remote->pool), recipe(std::move(recipe)), remote_(std::move(remote)) {}
+  explicit Binding(std::shared_ptr<Remote> remote, std::shared_ptr<const Recipe> recipe = nullptr)
+      : pool(remote->pool), remote_(std::move(remote)), recipe_(std::move(recipe)) {}
 
-  // Throws once it is closed.
+  // These throw once it is closed.
   std::shared_ptr<Remote> Current() const;
-  // Null closes it. Returns the one before, or null if it is closed, and so stays.
-  std::shared_ptr<Remote> Replace(std::shared_ptr<Remote> remote);
+  std::shared_ptr<const Recipe> CurrentRecipe() const;
+  // Null closes it. Returns false if it is closed, and so stays.
+  bool Replace(std::shared_ptr<Remote> remote, std::shared_ptr<const Recipe> recipe);
 
   const std::shared_ptr<PoolCore> pool;
-  // One reload at a time. Guards `recipe`.
-  std::mutex reload_mutex;
-  std::optional<Recipe> recipe;
+  std::atomic<bool> is_reloading = false;
 
  private:
+  std::unique_lock<std::mutex> LockOpen() const;
+
   mutable std::mutex mutex_;
   std::shared_ptr<Remote> remote_;
+  std::shared_ptr<const Recipe> recipe_;
 };
 
 // An object, a path of attributes from it, and the way that calls take there.
 struct Target {
   explicit Target(std::shared_ptr<Remote> remote, std::string path = "");
   explicit Target(std::shared_ptr<Binding> binding) : binding(std::move(binding)) {}
-  // "module:name", unchecked.
+  // "module:name", unchecked. Empty for a function that travels with the arguments.
   static Target Named(const std::shared_ptr<PoolCore>& pool, const std::string& name);
 
   Target Attribute(const std::string& name) const;
@@ -57,18 +62,16 @@ struct Target {
 
   std::shared_ptr<Task> Call(Message arguments, const CallOptions& options) const;
   std::shared_ptr<Task> Get(Message no_arguments, const CallOptions& options) const;
-  std::vector<std::shared_ptr<Task>> CallAll(const Message& arguments,
-                                             const CallOptions& options) const;
+  Tasks CallAll(const Message& arguments, const CallOptions& options) const;
   // A call that is the runtime's own: not counted, never refused.
   std::shared_ptr<Task> Control(Message arguments, int interpreter = kAnyInterpreter) const;
 
   std::shared_ptr<Binding> binding;
   std::string path;
   std::shared_ptr<const BatchOptions> batch;
+  // What the guest needs to know of that.
+  std::shared_ptr<const Message> batch_settings;
   std::shared_ptr<Hold> lease;
 };
-
-// Waits for them all, then throws the first error.
-void WaitForAll(const std::vector<std::shared_ptr<Task>>& tasks);
 
 }  // namespace torch_deploy::internal

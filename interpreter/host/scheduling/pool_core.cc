@@ -3,8 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdio>
-#include <future>
 
 #include "interpreter/host/api/require.h"
 #include "interpreter/host/interpreters/heap.h"
@@ -29,6 +27,35 @@ bool MayUseGpu(const PoolOptions& options) {
          std::any_of(devices.begin(), devices.end(), [](auto& name) { return name != "cpu"; });
 }
 
+// A job on another thread, which its waiter may give up on.
+struct Errand {
+  void Run(const std::function<void()>& job) {
+    try {
+      job();
+    } catch (const Error& thrown) {
+      error = thrown;
+    } catch (const std::exception& thrown) {
+      error = Error(Error::Kind::kSetup, thrown.what());
+    }
+    RunAll(done.Set());
+  }
+
+  Latch done;
+  std::optional<Error> error;
+};
+
+std::optional<Error> FirstError(const std::vector<std::shared_ptr<Errand>>& errands) {
+  std::optional<Error> first;
+  for (const auto& errand : errands) {
+    errand->done.WaitUntil();
+    if (!first) first = errand->error;
+  }
+  return first;
+}
+
+void Nothing(Interpreter&, int) {}
+void TrimMemory(Interpreter& interpreter, int) { interpreter.CallSession("trim_memory"); }
+
 }  // namespace
 
 PoolCore::PoolCore(std::vector<Interpreter*> interpreters, const PoolOptions& options)
@@ -41,10 +68,10 @@ std::shared_ptr<PoolCore> PoolCore::Open(const PoolOptions& options) {
   CheckOptions(options);
   const std::shared_ptr<PoolCore> pool(
       new PoolCore(TakeInterpreters(Layout(options), options.interpreters), options));
-  pool->SetUpEach([&](Interpreter& interpreter, int index) {
+  pool->SetUpEach([services = pool->services_](Interpreter& interpreter, int index) {
     if (!interpreter.guest().has_started()) ReserveHeap();
     interpreter.EnsureStarted(StopInterpretersAtExit);
-    interpreter.guest().Attach(pool->services_, index);
+    interpreter.guest().Attach(services, index);
   });
   // CUDA reads it as it starts, which is when a session chooses its device.
   std::optional<loader::TemporaryVariable> connections;
@@ -52,7 +79,7 @@ std::shared_ptr<PoolCore> PoolCore::Open(const PoolOptions& options) {
     connections.emplace("CUDA_DEVICE_MAX_CONNECTIONS",
                         std::to_string(options.cuda_connections).c_str());
   }
-  pool->SetUpEach([&](Interpreter& interpreter, int index) {
+  pool->SetUpEach([options](Interpreter& interpreter, int index) {
     const auto& devices = options.devices;
     interpreter.CallSession(
         "open_session",
@@ -63,46 +90,53 @@ std::shared_ptr<PoolCore> PoolCore::Open(const PoolOptions& options) {
   return pool;
 }
 
-void PoolCore::SetUpEach(std::function<void(Interpreter&, int)> step) {
-  const auto errors = OnEach(std::move(step));
-  StopInterpretersAtExit();  // CUDA may have added its own by now.
-  for (const std::optional<Error>& error : errors) {
-    if (!error) continue;
-    Close();
-    throw Error(Error::Kind::kSetup, error->message());
+void PoolCore::SetUpEach(const Job& step) {
+  std::optional<Error> error;
+  try {
+    error = OnEach(step);
+  } catch (...) {
+    BeginClose();
+    throw;
   }
+  StopInterpretersAtExit();  // CUDA may have added its own by now.
+  if (!error) return;
+  Close();
+  throw Error(Error::Kind::kSetup, error->message());
 }
 
-std::vector<std::optional<Error>> PoolCore::OnEach(std::function<void(Interpreter&, int)> job) {
-  std::vector<std::future<std::optional<Error>>> pending;
+std::optional<Error> PoolCore::OnEach(const Job& job) {
+  std::vector<std::shared_ptr<Errand>> awaited;
   for (int index = 0; index < size(); ++index) {
-    const auto promise = std::make_shared<std::promise<std::optional<Error>>>();
-    pending.push_back(promise->get_future());
-    interpreters_[index]->Post([job, promise, index, interpreter = interpreters_[index]] {
-      try {
-        job(*interpreter, index);
-        promise->set_value(std::nullopt);
-      } catch (const Error& error) {
-        promise->set_value(error);
-      } catch (const std::exception& error) {
-        promise->set_value(Error(Error::Kind::kSetup, error.what()));
-      }
+    const auto errand = std::make_shared<Errand>();
+    const auto run = [job, errand, index, interpreter = interpreters_[index]] {
+      errand->Run([&] { job(*interpreter, index); });
+    };
+    if (scheduler_->Post(index, run)) awaited.push_back(errand);
+  }
+  return FirstError(awaited);
+}
+
+std::vector<Message> PoolCore::Inspect(const std::string& function, const Message& arguments) {
+  CheckProcess();
+  if (is_closing_) throw Error(Error::Kind::kClosed, "The pool is closed.");
+  const auto answers = std::make_shared<std::vector<Message>>(size());
+  std::vector<std::shared_ptr<Errand>> errands;
+  for (int index = 0; index < size(); ++index) {
+    RunAside([=, interpreter = interpreters_[index],
+              errand = errands.emplace_back(std::make_shared<Errand>())] {
+      errand->Run([&] { (*answers)[index] = interpreter->Inspect(function, arguments); });
     });
   }
-  std::vector<std::optional<Error>> errors;
-  for (auto& future : pending) {
-    while (future.wait_for(std::chrono::milliseconds(100)) != std::future_status::ready) {
-      if (MustStopWaiting()) throw Error(Error::Kind::kClosed, "The process is exiting.");
-    }
-    errors.push_back(future.get());
-  }
-  return errors;
+  const std::optional<Error> error = FirstError(errands);
+  if (error) throw is_closing_ ? Error(Error::Kind::kClosed, "The pool is closed.") : *error;
+  return *answers;
 }
 
 std::shared_ptr<Task> PoolCore::Submit(Work work, Routing routing) {
   CheckProcess();
   const auto follow = [&](const Remote& object) {
     Require(object.pool.get() == this, "The arguments hold a handle that belongs to another pool.");
+    if (!routing.subject) routing.subject = object.number;
     if (object.interpreter == kAnyInterpreter) return;
     if (routing.interpreter != kAnyInterpreter && routing.interpreter != object.interpreter) {
       Refuse("The call must run in interpreter " + std::to_string(routing.interpreter) +
@@ -121,51 +155,76 @@ std::shared_ptr<Task> PoolCore::Submit(Work work, Routing routing) {
 
 void PoolCore::Drop(uint64_t number, int where) {
   for (int index = 0; index < size() && !is_retired_; ++index) {
-    if (where != kAnyInterpreter && where != index) continue;
-    // Replicas are large and rare, so they are worth a garbage collection.
-    const char* function = where == kAnyInterpreter ? "drop_and_free" : "drop";
-    interpreters_[index]->Post([interpreter = interpreters_[index], function, number] {
-      try {
-        interpreter->CallSession(function, {number});
-      } catch (const Error& error) {
-        fprintf(stderr, "torch_deploy: %s\n", error.what());
-      }
-    });
+    // Replicas may be large, so they are worth a garbage collection.
+    if (where == kAnyInterpreter || where == index) {
+      interpreters_[index]->Drop(number, /*collects=*/where == kAnyInterpreter);
+    }
   }
+}
+
+void PoolCore::DropStream(uint64_t number, int index) {
+  if (is_retired_) return;
+  Interpreter* interpreter = interpreters_[index];
+  interpreter->Post([=] { interpreter->DropNow({number}, /*collects=*/false); });
 }
 
 void PoolCore::Settle() {
-  if (is_retired_ || scheduler_->IsOwnThread() || IsExiting()) return;
+  if (is_closing_ || scheduler_->IsOwnThread() || IsExiting()) return;
   // A shared storage is freed by its owner, once the last borrower has let go.
-  OnEach([](Interpreter&, int) {});
-  OnEach([](Interpreter&, int) {});
-  OnEach([](Interpreter& interpreter, int) { interpreter.CallSession("trim_memory"); });
+  OnEach(Nothing);
+  OnEach(Nothing);
+  OnEach(TrimMemory);
 }
 
-void PoolCore::Close() {
-  if (!IsInOwnProcess() || IsExiting() || is_retired_) return;
-  if (scheduler_->IsOwnThread()) {  // as when a callback drops the last reference
-    return std::thread([self = shared_from_this()] { self->Close(); }).detach();
-  }
-  const std::lock_guard lock(close_mutex_);
-  if (is_retired_) return;
-  scheduler_->Drain();
-  try {
-    if (!IsExiting()) Retire();
-  } catch (const Error&) {  // The process has begun to exit meanwhile.
-  }
+void PoolCore::BeginClose() {
+  if (!IsInOwnProcess() || IsExiting() || is_closing_.exchange(true)) return;
+  scheduler_->RefuseNewTasks();
+  RunAside([self = shared_from_this()] {
+    try {
+      self->Retire();
+    } catch (const Error&) {  // The process has begun to exit meanwhile.
+    }
+    self->services_->Close();
+    RunAll(self->closed_.Set());
+  });
 }
 
+void PoolCore::Close() try {
+  BeginClose();
+  // A callback that drops the last reference cannot wait for its own thread.
+  if (IsInOwnProcess() && !IsExiting() && !scheduler_->IsOwnThread()) closed_.WaitUntil();
+} catch (const Error&) {  // The process has begun to exit meanwhile.
+}
+
+// An interpreter whose interrupted call has not stopped yet does all this when it has.
 void PoolCore::Retire() {
-  const auto errors = OnEach([](Interpreter& interpreter, int) {
+  scheduler_->Drain();
+  if (IsExiting()) return;
+  const auto is_clean = std::make_shared<std::vector<char>>(size());
+  OnEach([is_clean](Interpreter& interpreter, int index) {
     interpreter.CallSession("close_session");
     interpreter.guest().Attach(nullptr, 0);
+    (*is_clean)[index] = true;
   });
-  Settle();
   is_retired_ = true;
-  for (int index = 0; index < size(); ++index) {
-    if (!errors[index]) RecycleInterpreter(interpreters_[index]);
-  }
+  OnEach(Nothing);
+  OnEach(Nothing);
+  OnEach([is_clean](Interpreter& interpreter, int index) {
+    if (!(*is_clean)[index]) return;
+    TrimMemory(interpreter, index);
+    RecycleInterpreter(&interpreter);
+  });
+}
+
+bool PoolCore::HasFound(const std::string& name) {
+  CheckProcess();
+  const std::lock_guard lock(names_mutex_);
+  return !is_closing_ && found_names_.count(name);
+}
+
+void PoolCore::NoteFound(const std::string& name) {
+  const std::lock_guard lock(names_mutex_);
+  found_names_.insert(name);
 }
 
 void PoolCore::CheckIndex(int index) const {

@@ -5,9 +5,12 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <set>
+#include <string>
 #include <vector>
 
 #include "interpreter/host/interpreters/guest_services.h"
+#include "interpreter/host/scheduling/latch.h"
 #include "interpreter/host/scheduling/scheduler.h"
 #include "interpreter/host/scheduling/task.h"
 #include "torch_deploy/options.h"
@@ -26,11 +29,24 @@ class PoolCore : public std::enable_shared_from_this<PoolCore> {
 
   // Also sends the task to where its handles live, and throws if that is not in this pool.
   std::shared_ptr<Task> Submit(Work work, Routing routing);
-  // Has an interpreter, or all, forget an object, between two tasks.
+  // Calls a function of the guest in each interpreter, beside whatever runs there. Throws.
+  std::vector<Message> Inspect(const std::string& function, const Message& arguments);
+  // Has an interpreter, or all, forget an object that no task uses any more.
   void Drop(uint64_t number, int interpreter);
-  // Waits until the interpreters have done what was posted to them, and what that posted.
+  // Has an interpreter forget a stream, after the tasks that it has been given so far.
+  void DropStream(uint64_t number, int interpreter);
+  // Waits until the interpreters that run no call have given back the memory of what was dropped.
   void Settle();
+
+  // Refuses new tasks. The pool closes once the others have ended.
+  void BeginClose();
+  // The same, and waits for that.
   void Close();
+  Latch& closed() { return closed_; }
+
+  // The "module:name"s that are known to lead somewhere.
+  bool HasFound(const std::string& name);
+  void NoteFound(const std::string& name);
 
   void CheckIndex(int index) const;
   bool IsInOwnProcess() const;
@@ -39,19 +55,25 @@ class PoolCore : public std::enable_shared_from_this<PoolCore> {
   void CheckMayWait() const;
 
  private:
+  using Job = std::function<void(Interpreter&, int)>;
+
   PoolCore(std::vector<Interpreter*> interpreters, const PoolOptions& options);
-  // Runs `job` on every interpreter's thread, and returns what each threw.
-  std::vector<std::optional<Error>> OnEach(std::function<void(Interpreter&, int)> job);
+  // Runs `job` on every interpreter's thread. Waits for those that run no call, and returns the
+  // first error among them.
+  std::optional<Error> OnEach(const Job& job);
   // If the step fails in any interpreter, closes the pool and throws.
-  void SetUpEach(std::function<void(Interpreter&, int)> step);
+  void SetUpEach(const Job& step);
   void Retire();
 
   const pid_t process_;
   const std::vector<Interpreter*> interpreters_;
   const std::shared_ptr<Scheduler> scheduler_;
   const std::shared_ptr<GuestServices> services_;
-  std::mutex close_mutex_;
+  std::atomic<bool> is_closing_ = false;
   std::atomic<bool> is_retired_ = false;
+  Latch closed_;
+  std::mutex names_mutex_;
+  std::set<std::string> found_names_;
 };
 
 }  // namespace torch_deploy::internal

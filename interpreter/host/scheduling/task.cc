@@ -1,51 +1,48 @@
 #include "interpreter/host/scheduling/task.h"
 
-#include <cstdio>
-
-#include "interpreter/host/interpreters/process.h"
 #include "interpreter/host/scheduling/pool_core.h"
 
 namespace torch_deploy::internal {
+namespace {
+
+// A shorter wait only looks whether the call has ended, and takes no interpreter from a hold.
+constexpr auto kShortestWait = std::chrono::seconds(1);
+
+}  // namespace
 
 Task::Task(std::shared_ptr<PoolCore> pool, Work work, Routing routing)
     : pool(std::move(pool)), routing(std::move(routing)), work(std::move(work)) {}
 
-void Task::BeginWaiting() {
+void Task::BeginWaiting(Clock::duration limit) {
+  pool->CheckProcess();
   // Even if it has ended: this thread's next call must be known as the holder's.
   for (const auto& hold : {routing.under, routing.takes}) {
     if (hold) hold->holder = std::this_thread::get_id();
   }
-  if (WaitFor({})) return;
-  pool->CheckMayWait();
-  if (!routing.deadline) pool->scheduler().NoteWaiter(*this);
-}
-
-const Outcome& Task::Wait() {
-  BeginWaiting();
-  while (!WaitFor(std::chrono::seconds(1))) {
-  }
-  return *outcome_;
-}
-
-const Message& Task::Result() {
-  const Outcome& outcome = Wait();
-  if (outcome.error) throw PickledError(*outcome.error, outcome.result.bytes);
-  return outcome.result;
+  if (HasEnded()) return;
+  if (limit == Clock::duration::max()) pool->CheckMayWait();
+  if (routing.deadline) limit = std::min(limit, *routing.deadline - submitted);
+  const bool is_long = limit >= kShortestWait;
+  pool->scheduler().NoteWaiter(*this, is_long ? std::this_thread::get_id() : std::thread::id());
 }
 
 bool Task::WaitFor(Clock::duration limit) {
   pool->CheckProcess();
-  std::unique_lock lock(mutex_);
-  if (outcome_) return true;
-  if (MustStopWaiting()) throw Error(Error::Kind::kClosed, "The process is exiting.");
-  // Far enough for any caller, and it cannot overflow.
-  limit = std::min<Clock::duration>(limit, std::chrono::hours(24 * 365 * 100));
-  return limit > limit.zero() && ended_.wait_for(lock, limit, [this] { return !!outcome_; });
+  if (limit <= limit.zero()) return HasEnded();
+  BeginWaiting(limit);
+  const Clock::time_point now = Clock::now(), never = Clock::time_point::max();
+  return ended_.WaitUntil(limit < never - now ? now + limit : never);
 }
 
-bool Task::Cancel() {
+const Message& Task::Result() {
+  WaitFor(Clock::duration::max());
+  if (outcome_.error) throw PickledError(*outcome_.error, outcome_.result.bytes);
+  return outcome_.result;
+}
+
+bool Task::Cancel(bool interrupt) {
   pool->CheckProcess();
-  return pool->scheduler().Abort(*this, Error(Error::Kind::kCancelled, "The call was cancelled."));
+  return pool->scheduler().Cancel(*this, interrupt);
 }
 
 bool Task::IsRunning() {
@@ -55,28 +52,25 @@ bool Task::IsRunning() {
 
 void Task::OnEnd(std::function<void()> callback) {
   pool->CheckProcess();
-  {
-    const std::lock_guard lock(mutex_);
-    if (!outcome_) return callbacks_.push_back(std::move(callback));
-  }
-  callback();
+  if (!HasEnded()) pool->scheduler().NoteWaiter(*this, {});
+  ended_.OnSet(std::move(callback));
 }
 
-void Task::End(Outcome outcome) {
-  std::vector<std::function<void()>> callbacks;
-  {
-    const std::lock_guard lock(mutex_);
-    outcome_ = std::move(outcome);
-    callbacks.swap(callbacks_);
+Callbacks Task::End(Outcome outcome) {
+  outcome_ = std::move(outcome);
+  return ended_.Set();
+}
+
+void WaitForAll(const Tasks& tasks) {
+  try {
+    // One may be for an interpreter that this thread holds, and the others may be waiting for it.
+    for (const auto& task : tasks) task->BeginWaiting();
+    for (const auto& task : tasks) task->WaitFor(Clock::duration::max());
+  } catch (...) {
+    for (const auto& task : tasks) task->Cancel();
+    throw;
   }
-  ended_.notify_all();
-  for (const auto& callback : callbacks) {
-    try {
-      callback();
-    } catch (const std::exception& error) {
-      fprintf(stderr, "torch_deploy: a future's callback threw %s\n", error.what());
-    }
-  }
+  for (const auto& task : tasks) task->Result();
 }
 
 }  // namespace torch_deploy::internal

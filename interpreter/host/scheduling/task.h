@@ -1,10 +1,9 @@
 #pragma once
 
-#include <condition_variable>
+#include <atomic>
 #include <functional>
 #include <list>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <thread>
 #include <vector>
@@ -12,9 +11,12 @@
 #include "interpreter/host/interpreters/guest.h"
 #include "interpreter/host/interpreters/message.h"
 #include "interpreter/host/objects/remote.h"
+#include "interpreter/host/scheduling/latch.h"
 #include "torch_deploy/options.h"
 
 namespace torch_deploy::internal {
+
+struct Lane;
 
 // A task's needs. The scheduler drops them once it has run.
 struct Work {
@@ -29,6 +31,8 @@ struct Routing {
   // The hold that it may run under, and one that it takes as it starts.
   std::shared_ptr<Hold> under;
   std::shared_ptr<Hold> takes;
+  // The number of the object that it works on, or 0 if it only calls a function.
+  uint64_t subject = 0;
   std::optional<Clock::time_point> deadline;
   // Tasks with the same one of these, and the same target, may run as one.
   std::shared_ptr<const BatchOptions> batch;
@@ -42,43 +46,54 @@ class Task : public std::enable_shared_from_this<Task> {
  public:
   Task(std::shared_ptr<PoolCore> pool, Work work, Routing routing);
 
-  // Waits for as long as it takes.
-  const Outcome& Wait();
-  // The same, but throws the task's error.
-  const Message& Result();
+  // Says that this thread will wait for it, for `limit` at most.
+  void BeginWaiting(Clock::duration limit = Clock::duration::max());
+  // Returns whether it has ended.
   bool WaitFor(Clock::duration limit);
-  // Says that this thread will wait with no limit, for callers that do so through WaitFor.
-  void BeginWaiting();
-  bool Cancel();
+  // Waits for as long as it takes, and throws the task's error.
+  const Message& Result();
+  bool HasEnded() const { return ended_.IsSet(); }
+  // Once it has ended.
+  Outcome& outcome() { return outcome_; }
+  // Returns false if it has ended or, without `interrupt`, begun.
+  bool Cancel(bool interrupt = true);
   bool IsRunning();
   // At once, if it has ended.
   void OnEnd(std::function<void()> callback);
 
   // For the scheduler, once.
-  void End(Outcome outcome);
+  [[nodiscard]] Callbacks End(Outcome outcome);
 
   const std::shared_ptr<PoolCore> pool;
   const Routing routing;
+  // Whether its outcome is for one waiting thread alone, and not for a future.
+  std::atomic<bool> is_direct = false;
 
   // The rest belongs to the scheduler, under its lock.
   enum class Phase { kQueued, kRunning, kEnded };
-  using Lane = std::list<std::shared_ptr<Task>>;
   Work work;
   Phase phase = Phase::kQueued;
   uint64_t order = 0;
   Clock::time_point submitted;
+  // Since when a thread or a callback has been waiting for it, and which thread.
+  std::optional<Clock::time_point> awaited_since;
   std::thread::id waiter;
   Lane* lane = nullptr;
-  Lane::iterator place;
+  std::list<std::shared_ptr<Task>>::iterator place;
   int interpreter = kAnyInterpreter;
-  // 0 in a batch, which one caller may not interrupt.
-  uint64_t interruptible_serial = 0;
 
  private:
-  std::mutex mutex_;
-  std::condition_variable ended_;
-  std::optional<Outcome> outcome_;
-  std::vector<std::function<void()>> callbacks_;
+  Latch ended_;
+  Outcome outcome_;
 };
+
+inline Error DeadlineExceeded() {
+  return Error(Error::Kind::kDeadlineExceeded, "The deadline passed.");
+}
+
+using Tasks = std::vector<std::shared_ptr<Task>>;
+
+// Waits for them all, then throws the first error. If the wait itself ends early, cancels them.
+void WaitForAll(const Tasks& tasks);
 
 }  // namespace torch_deploy::internal

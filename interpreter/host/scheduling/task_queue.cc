@@ -5,91 +5,140 @@
 namespace torch_deploy::internal {
 namespace {
 
-Clock::time_point DueTime(const Task& first) {
-  return first.submitted + first.routing.batch->max_wait;
+bool IsLease(const Task& task) { return !task.work.request.operation; }
+
+Lane::Key KeyOf(const Task& task) {
+  const Routing& routing = task.routing;
+  const Request& request = task.work.request;
+  Lane::Key key{{routing.interpreter, routing.subject, !!routing.takes, IsLease(task)}, {}};
+  if (routing.batch && routing.interpreter == kAnyInterpreter) {
+    key.second = {routing.batch.get(), request.target, request.path, request.stream};
+  }
+  return key;
+}
+
+std::pair<Clock::time_point, uint64_t> DueOf(const Lane& lane) {
+  const Task& first = *lane.tasks.front();
+  return {first.submitted + lane.batch()->max_wait, first.order};
 }
 
 }  // namespace
 
-TaskQueue::BatchKey TaskQueue::KeyOf(const Task& task) {
-  const Request& request = task.work.request;
-  return {task.routing.batch.get(), request.target, request.path, request.stream};
+bool MayRunBeside(const Task& task, const Holds& holds) {
+  return std::all_of(holds.begin(), holds.end(), [&](const std::shared_ptr<Hold>& hold) {
+    if (!hold->stream_subject || IsLease(task)) return false;
+    const uint64_t subject = task.routing.subject;
+    return subject != *hold->stream_subject || (subject == 0 && !task.routing.takes);
+  });
+}
+
+void TaskQueue::Index(Lane& lane) {
+  if (lane.tasks.empty()) {
+    lanes_.erase(lanes_.find(*lane.key));
+  } else if (lane.batch() && lane.tasks.size() < lane.batch()->max_batch) {
+    filling_[DueOf(lane)] = &lane;
+  } else {
+    Ready(lane.tasks.front()->routing.interpreter)[lane.tasks.front()->order] = &lane;
+  }
+}
+
+void TaskQueue::Unindex(Lane& lane) {
+  if (lane.tasks.empty()) return;
+  const Task& first = *lane.tasks.front();
+  if (!Ready(first.routing.interpreter).erase(first.order)) filling_.erase(DueOf(lane));
 }
 
 void TaskQueue::Push(const std::shared_ptr<Task>& task) {
-  const Routing& routing = task->routing;
-  task->lane = routing.interpreter != kAnyInterpreter ? &pinned_[routing.interpreter]
-               : routing.batch                        ? &batches_[KeyOf(*task)]
-                                                      : &shared_;
-  task->place = task->lane->insert(task->lane->end(), task);
+  auto& [key, lane] = *lanes_.try_emplace(KeyOf(*task)).first;
+  lane.key = &key;
   task->order = ++last_order_;
-  ++size_;
-  limited_count_ += routing.is_limited;
+  task->lane = &lane;
+  Unindex(lane);
+  task->place = lane.tasks.insert(lane.tasks.end(), task);
+  Index(lane);
+  if (task->routing.under) under_holds_[task->routing.interpreter][task->order] = task.get();
+  limited_count_ += task->routing.is_limited;
 }
 
 void TaskQueue::Remove(Task& task) {
-  --size_;
   limited_count_ -= task.routing.is_limited;
-  Task::Lane* lane = std::exchange(task.lane, nullptr);
-  lane->erase(task.place);
-  if (lane->empty() && task.routing.batch && task.routing.interpreter == kAnyInterpreter) {
-    batches_.erase(KeyOf(task));
+  if (task.routing.under) under_holds_[task.routing.interpreter].erase(task.order);
+  SetWaiter(task, {});
+  Lane& lane = *std::exchange(task.lane, nullptr);
+  Unindex(lane);
+  lane.tasks.erase(task.place);
+  Index(lane);
+}
+
+void TaskQueue::SetWaiter(Task& task, std::thread::id waiter) {
+  if (const auto found = by_waiter_.find(task.waiter); found != by_waiter_.end()) {
+    found->second.erase(task.order);
+    if (found->second.empty()) by_waiter_.erase(found);
   }
+  task.waiter = waiter;
+  if (waiter != std::thread::id()) by_waiter_[waiter][task.order] = &task;
+}
+
+void TaskQueue::ReleaseBatches(Clock::time_point now) {
+  while (!filling_.empty() && filling_.begin()->first.first <= now) {
+    Ready(kAnyInterpreter)[filling_.begin()->first.second] = filling_.begin()->second;
+    filling_.erase(filling_.begin());
+  }
+}
+
+std::optional<Clock::time_point> TaskQueue::NextBatchTime() const {
+  if (filling_.empty()) return std::nullopt;
+  return filling_.begin()->first.first;
 }
 
 Tasks TaskQueue::TakeFrom(Task& first, size_t count) {
   Tasks tasks;
-  for (auto place = first.place; place != first.lane->end() && tasks.size() < count; ++place) {
+  const auto end = first.lane->tasks.end();
+  for (auto place = first.place; place != end && tasks.size() < count; ++place) {
     tasks.push_back(*place);
   }
   for (const auto& task : tasks) Remove(*task);
   return tasks;
 }
 
-Tasks TaskQueue::Take(int interpreter, Clock::time_point now) {
-  Task* oldest = nullptr;
-  size_t count = 0;
-  const auto consider = [&](const Task::Lane& lane, size_t most) {
-    if (lane.empty() || (oldest && oldest->order < lane.front()->order)) return;
-    oldest = lane.front().get();
-    count = most;
-  };
-  consider(pinned_[interpreter], 1);
-  consider(shared_, 1);
-  for (const auto& [key, lane] : batches_) {
-    const size_t most = lane.front()->routing.batch->max_batch;
-    if (lane.size() >= most || DueTime(*lane.front()) <= now) consider(lane, most);
+Tasks TaskQueue::Take(int interpreter, const Holds& holds, bool all_are_held) {
+  const auto is_lease = [](const std::shared_ptr<Hold>& hold) { return !hold->stream_subject; };
+  if (std::any_of(holds.begin(), holds.end(), is_lease)) return {};
+  const Lane* oldest = nullptr;
+  for (const int place : {interpreter, kAnyInterpreter}) {
+    if (place == kAnyInterpreter && !holds.empty() && !all_are_held) break;
+    for (const auto& [order, lane] : Ready(place)) {
+      if (oldest && oldest->tasks.front()->order < order) break;
+      if (MayRunBeside(*lane->tasks.front(), holds)) oldest = lane;
+    }
   }
-  return oldest ? TakeFrom(*oldest, count) : Tasks();
+  if (!oldest) return {};
+  return TakeFrom(*oldest->tasks.front(), oldest->batch() ? oldest->batch()->max_batch : 1);
 }
 
-Tasks TaskQueue::TakeHeld(int interpreter, const Holds& holds, bool all_are_held) {
-  const auto may_run = [&](const std::shared_ptr<Task>& task) {
-    const bool is_lease = !task->work.request.operation;
-    return std::any_of(holds.begin(), holds.end(), [&](const std::shared_ptr<Hold>& hold) {
-      return task->routing.under == hold ||
-             (!is_lease && task->waiter != std::thread::id() && task->waiter == hold->holder);
-    });
-  };
-  std::vector<const Task::Lane*> lanes = {&pinned_[interpreter]};
-  if (all_are_held) {
-    lanes.push_back(&shared_);
-    for (const auto& [key, lane] : batches_) lanes.push_back(&lane);
+Tasks TaskQueue::TakeForHolders(int interpreter, const Holds& holds, bool all_are_held) {
+  for (ByOrder<Task>& under = under_holds_[interpreter]; !under.empty();) {
+    Task& task = *under.begin()->second;
+    if (!task.routing.under->has_ended) return TakeFrom(task, 1);
+    under.erase(under.begin());
   }
-  for (const Task::Lane* lane : lanes) {
-    const auto found = std::find_if(lane->begin(), lane->end(), may_run);
-    if (found != lane->end()) return TakeFrom(**found, 1);
+  for (size_t at = 0; at < holds.size() && !by_waiter_.empty(); ++at) {
+    const auto found = by_waiter_.find(holds[at]->holder);
+    if (found == by_waiter_.end()) continue;
+    for (const auto& [order, task] : found->second) {
+      const int place = task->routing.interpreter;
+      const bool fits = place == kAnyInterpreter ? all_are_held : place == interpreter;
+      if (fits && !IsLease(*task)) return TakeFrom(*task, 1);
+    }
   }
   return {};
 }
 
-std::optional<Clock::time_point> TaskQueue::NextBatchTime(Clock::time_point now) const {
-  std::optional<Clock::time_point> next;
-  for (const auto& [key, lane] : batches_) {
-    const Clock::time_point due = DueTime(*lane.front());
-    if (due > now && (!next || due < *next)) next = due;
-  }
-  return next;
+Tasks TaskQueue::All() const {
+  Tasks all;
+  for (const auto& [key, lane] : lanes_)
+    all.insert(all.end(), lane.tasks.begin(), lane.tasks.end());
+  return all;
 }
 
 }  // namespace torch_deploy::internal

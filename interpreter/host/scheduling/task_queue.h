@@ -1,47 +1,79 @@
 #pragma once
 
+#include <list>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
+#include <thread>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "interpreter/host/scheduling/task.h"
 
 namespace torch_deploy::internal {
 
-using Tasks = std::vector<std::shared_ptr<Task>>;
 using Holds = std::vector<std::shared_ptr<Hold>>;
+
+// A lease keeps all others out. A paused stream keeps them from its own object, and that of a
+// function keeps out the streams of functions.
+bool MayRunBeside(const Task& task, const Holds& holds);
+
+// Waiting tasks that can run in just the same places, oldest first. Only its first is ever looked
+// at, so no step takes longer because more tasks wait.
+struct Lane {
+  // The interpreter, the subject, whether they take a hold, and whether that is a lease.
+  using Placing = std::tuple<int, uint64_t, bool, bool>;
+  // What the calls of one batch have in common.
+  using Batching = std::tuple<const BatchOptions*, uint64_t, std::string, std::optional<void*>>;
+  using Key = std::pair<Placing, Batching>;
+
+  std::list<std::shared_ptr<Task>> tasks;
+  const Key* key;
+  // Null unless they run in batches.
+  const BatchOptions* batch() const { return std::get<0>(key->second); }
+};
 
 // The tasks that wait, and which of them an interpreter may take. Not thread-safe.
 class TaskQueue {
  public:
-  explicit TaskQueue(int interpreters) : pinned_(interpreters) {}
+  explicit TaskQueue(int interpreters) : ready_(interpreters + 1), under_holds_(interpreters) {}
 
   void Push(const std::shared_ptr<Task>& task);
   void Remove(Task& task);
-  // The oldest task that it may run, or a batch. Batches wait until `now` allows.
-  Tasks Take(int interpreter, Clock::time_point now);
-  // The same for an interpreter that is held. A holder's own task runs there if it would
-  // otherwise wait for ever: it is pinned, or `all_are_held`.
-  Tasks TakeHeld(int interpreter, const Holds& holds, bool all_are_held);
-  // When the next batch that is not due yet will be.
-  std::optional<Clock::time_point> NextBatchTime(Clock::time_point now) const;
+  void SetWaiter(Task& task, std::thread::id waiter);
+  // Batches that are not full wait until this is called with a late enough time.
+  void ReleaseBatches(Clock::time_point now);
+  std::optional<Clock::time_point> NextBatchTime() const;
 
-  bool empty() const { return size_ == 0; }
+  // The oldest task that an interpreter with these holds may run, or a batch. A task that is not
+  // under one of the holds gets it only if it is pinned there, or `all_are_held`.
+  Tasks Take(int interpreter, const Holds& holds, bool all_are_held);
+  // Likewise, but only what the holders themselves wait for.
+  Tasks TakeForHolders(int interpreter, const Holds& holds, bool all_are_held);
+  Tasks All() const;
+
+  bool empty() const { return lanes_.empty(); }
   size_t limited_count() const { return limited_count_; }
 
  private:
-  using BatchKey = std::tuple<const BatchOptions*, uint64_t, std::string, std::optional<void*>>;
-  static BatchKey KeyOf(const Task& task);
+  template <class T>
+  using ByOrder = std::map<uint64_t, T*>;
+
+  ByOrder<Lane>& Ready(int interpreter) { return ready_[interpreter - kAnyInterpreter]; }
+  void Index(Lane& lane);
+  void Unindex(Lane& lane);
   Tasks TakeFrom(Task& first, size_t count);
 
-  Task::Lane shared_;
-  std::vector<Task::Lane> pinned_;
-  std::map<BatchKey, Task::Lane> batches_;
+  std::map<Lane::Key, Lane> lanes_;
+  // Each lane is in one of these two, by its first task.
+  std::vector<ByOrder<Lane>> ready_;
+  std::map<std::pair<Clock::time_point, uint64_t>, Lane*> filling_;
+  // Some tasks are in these too.
+  std::vector<ByOrder<Task>> under_holds_;
+  std::map<std::thread::id, ByOrder<Task>> by_waiter_;
   uint64_t last_order_ = 0;
-  size_t size_ = 0;
   size_t limited_count_ = 0;
 };
 

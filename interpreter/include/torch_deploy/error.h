@@ -16,6 +16,7 @@ class Error : public std::runtime_error {
     kQueueFull,         // "QueueFull"
     kDeadlineExceeded,  // "TimeoutError"
     kCancelled,         // "CancelledError"
+    kDeadlock,  // "Deadlock": idle leases or streams hold every interpreter that could run it
   };
 
   Error(Kind kind, const std::string& message);

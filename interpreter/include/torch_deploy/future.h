@@ -38,8 +38,9 @@ class Future {
   std::shared_ptr<internal::Task> task_;
 };
 
-// The items of a Python iterator, each computed only when it is asked for. It keeps its
-// interpreter to itself until it ends, fails, or is closed or dropped.
+// The items of a Python iterator, each computed only when it is asked for. It holds its
+// interpreter until it ends, fails, or is closed or dropped. Between its items, calls to other
+// objects run there if they could run nowhere else.
 class Stream {
  public:
   class Iterator {

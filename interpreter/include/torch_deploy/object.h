@@ -81,15 +81,16 @@ class Replicated : public Object {
   std::vector<Value> call_all(const Args& args = {}, const Kwargs& kwargs = {},
                               const CallOptions& options = {}) const;
   // Calls through the returned object, and its copies, are joined into batches: tensors along
-  // their first dimension, lists end to end. Each caller gets its own rows or its own error.
+  // their first dimension, lists end to end. Each caller gets a copy of its own rows.
   Replicated batched(const BatchOptions& options = {}) const;
 
   // Runs the factory again, with the same or with new arguments, in one interpreter after another
   // while the rest serve. Then new calls go to the new replicas. If it fails, the old ones stay.
+  // Keywords that are not given again keep their values.
   void reload() const;
   void reload(const Args& args, const Kwargs& kwargs = {}) const;
   MemoryUse memory() const;
-  // Later calls fail. The memory has gone back on return, or else when the last call has ended.
+  // Later calls fail. The memory has gone back on return, but for interpreters that run a call.
   void close() const;
 
  private:

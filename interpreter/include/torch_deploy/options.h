@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 namespace torch_deploy {
@@ -74,6 +75,11 @@ struct BatchOptions {
   size_t max_batch = 8;
   // How long the first call of a batch waits for others.
   Clock::duration max_wait = std::chrono::milliseconds(2);
+  // The arguments that hold rows, by position or name. The others are options, and calls whose
+  // options differ run apart. By default every tensor holds rows, or else the only list.
+  std::vector<std::variant<int, std::string>> batch_args = {};
+  // If a batch raises, runs each of its calls again alone. Otherwise they all fail.
+  bool retry_alone = false;
 };
 
 }  // namespace torch_deploy

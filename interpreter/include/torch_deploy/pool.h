@@ -17,7 +17,7 @@ class PoolCore;
 }  // namespace internal
 
 // One interpreter, which runs nobody else's calls until this ends. The exception is a call that
-// the lease's own thread waits for with no time limit, and that could run nowhere else.
+// the lease's own thread waits for, and that could run nowhere else.
 class Lease {
  public:
   Lease(Lease&&) = default;
@@ -59,7 +59,8 @@ class Pool {
                        const ReplicateOptions& options) const {
     return replicate(factory, args, {}, options);
   }
-  // What every interpreter has as "package.module:name". Throws if there is no such thing.
+  // What every interpreter has as "package.module:name". If there is no such thing, this throws
+  // or, while no interpreter is free to look, the first call does.
   Replicated lookup(const std::string& name) const;
 
   // These wait for their turn, until the deadline if there is one.

@@ -31,8 +31,9 @@ constexpr DLDataType dtype_of() {
   return {code, 8 * sizeof(T), 1};
 }
 
-// A reference to a tensor's memory, which copies share. It may be dropped on any thread, also
-// after its pool. It reaches Python as a torch.Tensor, or as a numpy array if it came as one.
+// A reference to a tensor's memory, which copies share, and so does Python if it is an argument.
+// It may be dropped on any thread, also after its pool. It reaches Python as a torch.Tensor, or as
+// a numpy array if it came as one.
 class Tensor {
  public:
   // Borrows `data`. `deleter` runs when neither side uses it any more. Without one, `data` must

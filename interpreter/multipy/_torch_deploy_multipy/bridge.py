@@ -5,12 +5,15 @@ import inspect
 import os
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
+from _torch_deploy_guest.calls.value_codec import MAX_DEPTH
 from _torch_deploy_guest.replicas.weights import merge_parameters
 from _torch_deploy_wire import context
+from _torch_deploy_wire.lending import lend
+from _torch_deploy_wire.tensors import can_cross
 
 from _torch_deploy_multipy import movable
 from _torch_deploy_multipy.registered_modules import RegisteredModules
@@ -21,6 +24,15 @@ _DTYPES = (
     " qint8 quint8 qint32 bfloat16"
 )
 _SCALAR_TYPES = {getattr(torch, name): number for number, name in enumerate(_DTYPES.split())}
+
+
+def _lent(value: Any, depth: int) -> Any:
+    if depth < MAX_DEPTH and isinstance(value, Mapping):
+        return {key: _lent(item, depth + 1) for key, item in value.items()}
+    if depth < MAX_DEPTH and isinstance(value, list | tuple):
+        items = [_lent(item, depth + 1) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return lend(value) if can_cross(value) else value
 
 
 class Box:
@@ -37,6 +49,10 @@ class Box:
 
     def call(self, mode: str | None, args: list[Any], kwargs: dict[str, Any]) -> "Box":
         return Box(self.call_for_value(mode, args, kwargs))
+
+    def lent(self) -> Any:
+        """As in torch::deploy, the tensors of an IValue have the memory of the object's."""
+        return _lent(self.value, 0)
 
     def attribute(self, name: str) -> "Box":
         return Box(getattr(self.value, name))
@@ -88,7 +104,7 @@ class Bridge:
     def load_first(self, package: int, module: str, file: str) -> tuple[Box, list[Any]]:
         """Returns a replica, and the storages of its parameters."""
         replica = self.package(package).value.load_pickle(module, file)
-        return Box(replica), merge_parameters(replica, [])
+        return Box(replica), list(map(lend, merge_parameters(replica, [])))
 
     def load_another(self, package: int, module: str, file: str, storages: list[Any]) -> Box:
         replica = self.package(package).value.load_pickle(module, file)
@@ -97,7 +113,7 @@ class Bridge:
 
     def pickle(self, value: Any) -> tuple[bytes, list[Any]]:
         data, storages = movable.dumps(value, self._packages)
-        return data, storages
+        return data, list(map(lend, storages))
 
     def unpickle(self, data: bytes, storages: list[Any]) -> Box:
         return Box(movable.loads(data, storages, self._packages))

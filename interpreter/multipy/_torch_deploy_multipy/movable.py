@@ -7,6 +7,7 @@ from types import FunctionType
 from typing import Any
 
 import torch
+from _torch_deploy_wire.storages import as_bytes
 
 # Each PackageImporter, by the number that the host gave its package.
 Packages = dict[int, Any]
@@ -43,8 +44,7 @@ class _Pickler(pickle.Pickler):
     def _place_of(self, storage: Any) -> int:
         if storage._cdata not in self._places:
             self._places[storage._cdata] = len(self.storages)
-            as_bytes = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
-            self.storages.append(as_bytes)
+            self.storages.append(as_bytes(storage))
         return self._places[storage._cdata]
 
 

@@ -4,13 +4,16 @@ import importlib
 
 from _torch_deploy_wire.context import current_device, interpreter_index, shared
 from _torch_deploy_wire.errors import GuestError, PoolClosed, PoolError, QueueFull
+from _torch_deploy_wire.lending import lend
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from torch_deploy._future import Future
-    from torch_deploy._objects import Handle, Replicated, Stream
-    from torch_deploy._pool import Lease, Pool
+    from torch_deploy._lease import Lease
+    from torch_deploy._objects import Handle, Replicated
+    from torch_deploy._pool import Pool
     from torch_deploy._records import LogRecord, MemoryUse, Stats
+    from torch_deploy._stream import Stream
 
 __all__ = [
     "Future",
@@ -28,20 +31,21 @@ __all__ = [
     "Stream",
     "current_device",
     "interpreter_index",
+    "lend",
     "shared",
 ]
 
-# Every interpreter imports this package, and most need none of these.
+# Code in an interpreter may import this package, and mostly needs none of these.
 _HOST_MODULES = {
     "Future": "_future",
     "Handle": "_objects",
-    "Lease": "_pool",
+    "Lease": "_lease",
     "LogRecord": "_records",
     "MemoryUse": "_records",
     "Pool": "_pool",
     "Replicated": "_objects",
     "Stats": "_records",
-    "Stream": "_objects",
+    "Stream": "_stream",
 }
 
 if not TYPE_CHECKING:

@@ -1,11 +1,29 @@
 """The native module. Inside an interpreter there is none, and using it says so."""
 
-from typing import TYPE_CHECKING, NoReturn
+import concurrent.futures
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NoReturn, ParamSpec, TypeVar
 
-from _torch_deploy_wire import context
-from _torch_deploy_wire.errors import PoolError
+from _torch_deploy_wire import context, exceptions
+from _torch_deploy_wire.errors import PoolClosed, PoolError, QueueFull
 
-__all__ = ["native"]
+__all__ = ["GuestFailure", "native", "relaying"]
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class GuestFailure(Exception):
+    """How the native module raises an interpreter's exception: as the fields to rebuild it from."""
+
+
+def relaying(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    """Calls a native function that may raise a GuestFailure, and raises what that stands for."""
+    try:
+        return function(*args, **kwargs)
+    except GuestFailure as failure:
+        fields = failure.args
+    raise exceptions.loads(*fields)
 
 
 class _Absent:
@@ -18,5 +36,18 @@ class _Absent:
 
 if TYPE_CHECKING or context.index is None:
     import torch_deploy._native as native
+
+    native.set_error_types(
+        {
+            "": GuestFailure,
+            "CancelledError": concurrent.futures.CancelledError,
+            "Deadlock": PoolError,
+            "InvalidArgument": ValueError,
+            "PoolClosed": PoolClosed,
+            "QueueFull": QueueFull,
+            "SetupError": PoolError,
+            "TimeoutError": TimeoutError,
+        }
+    )
 else:
     native = _Absent()

@@ -1,5 +1,5 @@
 """The one thread that takes what interpreters have for the host: the ends of calls, log records,
-and tensors to let go of."""
+and tensors to let go of. Its listeners never wait, and leave the user's code to a Lane."""
 
 import itertools
 import os
@@ -8,10 +8,13 @@ import traceback
 from collections.abc import Callable
 
 from torch_deploy._core import native
+from torch_deploy._lanes import PATIENCE, Lane
 
 _STOP = 1
+_LONG_WAIT = 3600
 _tokens = itertools.count(_STOP + 1)
 _listeners: dict[int, Callable[..., object]] = {}
+_busy_lanes: set[Lane] = set()
 _thread: threading.Thread | None = None
 _start_lock = threading.Lock()
 
@@ -26,12 +29,15 @@ def forget(token: int) -> None:
     _listeners.pop(token, None)
 
 
-def deliver_here(token: int) -> None:
-    _listeners.pop(token)()
+def hand_over(job: Callable[[], object], lane: Lane) -> None:
+    """For listeners."""
+    _busy_lanes.add(lane)
+    lane.add(job)
 
 
 def _deliver() -> bool:
-    for token, arguments in native.take_events():
+    events, _dropped = native.take_events(PATIENCE if _busy_lanes else _LONG_WAIT)
+    for token, arguments in events:
         if token == _STOP:
             return False
         # Only log records have arguments, and only their listener is for more than one event.
@@ -41,6 +47,7 @@ def _deliver() -> bool:
                 listener(*arguments)
         except BaseException:
             traceback.print_exc()
+    _busy_lanes.difference_update([lane for lane in _busy_lanes if not lane.tend()])
     return True
 
 
@@ -68,6 +75,9 @@ def flush() -> None:
 def stop() -> None:
     global _thread
     if _thread:
+        flush()
+        for lane in list(_busy_lanes):
+            lane.wait()
         native.push_event(_STOP)
         _thread.join()
         _thread = None
@@ -79,6 +89,7 @@ def _reset_in_child() -> None:
         native.reset_events()
     _thread, _start_lock = None, threading.Lock()
     _listeners.clear()
+    _busy_lanes.clear()
 
 
 os.register_at_fork(after_in_child=_reset_in_child)

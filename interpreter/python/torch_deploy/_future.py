@@ -3,61 +3,180 @@
 from __future__ import annotations
 
 import concurrent.futures
+import contextlib
+import functools
+import logging
+import threading
 from collections.abc import Callable, Generator
+from concurrent.futures._base import CANCELLED_AND_NOTIFIED, FINISHED, PENDING
 from typing import Any
 
+from _torch_deploy_wire import exceptions
+
 from torch_deploy import _events
-from torch_deploy._core import native
+from torch_deploy._core import GuestFailure, native
+from torch_deploy._lanes import Lane
 
 
 class Future(concurrent.futures.Future[Any]):
-    """A concurrent.futures.Future that can be awaited, and cancelled even while it runs."""
+    """A concurrent.futures.Future that can be awaited, and interrupted while it runs."""
 
-    def __init__(self, task: native.Task, read_result: Callable[[native.Task], Any]) -> None:
-        super().__init__()
-        self._task: native.Task | None = task
-        self._token = _events.listen(lambda: self._finish(task, read_result))
-        self._end_event = task.push_event_at_end(self._token)
+    # The task has the state. The base class's copy of it, which `wait` and `as_completed` read
+    # under `_condition`, is kept only once somebody has asked for that.
+    _state = PENDING
+    _result = _exception = None
 
-    def _finish(self, task: native.Task, read_result: Callable[[native.Task], Any]) -> None:
+    def __init__(self, task: native.Task, read: Callable[[native.Task], Any], lane: Lane) -> None:
+        self._task, self._lane = task, lane
+        self._read: Callable[[native.Task], Any] | None = read
+        self._reading = threading.RLock()
+        self._waiters = []
+        self._done_callbacks: list[Callable[[Future], object]] = []
+
+    def __repr__(self) -> str:
+        state = "finished" if self.done() else "running" if self.running() else "pending"
+        return f"<Future at {id(self):#x} state={'cancelled' if self.cancelled() else state}>"
+
+    @functools.cached_property
+    def _condition(self) -> threading.Condition:  # type: ignore[override]
+        condition: threading.Condition = vars(self).setdefault("_condition", threading.Condition())
+        if not self.done():
+            self._task.push_event_at_end(_events.listen(self._on_end))
+        return condition
+
+    def _tell_waiters(self) -> None:
+        if "_condition" not in vars(self):
+            return
+        with self._condition:
+            if self._state != PENDING:
+                return
+            is_cancelled = self._task.was_cancelled()
+            self._state = CANCELLED_AND_NOTIFIED if is_cancelled else FINISHED
+            for waiter in self._waiters:
+                if is_cancelled:
+                    waiter.add_cancelled(self)
+                elif self._task.has_failed():
+                    waiter.add_exception(self)
+                else:
+                    waiter.add_result(self)
+
+    def _on_end(self) -> None:
+        self._tell_waiters()
+        if self._done_callbacks:
+            _events.hand_over(self._run_callbacks, self._lane)
+
+    def _run_callbacks(self) -> None:
+        with self._condition:
+            callbacks, self._done_callbacks = self._done_callbacks, []
+        for callback in callbacks:
+            self._call_back(callback)
+
+    def _call_back(self, callback: Callable[[Future], object]) -> None:
         try:
-            result = read_result(task)
-        except concurrent.futures.CancelledError:
-            super().cancel()
-            self.set_running_or_notify_cancel()
-        except BaseException as error:
-            self.set_exception(error.with_traceback(None))
-        else:
-            self.set_result(result)
-        self._task = None
+            callback(self)
+        except Exception:
+            logging.getLogger("concurrent.futures").exception("A callback of %r raised", self)
 
-    def cancel(self) -> bool:
-        """Interrupts a running call at its next Python instruction: not within a native call, a
-        sleep or an import. Returns False if the call has ended."""
-        task = self._task
-        return super().cancel() if task and task.cancel() else self.cancelled()
+    def add_done_callback(self, fn: Callable[[Future], object]) -> None:
+        with self._condition:
+            if not self.done():
+                self._done_callbacks.append(fn)
+                return
+        self._call_back(fn)
+
+    def cancel(self, *, interrupt: bool = False) -> bool:
+        """Cancels a call that has not begun. Returns whether the call is now cancelled.
+
+        With `interrupt`, also one that runs. It stops at its next Python instruction, so not within
+        a native call, a sleep or an import.
+        """
+        if self._task.cancel(interrupt) and "_condition" in vars(self):
+            self._tell_waiters()
+            self._run_callbacks()
+        return self.cancelled()
+
+    def cancelled(self) -> bool:
+        return self.done() and self._task.was_cancelled()
 
     def running(self) -> bool:
-        task = self._task
-        return task is not None and task.is_running()
+        return self._task.is_running()
 
-    def _begin_waiting(self, timeout: float | None) -> None:
-        task = self._task
-        if task and timeout is None:
-            task.begin_waiting()
-            # This thread has to wait anyway, and so saves the way through the events' thread.
-            if self._end_event.take():
-                _events.deliver_here(self._token)
+    def done(self) -> bool:
+        if has_ended := self._task.has_ended():
+            self._tell_waiters()
+        return has_ended
+
+    def _wait(self, timeout: float | None) -> None:
+        try:
+            self._task.wait(timeout)
+        except (KeyboardInterrupt, SystemExit):
+            self.cancel(interrupt=True)
+            raise
+        if not self.done():
+            raise TimeoutError
+        if self._task.was_cancelled():
+            raise concurrent.futures.CancelledError
+
+    def _read_outcome(self) -> None:
+        """On the first thread that asks. What reading raises is not kept: it may be a signal's."""
+        with self._reading:
+            if self._read is None:
+                return
+            if self._task.has_failed():
+                self._exception = _error_of(self._task)
+            else:
+                self._result = self._read(self._task)
+            self._read = None
+            self._task.forget_result()
 
     def result(self, timeout: float | None = None) -> Any:
-        self._begin_waiting(timeout)
-        return super().result(timeout)
+        self._wait(timeout)
+        self._read_outcome()
+        if self._exception is None:
+            return self._result
+        try:
+            raise self._exception
+        finally:
+            del self  # The traceback would lead back to its own exception.
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
-        self._begin_waiting(timeout)
-        return super().exception(timeout)
+        self._wait(timeout)
+        try:
+            self._read_outcome()
+        except Exception as error:
+            return error
+        return self._exception
 
     def __await__(self) -> Generator[Any, None, Any]:
         import asyncio
 
-        return asyncio.wrap_future(self).__await__()
+        if not self.done():
+            woken = asyncio.get_running_loop().create_future()
+            self._task.push_event_at_end(_events.listen(functools.partial(_wake, woken)))
+            try:
+                yield from woken
+            except asyncio.CancelledError:
+                self.cancel(interrupt=True)
+                raise
+        if self.cancelled():
+            raise asyncio.CancelledError
+        try:
+            return self.result()
+        except (StopIteration, GeneratorExit, asyncio.CancelledError) as error:
+            # asyncio would take them for the end of this coroutine.
+            raise RuntimeError(f"The call raised {type(error).__name__}") from error
+
+
+def _error_of(task: native.Task) -> BaseException | None:
+    try:
+        task.result()
+    except GuestFailure as failure:
+        return exceptions.loads(*failure.args)
+    except Exception as error:
+        return error.with_traceback(None)
+    return None
+
+
+def _wake(woken: Any) -> None:
+    with contextlib.suppress(RuntimeError):  # Its loop has closed.
+        woken.get_loop().call_soon_threadsafe(lambda: woken.done() or woken.set_result(None))

@@ -1,71 +1,79 @@
-"""A call's arguments on their way out, and its result or error on the way back."""
+"""A call's arguments on their way out, and its result on the way back."""
 
 from __future__ import annotations
 
-import concurrent.futures
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from _torch_deploy_wire import pickling
-from _torch_deploy_wire.errors import PoolClosed, PoolError, QueueFull
-from _torch_deploy_wire.tensors import export_tensor, import_tensor, is_plain, on_gpu
+from _torch_deploy_wire import framing, lending
+from _torch_deploy_wire.parcel import Parcel, Passing, take_over
+from _torch_deploy_wire.pickling import ObjectAt
+from _torch_deploy_wire.tensors import GIVEN, Message, export_tensor, import_tensor, is_plain
 
 from torch_deploy._core import native
-
-# In place of a pickle: the tensors are the arguments, or the one tensor is the result.
-_ONLY_TENSORS = b"P"
-
-# By Error::type().
-_HOST_ERRORS: dict[str, type[BaseException]] = {
-    "CancelledError": concurrent.futures.CancelledError,
-    "InvalidArgument": ValueError,
-    "PoolClosed": PoolClosed,
-    "QueueFull": QueueFull,
-    "SetupError": PoolError,
-    "TimeoutError": TimeoutError,
-}
 
 
 def pack(
     args: tuple[Any, ...] = (),
     kwargs: Mapping[str, Any] | None = None,
     function: Callable[..., Any] | None = None,
+    cuda_stream: Any = None,
 ) -> native.Message:
-    """A `function` goes before the arguments, for operator.call."""
-    if args and not kwargs and function is None and all(map(is_plain, args)):
-        data, tensors, objects = _ONLY_TENSORS, list(args), list[native.Target]()
+    """Takes the snapshot. `function` is what to call, if the call's target has no name."""
+    parcel = Parcel(Passing.COPY)
+    are_distinct = len(args) < 2 or len(set(map(id, args))) == len(args)
+    if not kwargs and function is None and all(map(is_plain, args)) and are_distinct:
+        body, objects = b"", list[native.Target]()
+        for tensor in args:
+            parcel.add(tensor)
     else:
         kwargs = dict(kwargs or {})
         parts = [("the function", function), ("args", args), ("kwargs", kwargs)]
-        values = args if function is None else (function, *args)
-        data, tensors, objects = pickling.dumps((values, kwargs), parts)
-    if tensors:
-        _order_before_default_stream(on_gpu(tensors))
-    return native.Message(data, [export_tensor(tensor) for tensor in tensors], objects)
+        body, objects = framing.pickle_whole((function, args, kwargs), parcel, parts)
+    is_training = parcel.has_history or parcel.has_trained_leaf
+    tracks_gradients = is_training and sys.modules["torch"].is_grad_enabled()
+    if tracks_gradients and parcel.has_history:
+        raise TypeError(
+            "A tensor among the arguments has autograd history, and gradients do not cross between"
+            " interpreters. Pass tensor.detach(), or call under torch.no_grad()."
+        )
+    streams = _streams_of(parcel.parts, cuda_stream)
+    for current, callers in streams if cuda_stream is not None else ():
+        current.wait_stream(callers)
+    carriers, layout = parcel.pack()
+    for current, callers in streams:
+        callers.wait_stream(current)
+    data = framing.frame(body, layout, tracks_gradients=tracks_gradients)
+    return native.Message(data, [export_tensor(*carrier) for carrier in carriers], objects)
 
 
-def _order_before_default_stream(gpu_tensors: list[Any]) -> None:
-    """An interpreter waits for that stream, whichever this thread is using."""
-    for device in {tensor.device for tensor in gpu_tensors}:
+def _streams_of(tensors: list[Any], cuda_stream: Any) -> list[tuple[Any, Any]]:
+    """For each GPU: the stream that makes the copies, and the one that an interpreter waits for."""
+    streams = []
+    for gpu in {tensor.device for tensor in tensors if getattr(tensor, "is_cuda", False)}:
         cuda = sys.modules["torch"].cuda
-        if (current := cuda.current_stream(device)) != (default := cuda.default_stream(device)):
-            default.wait_stream(current)
+        current, callers = cuda.current_stream(gpu), cuda_stream or cuda.default_stream(gpu)
+        if isinstance(callers, int):
+            callers = cuda.ExternalStream(callers)
+        if current != callers:
+            streams.append((current, callers))
+    return streams
 
 
-def result_of(task: native.Task, make_handle: Callable[[native.Target], Any]) -> Any:
-    """Waits for the task."""
-    data, capsules, objects = task.result()
-    tensors = [import_tensor(*capsule) for capsule in capsules]
-    if data == _ONLY_TENSORS:
-        return tensors[0]
-    return pickling.loads(data, tensors, lambda index, _: make_handle(objects[index]))
+def unpack_result(message: Message, make_handle: Callable[[native.Target], Any]) -> Any:
+    data, capsules, objects = message
+    carriers = [take_over(import_tensor(capsule, flags), flags) for capsule, flags in capsules]
+    value, was_pickled, _ = framing.unframe(data, carriers, lambda at, _: make_handle(objects[at]))
+    return value if was_pickled else value[0]
 
 
-def exception_from(
-    is_python: bool, name: str, message: str, traceback: str, pickled: bytes
-) -> BaseException:
-    """bindings.cc calls this for each C++ Error."""
-    if is_python:
-        return pickling.load_exception(name, message, traceback, pickled)
-    return _HOST_ERRORS[name](message)
+def unpack_arguments(message: Message, object_at: ObjectAt) -> tuple[Any, Any, dict[str, Any]]:
+    """Undoes `pack`, with no copy: pack the function, args and kwargs again before they change."""
+    data, capsules, _ = message
+    carriers = [import_tensor(*capsule) for capsule in capsules]
+    for carrier, (_, flags) in zip(carriers, capsules, strict=True):
+        if not flags & GIVEN:
+            lending.mark_lent(carrier)
+    value, was_pickled, _ = framing.unframe(data, carriers, object_at)
+    return value if was_pickled else (None, tuple(value), {})

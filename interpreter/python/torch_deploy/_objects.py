@@ -1,33 +1,32 @@
-"""Objects that live in interpreters: handles, replicas and streams."""
+"""Objects that live in interpreters: handles and replicas."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Self
 
 from _torch_deploy_wire.pickling import Reference
 
-from torch_deploy._core import native
+from torch_deploy._core import native, relaying
 from torch_deploy._future import Future
-from torch_deploy._messages import pack, result_of
+from torch_deploy._lifetime import Owner
+from torch_deploy._messages import pack, unpack_arguments, unpack_result
 from torch_deploy._records import MemoryUse
-
-if TYPE_CHECKING:
-    from torch_deploy._pool import Pool
+from torch_deploy._stream import Stream
 
 
 class Handle(Reference):
     """An object that stays in its interpreter. Calls to it, or with it, run there."""
 
     def __init__(
-        self, pool: Pool, target: native.Target, function: Callable[..., Any] | None = None
+        self, owner: Owner, target: native.Target, function: Callable[..., Any] | None = None
     ) -> None:
-        self._pool = pool  # stays open for as long as this lives
+        self._owner = owner
         self._target = target
-        # If set, the target is operator.call, and this travels with each call.
+        # If set, the target has no name, and this travels with each call.
         self._function = function
         self._timeout: float | None = None
-        self._cuda_stream: int | None = None
+        self._cuda_stream: Any = None
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._function or self._target.path or 'object'}>"
@@ -48,10 +47,21 @@ class Handle(Reference):
         return moved
 
     def _options(self) -> native.CallOptions:
-        return native.CallOptions(self._timeout, self._cuda_stream)
+        stream = self._cuda_stream
+        return native.CallOptions(self._timeout, getattr(stream, "cuda_stream", stream))
+
+    def _pack(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> native.Message:
+        return pack(args, kwargs, self._function, self._cuda_stream)
 
     def _read(self, task: native.Task) -> Any:
-        return result_of(task, lambda target: Handle(self._pool, target))
+        return unpack_result(task.result(), lambda target: Handle(self._owner, target))
+
+    def _wait_for(self, task: native.Task) -> Any:
+        relaying(native.wait_directly, [task])
+        return self._read(task)
+
+    def _future_of(self, task: native.Task) -> Future:
+        return Future(task, self._read, self._owner.callbacks)
 
     def attr(self, name: str) -> Self:
         """An attribute, which may have dots. It is looked up at each use."""
@@ -68,56 +78,90 @@ class Handle(Reference):
         if timeout is not None:
             changed._timeout = timeout
         if cuda_stream is not None:
-            changed._cuda_stream = getattr(cuda_stream, "cuda_stream", cuda_stream)
+            changed._cuda_stream = cuda_stream
         return changed
 
     def get(self) -> Any:
         """The object itself, if it can cross."""
         self._check_is_not_function("get()")
-        return self._read(self._target.get(pack(), self._options()))
+        return self._wait_for(self._target.get(pack(), self._options()))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._read(self._target.call(pack(args, kwargs, self._function), self._options()))
+        return self._wait_for(self._target.call(self._pack(args, kwargs), self._options()))
 
     def submit(self, /, *args: Any, **kwargs: Any) -> Future:
         """Calls it without waiting. Raises QueueFull and PoolClosed at once."""
-        task = self._target.call(pack(args, kwargs, self._function), self._options())
-        return self._pool._track(Future(task, self._read))
+        return self._future_of(self._target.call(self._pack(args, kwargs), self._options()))
 
     def stream(self, /, *args: Any, **kwargs: Any) -> Stream:
         """Calls it, and iterates over the result. A timeout is for the whole stream."""
-        arguments = pack(args, kwargs, self._function)
-        return Stream(native.Stream(self._target, arguments, pack(), self._options()), self._read)
+        stream = native.Stream(self._target, self._pack(args, kwargs), pack(), self._options())
+        return Stream(stream, self._wait_for, self._future_of)
+
+
+class _Resolved(Reference):
+    """An object that has been among a factory's arguments."""
+
+    def __init__(self, target: native.Target, path: str) -> None:
+        self._fields = target, path
+
+    def _reference(self) -> tuple[Any, str]:
+        return self._fields
 
 
 class Replicated(Handle):
     """An object that every interpreter has. A call goes to a free one."""
 
-    _factory: Callable[..., Any] | None = None
-
     def call_all(self, /, *args: Any, **kwargs: Any) -> list[Any]:
         """Calls every replica, as for a warm-up. Results are in the order of the interpreters."""
-        tasks = self._target.call_all(pack(args, kwargs, self._function), self._options())
-        for task in tasks:
-            task.begin_waiting()
+        tasks = self._target.call_all(self._pack(args, kwargs), self._options())
+        relaying(native.wait_directly, tasks)
         return [self._read(task) for task in tasks]
 
-    def batched(self, max_batch: int = 8, max_wait: float = 0.002) -> Self:
-        """Calls through the returned object are joined, `max_batch` at most, after `max_wait`
-        seconds at most: tensors along their first dimension, lists end to end. Each caller gets
-        its own rows or its own error."""
-        return self._at(self._target.batched(max(max_batch, 0), max_wait))
+    def batched(
+        self,
+        max_batch: int = 8,
+        max_wait: float = 0.002,
+        *,
+        batch_args: Iterable[str | int] | str | int | None = None,
+        retry_alone: bool = False,
+    ) -> Self:
+        """Calls through the returned object are joined, and each caller gets its own rows back.
+
+        It is for a function that treats its rows independently. Tensors and arrays are joined along
+        their first dimension, and lists end to end.
+
+        Args:
+            max_batch: the most calls in one batch.
+            max_wait: how many seconds the first call of a batch waits for others.
+            batch_args: the arguments that hold rows, by name or position. The others are options,
+                and calls whose options differ run apart. By default every tensor and array holds
+                rows, or else the only list.
+            retry_alone: if a batch raises, runs each call again alone. Otherwise they all fail.
+        """
+        keys = [batch_args] if isinstance(batch_args, str | int) else list(batch_args or ())
+        if (batch_args is not None and not keys) or any(type(k) not in (str, int) for k in keys):
+            raise ValueError(f"batch_args needs names or positions of arguments: {batch_args!r}")
+        return self._at(self._target.batched(max(max_batch, 0), max_wait, keys, retry_alone))
 
     def reload(
         self, args: tuple[Any, ...] | None = None, kwargs: Mapping[str, Any] | None = None
     ) -> None:
-        """Runs the factory again, with the same or with new arguments, while the old replicas
-        serve. Then new calls go to the new ones. If it fails, the old ones stay."""
-        is_same = args is None and kwargs is None
-        self._target.reload(None if is_same else pack(as_args(args or ()), kwargs, self._factory))
+        """Runs the factory again while the old replicas serve. Then new calls go to the new ones.
+        If it fails, the old ones stay. `args`, and each keyword, stay as they were unless given."""
+        arguments = None
+        if args is not None or kwargs:
+            old = self._target.factory_arguments()
+            factory, old_args, old_kwargs = unpack_arguments(
+                old, lambda at, path: _Resolved(old[2][at], path)
+            )
+            args = old_args if args is None else as_args(args)
+            arguments = pack(args, {**old_kwargs, **(kwargs or {})}, factory)
+            del old, old_args, old_kwargs, args  # They may be the old weights.
+        relaying(self._target.reload, arguments)
 
     def memory(self) -> MemoryUse:
-        return MemoryUse(*self._target.memory())
+        return MemoryUse(*relaying(self._target.memory))
 
     def close(self) -> None:
         """Later calls fail. The memory goes back once the last call has ended."""
@@ -134,64 +178,3 @@ def as_args(args: object) -> tuple[Any, ...]:
     if not isinstance(args, tuple | list):
         raise TypeError(f"args must be a tuple, such as (path,), and not a {type(args).__name__}")
     return tuple(args)
-
-
-class Stream:
-    """The items of an iterator, for `for` or `async for`. Each is computed when it is asked for.
-
-    It keeps its interpreter to itself until it ends, fails, or is closed or dropped.
-    """
-
-    def __init__(self, stream: native.Stream, read: Callable[[native.Task], Any]) -> None:
-        self._stream = stream
-        self._read = read
-        self._opening: native.Task | None = stream.opening()
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __aiter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Any:
-        item = ()
-        try:
-            if self._opening:
-                self._read(self._opening)
-                self._opening = None
-            if task := self._stream.next():
-                item = self._read(task)
-        finally:
-            if not item:
-                self.close()
-        return _only(item, StopIteration)
-
-    async def __anext__(self) -> Any:
-        item = ()
-        try:
-            if self._opening:
-                await Future(self._opening, self._read)
-                self._opening = None
-            if task := self._stream.next():
-                item = await Future(task, self._read)
-        finally:
-            if not item:
-                self.close()
-        return _only(item, StopAsyncIteration)
-
-    def close(self) -> None:
-        """Interrupts the item under way, and runs the generator's `finally` blocks."""
-        self._opening = None
-        self._stream.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-
-def _only(item: tuple[Any, ...], end: type[Exception]) -> Any:
-    if not item:
-        raise end
-    return item[0]

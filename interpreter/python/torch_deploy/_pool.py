@@ -1,28 +1,25 @@
-"""The pool of interpreters, and a lease on one of them."""
+"""The pool of interpreters."""
 
 from __future__ import annotations
 
-import atexit
 import concurrent.futures
 import os
 import sys
-import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import FunctionType, TracebackType
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from _torch_deploy_wire import main_module
 
-from torch_deploy import _events
-from torch_deploy._core import native
+from torch_deploy._core import native, relaying
 from torch_deploy._future import Future
+from torch_deploy._lease import Lease
+from torch_deploy._lifetime import Owner
 from torch_deploy._messages import pack
 from torch_deploy._objects import Handle, Replicated, as_args
 from torch_deploy._records import LogRecord, Stats
 
 _ANY_INTERPRETER = -1
-_CALL = "operator:call"
-_open_pools: weakref.WeakSet[Pool] = weakref.WeakSet()
 
 
 def _listed(items: Any) -> list[Any]:
@@ -52,7 +49,7 @@ def _name_of(function: object) -> str | None:
         return None
     if module != "__main__":
         return f"{module}:{name}"
-    return f"{main_module.__name__}:contents.{name}" if main_module.describe() else None
+    return f"{main_module.GUEST_NAME}:{name}" if main_module.describe() else None
 
 
 class Pool(concurrent.futures.Executor):
@@ -92,40 +89,34 @@ class Pool(concurrent.futures.Executor):
         if queue_limit is not None and queue_limit < 0:
             raise ValueError("queue_limit must not be negative. Use None for no limit.")
         folders, sites = _import_path()
-        log_token = _events.listen(lambda *fields: log_sink(LogRecord(*fields))) if log_sink else 0
-        self._core = native.Pool.open(
-            interpreters,
-            [str(device) for device in _listed(devices)],
-            intra_op_threads,
-            inference_mode,
-            queue_limit,
-            [os.fsencode(folder) for folder in (*_listed(python_paths), *folders)],
-            [os.fsencode(folder) for folder in sites],
-            _listed(shared_libraries),
-            log_token,
-            cudnn_attention,
-            cuda_connections,
-            save_memory,
-        )
-        _events.start()
-        self._futures: set[Future] = set()
-        self._log_token = log_token
-        self._call = self._core.named(_CALL)
-        weakref.finalize(self, self._core.close).atexit = False  # _close_all does that
-        _open_pools.add(self)
-        adopt = self._core.named("_torch_deploy_wire.main_module:adopt")
+
+        def open_core(log_token: int) -> native.Pool:
+            return native.Pool.open(
+                interpreters,
+                [str(device) for device in _listed(devices)],
+                intra_op_threads,
+                inference_mode,
+                queue_limit,
+                [os.fsencode(folder) for folder in (*_listed(python_paths), *folders)],
+                [os.fsencode(folder) for folder in sites],
+                _listed(shared_libraries),
+                log_token,
+                cudnn_attention,
+                cuda_connections,
+                save_memory,
+            )
+
+        self._owner = Owner(open_core, log_sink)
+        self._core = self._owner.core
+        self._unnamed = self._core.named("")
+        adopt = self._core.named("_torch_deploy_guest.boot.session:adopt_main")
         description = pack((main_module.describe(), sys.argv))
-        for task in [adopt.control(description, index) for index in range(self.size)]:
-            task.result()
+        adopting = [adopt.control(description, index) for index in range(self.size)]
+        relaying(native.wait_directly, adopting)
 
     @property
     def size(self) -> int:
         return self._core.size()
-
-    def _track(self, future: Future) -> Future:
-        self._futures.add(future)
-        future.add_done_callback(self._futures.discard)
-        return future
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future:
         """Calls `fn` in a free interpreter. As for a process pool, it travels by name."""
@@ -134,14 +125,18 @@ class Pool(concurrent.futures.Executor):
         return self.lookup(fn).submit(*args, **kwargs)
 
     def lookup(self, name: str | Callable[..., Any]) -> Replicated:
-        """What every interpreter has as "package.module:name", or a function of this process."""
+        """What every interpreter has as "package.module:name", or a function of this process.
+
+        A name that leads nowhere is an error here or, while no interpreter is free to look, at the
+        first call.
+        """
         if not isinstance(name, str):
             if known_as := _name_of(name):  # quicker than a pickle of it with each call
-                return Replicated(self, self._core.named(known_as))
-            return Replicated(self, self._call, name)
+                return Replicated(self._owner, self._core.named(known_as))
+            return Replicated(self._owner, self._unnamed, name)
         target = self._core.named(name)
-        target.check_name()
-        return Replicated(self, target)
+        relaying(target.check_name)
+        return Replicated(self._owner, target)
 
     def replicate(
         self,
@@ -160,12 +155,10 @@ class Pool(concurrent.futures.Executor):
         """
         if share not in (None, "parameters"):
             raise ValueError(f'Unknown share {share!r}. Choose "parameters" or None.')
-        name, function = (factory, None) if isinstance(factory, str) else (_CALL, factory)
+        name, function = (factory, None) if isinstance(factory, str) else ("", factory)
         arguments = pack(as_args(args), kwargs, function)
-        target = self._core.replicate(name, arguments, share is not None, cuda_graphs)
-        replicated = Replicated(self, target)
-        replicated._factory = function
-        return replicated
+        target = relaying(self._core.replicate, name, arguments, share is not None, cuda_graphs)
+        return Replicated(self._owner, target)
 
     def acquire(self, timeout: float | None = None) -> Lease:
         """Waits for any interpreter, and keeps it until the lease ends."""
@@ -178,30 +171,27 @@ class Pool(concurrent.futures.Executor):
     def _acquire(self, index: int, timeout: float | None) -> Lease:
         lease = native.Lease(self._core)
         try:
-            lease.acquire(index, native.CallOptions(timeout, None)).result()
+            native.wait_directly([lease.acquire(index, native.CallOptions(timeout, None))])
         except BaseException:
             lease.end()
             raise
-        return Lease(self, lease)
+        return Lease(self._owner, lease)
 
     def try_acquire(self) -> Lease | None:
         """None if no interpreter is free now."""
         lease = native.Lease(self._core)
-        return Lease(self, lease) if lease.try_acquire() else None
+        return Lease(self._owner, lease) if lease.try_acquire() else None
 
     def stats(self) -> Stats:
         return Stats(**self._core.stats())
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Refuses new calls. `cancel_futures` cancels those that have not begun."""
-        for future in list(self._futures) if cancel_futures else []:
-            if not future.running():
-                future.cancel()
-        self._core.refuse_new_tasks()
+        if cancel_futures:
+            self._core.cancel_calls("waiting")
+        self._core.begin_close()
         if wait:
-            self._core.close()
-            _events.flush()
-            _events.forget(self._log_token)
+            self._owner.close()
 
     def close(self) -> None:
         """Refuses new calls, ends leases and streams, and waits for the calls already made."""
@@ -213,59 +203,6 @@ class Pool(concurrent.futures.Executor):
         exc_val: BaseException | None,
         exc_tb: TracebackType | None,
     ) -> None:
-        for future in list(self._futures) if exc_type is KeyboardInterrupt else []:
-            future.cancel()
+        if exc_type is KeyboardInterrupt:
+            self._core.cancel_calls("all")
         self.close()
-
-
-class Lease:
-    """One interpreter, which runs nobody else's calls until the lease ends."""
-
-    def __init__(self, pool: Pool, lease: native.Lease) -> None:
-        self._pool = pool
-        self._lease = lease
-
-    @property
-    def index(self) -> int:
-        return self._lease.index()
-
-    def _named(self, name: str) -> Handle:
-        return Handle(self._pool, self._lease.local(self._pool._core.named(name)))
-
-    def exec(self, source: str, timeout: float | None = None) -> None:
-        """Runs source text in the interpreter's own __main__, which lasts as long as the pool."""
-        self._named("_torch_deploy_guest.boot.session:execute").with_options(timeout=timeout)(
-            source
-        )
-
-    def eval(self, source: str, timeout: float | None = None) -> Any:
-        evaluate = self._named("_torch_deploy_guest.boot.session:evaluate")
-        return evaluate.with_options(timeout=timeout)(source)
-
-    def lookup(self, name: str) -> Handle:
-        """This interpreter's "package.module:name"."""
-        named = self._named(name)
-        named._target.check_name()
-        return named
-
-    def local(self, replicated: Replicated) -> Handle:
-        """This interpreter's replica."""
-        return Handle(self._pool, self._lease.local(replicated._target), replicated._function)
-
-    def release(self) -> None:
-        self._lease.end()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.release()
-
-
-@atexit.register
-def _close_all() -> None:
-    # After Ctrl-C, nobody wants to wait for the work that it interrupted.
-    was_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
-    for pool in list(_open_pools):
-        pool.__exit__(KeyboardInterrupt if was_interrupted else None, None, None)
-    _events.stop()

@@ -1,4 +1,4 @@
-"""What the runtime tells this package about the interpreter that it runs in."""
+"""What code can ask about the interpreter that it runs in."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,8 +8,6 @@ index: int | None = None
 device = "cpu"
 # Set while a factory runs.
 load_shared: Callable[[str, Callable[[], Any]], Any] | None = None
-# How to run the Python host's __main__: ("module", name) or ("path", file).
-main_module: tuple[str, str] | None = None
 
 
 def interpreter_index() -> int | None:

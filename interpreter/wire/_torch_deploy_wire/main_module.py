@@ -3,26 +3,31 @@ interpreter runs that module again under another name, though only once it needs
 
 import functools
 import os
-import runpy
 import sys
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
 from _torch_deploy_wire import context
 
 # The name that multiprocessing uses, which scripts already know not to start work under.
-_GUEST_NAME = "__mp_main__"
-NAMES = ("__main__", _GUEST_NAME)
+GUEST_NAME = "__mp_main__"
+NAMES = ("__main__", GUEST_NAME)
+
+# A module's name if it was run with -m, and its file.
+Description = tuple[str | None, str]
+_description: Description | None = None
+_script: ModuleType | None = None
 
 
 @functools.cache
-def describe() -> tuple[str, str] | None:
+def describe() -> Description | None:
     """In the host: how to run its __main__, or None if it has no file."""
     main = sys.modules["__main__"]
     spec, path = getattr(main, "__spec__", None), getattr(main, "__file__", None)
     if spec and spec.name != "__main__":
-        return "module", spec.name
-    return ("path", os.path.abspath(path)) if path and os.path.isfile(path) else None
+        return spec.name, path or ""
+    return (None, os.path.abspath(path)) if path and os.path.isfile(path) else None
 
 
 def check_importable() -> None:
@@ -33,28 +38,48 @@ def check_importable() -> None:
         )
 
 
-def adopt(description: tuple[str, str] | None, argv: list[str]) -> None:
-    """In an interpreter: remembers what the host described."""
-    sys.argv = argv
-    context.main_module = description
-    sys.modules.pop(_GUEST_NAME, None)
+def adopt(description: Description | None) -> None:
+    """In an interpreter: starts an empty __main__ for leases, which leads to the script."""
+    global _description, _script
+    _description, _script = description, None
+    main = sys.modules["__main__"] = sys.modules[GUEST_NAME] = ModuleType("__main__")
+    if description:
+        name, main.__file__ = description  # By these, a spawned child finds the script too.
+        main.__spec__ = ModuleSpec(name, None) if name else None
+        vars(main)["__getattr__"] = _find_unless_probed
 
 
-def _run(kind: str, name: str) -> None:
-    if kind == "module":
-        contents = runpy.run_module(name, run_name=_GUEST_NAME, alter_sys=True)
+def _find_unless_probed(name: str) -> Any:
+    if name.startswith("__"):  # Libraries ask every module for such names.
+        raise AttributeError(name)
+    return find(name)
+
+
+def _run(name: str | None, path: str) -> ModuleType:
+    import multiprocessing  # noqa: F401 - its import takes GUEST_NAME over, so it goes first
+    import runpy
+
+    if name:
+        contents = runpy.run_module(name, run_name=GUEST_NAME, alter_sys=True)
     else:
-        contents = runpy.run_path(name, run_name=_GUEST_NAME)
-    module = sys.modules[_GUEST_NAME] = ModuleType(_GUEST_NAME)
-    vars(module).update(contents)
+        contents = runpy.run_path(path, run_name=GUEST_NAME)
+    script = sys.modules[GUEST_NAME] = ModuleType(GUEST_NAME)
+    vars(script).update(contents)
+    return script
 
 
 def module() -> ModuleType:
-    if context.main_module is None:
+    global _script
+    if _description is None:
         return sys.modules["__main__"]
-    if _GUEST_NAME not in sys.modules:
-        _run(*context.main_module)
-    return sys.modules[_GUEST_NAME]
+    if _script is None:
+        _script = ModuleType(GUEST_NAME)  # for what the script asks of itself while it runs
+        try:
+            _script = _run(*_description)
+        except BaseException:
+            _script = None
+            raise
+    return _script
 
 
 def find(name: str) -> Any:
@@ -66,13 +91,3 @@ def find(name: str) -> Any:
             f"The interpreter's copy of __main__ has no {name!r}. Define it at the top level,"
             ' outside `if __name__ == "__main__":`.'
         ) from None
-
-
-class _Contents:
-    """Lets a "module:name" lead into __main__."""
-
-    def __getattr__(self, name: str) -> Any:
-        return find(name)
-
-
-contents = _Contents()

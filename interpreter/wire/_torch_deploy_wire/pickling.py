@@ -1,18 +1,16 @@
 """Values between two Pythons: pickle, with tensors and handles beside it and not in it."""
 
-import builtins
 import io
 import pickle
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container
 from typing import Any
 
-from _torch_deploy_wire import main_module
-from _torch_deploy_wire.errors import GuestError, GuestTraceback
-from _torch_deploy_wire.tensors import is_plain
+from _torch_deploy_wire import main_module, storages
+from _torch_deploy_wire.parcel import Parcel, Passing
+from _torch_deploy_wire.tensors import is_plain, is_torch
 
-Encoded = tuple[bytes, list[Any], list[Any]]
-_CONTAINERS = (list, tuple, dict)
+ObjectAt = Callable[[int, str], Any]
 
 
 class Reference:
@@ -23,61 +21,94 @@ class Reference:
         raise NotImplementedError
 
 
-class _Kept(Reference):
-    def __init__(self, value: Any) -> None:
-        self._value = value
-
-    def _reference(self) -> tuple[Any, str]:
-        return self._value, ""
-
-
-def _tensor_at(index: int) -> Any:
+def _part_at(index: int) -> Any:
     """Marks a place in a pickle. _Unpickler puts a function of its own there."""
     raise pickle.UnpicklingError("This pickle refers to the tensors of a call.")
 
 
 def _object_at(index: int, path: str) -> Any:
-    """As _tensor_at."""
+    """As _part_at."""
     raise pickle.UnpicklingError("This pickle refers to the objects of a call.")
 
 
-def _is_model(value: Any) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.nn.Module)
+def _storage_of(as_bytes: Any, dtype: Any) -> Any:
+    typed = sys.modules["torch"].TypedStorage
+    return typed(wrap_storage=as_bytes.untyped_storage(), dtype=dtype, _internal=True)
 
 
-class _Pickler(pickle.Pickler):
-    def __init__(self, file: io.BytesIO) -> None:
+def _requiring_gradient(tensor: Any) -> Any:
+    return tensor.requires_grad_()
+
+
+class Pickler(pickle.Pickler):
+    """The objects whose ids are in `staying` become handles."""
+
+    def __init__(self, file: io.BytesIO, parcel: Parcel, staying: Container[int] = ()) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self.tensors: list[Any] = []
         self.objects: list[Any] = []
+        self._parcel = parcel
+        self._staying = staying
 
     def reducer_override(self, value: Any) -> Any:
-        # A subclass, such as Parameter, rebuilds itself around a plain tensor.
         if is_plain(value):
-            self.tensors.append(value)
-            return _tensor_at, (len(self.tensors) - 1,)
-        if isinstance(value, Reference):
-            target, path = value._reference()
-            self.objects.append(target)
-            return _object_at, (len(self.objects) - 1, path)
-        if _is_model(value):
+            return _part_at, (self._parcel.add(value),)
+        if id(value) in self._staying:
+            return self._refer_to(value, "")
+        if issubclass(type(value), Reference):
+            return self._refer_to(*value._reference())
+        if getattr(value, "__module__", None) == "__main__":
+            main_module.check_importable()
+        torch = sys.modules.get("torch")
+        if torch is None:
+            return NotImplemented
+        if isinstance(value, torch.nn.Module):
             raise TypeError(
                 "an unpickled model skips its constructor, and may silently misbehave."
                 " Build it in the interpreters, with replicate()"
             )
-        if getattr(value, "__module__", None) == "__main__":
-            main_module.check_importable()
-        return NotImplemented
+        if isinstance(value, torch.TypedStorage):
+            return self._reduce_storage(value._untyped_storage, value.dtype)
+        if isinstance(
+            value, torch.UntypedStorage
+        ):  # As torch.load does, and its rebuilders expect.
+            return self._reduce_storage(value, torch.uint8)
+        return self._reduce_tensor(value) if is_torch(value) else NotImplemented
+
+    def _refer_to(self, target: Any, path: str) -> Any:
+        self.objects.append(target)
+        return _object_at, (len(self.objects) - 1, path)
+
+    def _reduce_storage(self, storage: Any, dtype: Any) -> Any:
+        if storage.device.type not in ("cpu", "cuda"):
+            return NotImplemented
+        return _storage_of, (storages.as_bytes(storage), dtype)
+
+    def _reduce_tensor(self, tensor: Any) -> Any:
+        """torch takes most of them apart itself, down to plain tensors and storages."""
+        parcel = self._parcel
+        parcel.has_history |= not tensor.is_leaf
+        parcel.has_trained_leaf |= tensor.is_leaf and tensor.requires_grad
+        is_bare = type(tensor) is sys.modules["torch"].Tensor and not vars(tensor)
+        if is_bare and tensor.is_leaf and tensor.requires_grad:
+            return _requiring_gradient, (tensor.detach(),)
+        if tensor.is_leaf and parcel.passing is not Passing.COPY_ELEMENTS:
+            return NotImplemented
+        twin = tensor.detach()
+        if parcel.passing is Passing.COPY_ELEMENTS:
+            twin = twin.clone()
+        if type(twin) is not type(tensor):
+            twin = twin.as_subclass(type(tensor))
+        vars(twin).update(vars(tensor))
+        return twin.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
 
 
 class _Unpickler(pickle.Unpickler):
-    tensors: list[Any]
-    object_at: Callable[[int, str], Any]
+    parts: list[Any]
+    object_at: ObjectAt
 
     def find_class(self, module: str, name: str) -> Any:
-        if module == __name__ and name == "_tensor_at":
-            return self.tensors.__getitem__
+        if module == __name__ and name == "_part_at":
+            return self.parts.__getitem__
         if module == __name__ and name == "_object_at":
             return self.object_at
         if module in main_module.NAMES:
@@ -85,96 +116,15 @@ class _Unpickler(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-def _pickle(value: Any) -> Encoded:
+def dumps(value: Any, parcel: Parcel, staying: Container[int] = ()) -> tuple[bytes, list[Any]]:
+    """Returns the pickle and the objects that it refers to. Its tensors are added to `parcel`."""
     file = io.BytesIO()
-    pickler = _Pickler(file)
+    pickler = Pickler(file, parcel, staying)
     pickler.dump(value)
-    return file.getvalue(), pickler.tensors, pickler.objects
+    return file.getvalue(), pickler.objects
 
 
-def _problem_with(value: Any) -> Exception | None:
-    try:
-        _pickle(value)
-    except Exception as error:
-        return error
-    return None
-
-
-def _parts(place: str, value: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, Mapping):
-        yield from ((f"{place}[{key!r}]", item) for key, item in value.items())
-    elif isinstance(value, list | tuple):
-        yield from ((f"{place}[{index}]", item) for index, item in enumerate(value))
-    elif not callable(value) and not _is_model(value):
-        yield from ((f"{place}.{k}", item) for k, item in getattr(value, "__dict__", {}).items())
-
-
-def _locate(parts: list[tuple[str, Any]], seen: set[int]) -> TypeError | None:
-    for place, value in parts:
-        if id(value) not in seen and (problem := _problem_with(value)):
-            seen.add(id(value))
-            is_too_deep = isinstance(problem, RecursionError)
-            inner = None if is_too_deep else _locate(list(_parts(place, value)), seen)
-            return inner or TypeError(f"{place}, a {type(value).__name__}, cannot cross: {problem}")
-    return None
-
-
-def dumps(value: Any, parts: list[tuple[str, Any]]) -> Encoded:
-    """`parts` names what `value` is made of, for the error that says which cannot cross."""
-    try:
-        return _pickle(value)
-    except Exception as error:
-        raise _locate(parts, set()) or error from None
-
-
-def _with_handles(value: Any, open_containers: set[int]) -> Any:
-    if not _problem_with(value):
-        return value
-    if type(value) not in _CONTAINERS or id(value) in open_containers:
-        return _Kept(value)
-    within = open_containers | {id(value)}
-    if isinstance(value, dict):
-        return {key: _with_handles(item, within) for key, item in value.items()}
-    return type(value)(_with_handles(item, within) for item in value)
-
-
-def dumps_result(value: Any) -> Encoded:
-    """What cannot be pickled stays in the interpreter, and the host gets a handle."""
-    try:
-        return _pickle(value)
-    except Exception:
-        return _pickle(_with_handles(value, set()))
-
-
-def loads(
-    data: bytes, tensors: list[Any], object_at: Callable[[int, str], Any] = _object_at
-) -> Any:
-    unpickler = _Unpickler(io.BytesIO(data))
-    unpickler.tensors, unpickler.object_at = tensors, object_at
+def load(file: io.BytesIO, parts: list[Any], object_at: ObjectAt = _object_at) -> Any:
+    unpickler = _Unpickler(file)
+    unpickler.parts, unpickler.object_at = parts, object_at
     return unpickler.load()
-
-
-def dumps_exception(error: BaseException) -> bytes | None:
-    try:
-        return pickle.dumps(error)
-    except Exception:
-        return None
-
-
-def _builtin_exception(name: str) -> type[Exception]:
-    found: type[Exception] = getattr(builtins, name)
-    if not issubclass(found, Exception):
-        raise TypeError(name)
-    return found
-
-
-def load_exception(name: str, message: str, traceback: str, pickled: bytes | None) -> BaseException:
-    """The exception as its own type or, if that cannot be rebuilt here, as a GuestError."""
-    try:
-        error = loads(pickled, []) if pickled else _builtin_exception(name)(message)
-    except Exception:
-        error = None
-    # SystemExit and its kind would end the caller, who only made a call.
-    raised = error if isinstance(error, Exception) else GuestError(name, message)
-    raised.__cause__ = GuestTraceback("\n" + traceback)
-    return raised

@@ -6,11 +6,16 @@ from typing import Any
 # The bytes of a message, its tensors as (capsule, flags), and its objects. See abi.h.
 Message = tuple[bytes, list[tuple[Any, int]], list[Any]]
 
-_NUMPY = 2  # TD_TENSOR_NUMPY
+# The flags of abi.h.
+READ_ONLY, NUMPY, GIVEN = 1, 2, 4
 
 
 def is_torch(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def is_array(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("numpy"), "ndarray", ()))
 
 
 def can_cross(value: Any) -> bool:
@@ -24,8 +29,10 @@ def can_cross(value: Any) -> bool:
             # A subclass that dispatches by itself has no storage of its own.
             and type(value).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
         )
+    numpy = sys.modules.get("numpy")
     return (
-        type(value) in _array_types()
+        numpy is not None
+        and type(value) in (numpy.ndarray, numpy.memmap)
         and value.dtype.kind in "biufc"
         and value.dtype.char not in "gG"  # long double
         and value.dtype.isnative
@@ -34,27 +41,24 @@ def can_cross(value: Any) -> bool:
 
 
 def is_plain(value: Any) -> bool:
-    """Whether it can cross and still be of its own type, unlike a Parameter."""
-    is_tensor = type(value) is getattr(sys.modules.get("torch"), "Tensor", None)
-    return (is_tensor or type(value) in _array_types()) and can_cross(value)
+    """Whether its memory, dtype, shape and strides are all that there is to it."""
+    kind = type(value)
+    if kind is getattr(sys.modules.get("torch"), "Tensor", None):
+        return can_cross(value) and not (
+            vars(value)
+            or (value.requires_grad and value.is_leaf)
+            or value.is_conj()
+            or value.is_neg()
+            or (hasattr(value, "has_names") and value.has_names())
+        )
+    is_ndarray = kind is getattr(sys.modules.get("numpy"), "ndarray", None)
+    return is_ndarray and can_cross(value) and value.dtype.metadata is None
 
 
-def _array_types() -> tuple[type, ...]:
-    numpy = sys.modules.get("numpy")
-    return (numpy.ndarray, numpy.memmap) if numpy else ()
-
-
-def on_gpu(tensors: list[Any]) -> list[Any]:
-    return [tensor for tensor in tensors if getattr(tensor, "is_cuda", False)]
-
-
-def export_tensor(value: Any) -> tuple[Any, int]:
+def export_tensor(value: Any, flags: int) -> tuple[Any, int]:
     if is_torch(value):
-        plain = value.detach()
-        if plain.dtype.is_complex or plain.is_neg():  # DLPack has no place for these lazy flags.
-            plain = plain.resolve_conj().resolve_neg()
-        return sys.modules["torch"].to_dlpack(plain), 0
-    return value.__dlpack__(max_version=(1, 0)), _NUMPY
+        return sys.modules["torch"].to_dlpack(value), flags
+    return value.__dlpack__(max_version=(1, 0)), flags | NUMPY
 
 
 class _Capsule:
@@ -68,10 +72,10 @@ class _Capsule:
 
 
 def import_tensor(capsule: Any, flags: int) -> Any:
-    if flags & _NUMPY:
+    if flags & NUMPY:
         import numpy
 
         return numpy.from_dlpack(_Capsule(capsule))
     import torch
 
-    return torch.from_dlpack(capsule)
+    return torch._C._from_dlpack(capsule)

@@ -3,38 +3,19 @@
 import atexit
 import sys
 from types import FrameType
+from typing import Any
 
-from _torch_deploy_native import run
 from _torch_deploy_wire.tensors import Message
 
 from _torch_deploy_guest.boot import forks  # noqa: F401 - it registers itself
-from _torch_deploy_guest.calls.call import Call, Reply
-from _torch_deploy_guest.calls.operations import OPERATIONS
-from _torch_deploy_guest.calls.tensor_calls import call_with_tensors
+from _torch_deploy_guest.calls import path
+from _torch_deploy_guest.calls.call import Reply
+from _torch_deploy_guest.calls.request import Request
 
 
-def dispatch(
-    serial: int,
-    operation: str,
-    target: int,
-    path: str,
-    result: int,
-    stream: int | None,
-    messages: list[Message],
-) -> list[Reply]:
+def dispatch(fields: tuple[Any, ...], messages: list[Message]) -> list[Reply | None]:
     try:
-        if operation == "call" and (reply := call_with_tensors(serial, target, path, messages[0])):
-            return [reply]
-        if operation == "batch":
-            from _torch_deploy_guest.calls.batching import call_in_batches
-
-            return call_in_batches([Call(message, stream) for message in messages], target, path)
-        request = Call(messages[0], stream)
-        try:
-            value = run(serial, OPERATIONS[operation], request, target, path, result)
-        except BaseException as error:
-            return [request.fail(error)]
-        return [request.succeed(value)]
+        return path.answer(Request._make(fields), messages)
     finally:
         _flush()
 

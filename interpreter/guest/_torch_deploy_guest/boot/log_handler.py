@@ -11,7 +11,6 @@ class HostLogHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         try:
             text = self.format(record).encode(errors="backslashreplace").decode()
-            data = value_codec.encode((record.levelno, record.name, text))[0]
-            ask_host("log", b"", (data, [], []))
+            ask_host("log", b"", value_codec.encode_plain((record.levelno, record.name, text)))
         except Exception:
             self.handleError(record)

@@ -1,27 +1,23 @@
 """An interpreter's time in one pool. The host calls these functions by name."""
 
 import contextlib
-import ctypes
-import gc
 import os
 import sys
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from _torch_deploy_wire import context
+from _torch_deploy_wire import context, main_module
 
 from _torch_deploy_guest.boot import import_path
 from _torch_deploy_guest.boot.around_import import around_import
-from _torch_deploy_guest.calls import objects
-from _torch_deploy_guest.devices.device import payload_device
+from _torch_deploy_guest.calls import guard, objects, thread_state
+from _torch_deploy_guest.devices.chosen import device
+from _torch_deploy_guest.replicas.memory import free_memory
+from _torch_deploy_guest.replicas.memory import trim_memory as trim_memory
 from _torch_deploy_guest.torch_patches import postponed_imports
 from _torch_deploy_guest.torch_patches.thrifty_import import thrifty_import
 
-device = payload_device()
-inference_mode = False
-
-_NO_CONTEXT = contextlib.nullcontext()
 _intra_op_threads = 0
 _cudnn_attention = True
 _saves_memory = False
@@ -43,7 +39,7 @@ def open_session(
     cudnn_attention: bool,
     saves_memory: bool,
 ) -> None:
-    global _intra_op_threads, _cudnn_attention, _saves_memory, inference_mode
+    global _intra_op_threads, _cudnn_attention, _saves_memory
     import_path.check_torch_fits()
     _intra_op_threads, _cudnn_attention = intra_op_threads, cudnn_attention
     _saves_memory = saves_memory
@@ -55,7 +51,7 @@ def open_session(
     device.select(device_name)
     context.index = index
     context.device = device.name
-    inference_mode = infers
+    guard.inference_mode = infers
     if has_log_sink:
         _forward_logging()
 
@@ -63,27 +59,19 @@ def open_session(
 def close_session() -> None:
     """Leaves the interpreter ready for another pool. Imported modules stay as they are."""
     objects.kept.clear()
-    sys.modules["__main__"] = ModuleType("__main__")
-    context.main_module = None
+    main_module.adopt(None)
     _until_closed.close()
-    if torch := sys.modules.get("torch"):
-        torch.set_grad_enabled(True)
-        torch.set_default_dtype(torch.float32)
-        torch.set_default_device(None)
+    thread_state.write(None)
     free_memory()
-
-
-def call_context() -> Any:
-    """Entered around every call but a factory's."""
-    return objects.resolve(0, "torch:inference_mode")() if inference_mode else _NO_CONTEXT
 
 
 @contextlib.contextmanager
 def _importing_torch(torch: ModuleType) -> Iterator[None]:
-    with thrifty_import(), postponed_imports.postponing(torch) if _saves_memory else _NO_CONTEXT:
+    with thrifty_import(), postponed_imports.postponing(torch) if _saves_memory else guard.NO_SCOPE:
         yield
-    device.adopt(torch)
     _apply_options(torch)
+    device.adopt(torch)
+    thread_state.adopt(torch, device.thread_settings(torch))
 
 
 def _apply_options(torch: ModuleType) -> None:
@@ -116,24 +104,17 @@ def check_name(name: str) -> None:
     objects.resolve(0, name)
 
 
-def drop(number: int) -> None:
-    objects.kept.pop(number, None)
-
-
-def drop_and_free(number: int) -> None:
-    drop(number)
-    free_memory()
-
-
-def free_memory() -> None:
-    gc.collect()
-    trim_memory()
-
-
-def trim_memory() -> None:
-    device.free_cached_memory()
-    ctypes.CDLL(None).malloc_trim(0)
+def drop(numbers: list[int], collects: bool) -> None:
+    for number in numbers:
+        objects.kept.pop(number, None)
+    if collects:
+        free_memory()
 
 
 def synchronize() -> None:
     device.synchronize()
+
+
+def adopt_main(description: main_module.Description | None, argv: list[str]) -> None:
+    sys.argv = argv
+    main_module.adopt(description)

@@ -1,66 +1,134 @@
-"""One call's way in and out: decodes the arguments, and encodes the result or the exception."""
+"""One caller's part of a request: decodes its arguments, and encodes its result or exception."""
 
+import functools
+import importlib
 from typing import Any
 
-from _torch_deploy_wire.tensors import Message, export_tensor, import_tensor, on_gpu
+from _torch_deploy_wire import lending
+from _torch_deploy_wire.parcel import Carrier, Parcel, Passing, take_over
+from _torch_deploy_wire.tensors import (
+    GIVEN,
+    NUMPY,
+    READ_ONLY,
+    Message,
+    export_tensor,
+    import_tensor,
+    is_plain,
+)
 
-from _torch_deploy_guest.boot import session
 from _torch_deploy_guest.calls import objects, value_codec
+from _torch_deploy_guest.calls.request import Request
+from _torch_deploy_guest.devices.chosen import device
 
 Reply = tuple[bool, Message]
+_NO_DEVICES: frozenset[int] = frozenset()
 
 
-def _pickling() -> Any:
-    """Only the Python host's calls pay for this import."""
-    return objects.resolve(0, "_torch_deploy_wire.pickling:")
+@functools.cache
+def _wire(name: str) -> Any:
+    """Only the Python host's calls pay for importing pickle."""
+    return importlib.import_module(f"_torch_deploy_wire.{name}")
 
 
 class Call:
-    def __init__(self, message: Message, stream: int | None) -> None:
-        self._message = message
-        self._stream = stream
+    args: tuple[Any, ...] = ()
+    kwargs: dict[str, Any]
+    reply: Reply | None = None
+    # What is called, if that has no name and travels with the arguments.
+    function: Any = None
+    _tracks_gradients = False
+    _devices = _NO_DEVICES
+
+    def __init__(self, request: Request, message: Message) -> None:
+        self.request = request
+        self._data, self._capsules, self._numbers = message
         # The answer goes back in the format of the question.
-        self._is_pickled = not message[0].startswith(value_codec.FORMAT)
-        self._gpu_arguments: list[Any] = []
+        self._is_pickled = self.answers_with_pickle = not self._data.startswith(value_codec.FORMAT)
+        self._carriers: list[Carrier] = []
+        # The replicas and handles among the arguments.
+        self.kept_arguments: list[Any] = []
 
-    def arguments(self) -> tuple[Any, Any]:
-        data, capsules, numbers = self._message
-        tensors = [import_tensor(*capsule) for capsule in capsules]
-        if tensors and (gpu_arguments := on_gpu(tensors)):
-            session.device.receive(gpu_arguments, self._stream)
-            self._gpu_arguments = gpu_arguments
-        if len(data) == 1:  # The format alone: the tensors are the arguments.
-            return tuple(tensors), {}
+    def receive(self) -> None:
+        """Takes the tensors in, and imports what is called."""
+        request, tensors = self.request, [import_tensor(*capsule) for capsule in self._capsules]
+        if tensors or request.stream is not None:
+            self._devices = device.receive(tensors, request.stream)
+        for tensor, (_, flags) in zip(tensors, self._capsules, strict=True):
+            if not self._is_pickled:  # C++ lends, but torch cannot keep a tensor from writes.
+                is_at_risk = flags & (READ_ONLY | NUMPY) == READ_ONLY
+                tensor, flags = (tensor.clone(), GIVEN) if is_at_risk else (tensor, 0)
+            if not flags & GIVEN:
+                lending.mark_lent(tensor)
+            self._carriers.append((tensor, flags))
+        if request.target or request.path:
+            self._root, self._path = objects.root_of(request.target, request.path)
+
+    def decode(self, *, will_repeat: bool = False) -> None:
+        is_shared = will_repeat or self.request.shares_arguments
+        tensors = [take_over(*carrier, is_shared=is_shared) for carrier in self._carriers]
+        if not will_repeat:
+            self._carriers = []
         if not self._is_pickled:
-            return value_codec.decode_arguments(data, tensors, numbers)
-        args, kwargs = _pickling().loads(
-            data, tensors, lambda index, path: objects.resolve(numbers[index], path)
+            self.args, self.kwargs = value_codec.decode(self._data, tensors, self._object_at)
+            return
+        value, was_pickled, self._tracks_gradients = _wire("framing").unframe(
+            self._data, tensors, self._object_at
         )
-        return args, kwargs
+        self.function, self.args, self.kwargs = value if was_pickled else (None, value, {})
 
-    def succeed(self, result: Any) -> Reply:
-        try:
-            encode = _pickling().dumps_result if self._is_pickled else value_codec.encode
-            data, tensors, handles = encode(result)
-            capsules = [export_tensor(tensor) for tensor in tensors]
-            self._hand_over(on_gpu(tensors))
-        except BaseException as error:
-            return self.fail(error)
-        numbers = [objects.new_handle_number() for _ in handles]
-        objects.kept.update(zip(numbers, handles, strict=True))
-        return True, (data, capsules, numbers)
+    def _object_at(self, index: int, path: str) -> Any:
+        self.kept_arguments.append(objects.resolve(self._numbers[index], path))
+        return self.kept_arguments[-1]
 
-    def fail(self, error: BaseException) -> Reply:
+    def callee(self) -> Any:
+        is_named = self.request.target or self.request.path
+        return objects.follow(self._root, self._path) if is_named else self.function
+
+    def invoke(self) -> Any:
+        return self.callee()(*self.args, **self.kwargs)
+
+    def succeed(self, result: Any, passing: Passing) -> None:
+        """Hold no other reference to `result`: memory that nothing else holds needs no copy."""
+        self.args, self.kwargs, self.function = (), {}, None
+        parcel = Parcel(passing, is_for_cpp=not self.answers_with_pickle)
+        if is_plain(result):
+            parcel.add(result)
+            body, handles = b"" if self.answers_with_pickle else value_codec.FORMAT, []
+        elif self.answers_with_pickle:
+            body, handles = _wire("framing").pickle_with_handles(result, parcel)
+        else:
+            body, handles = value_codec.encode(result, parcel)
+        del result
+        if self._tracks_gradients and parcel.has_history:
+            raise RuntimeError(
+                "An argument requires a gradient and the result has autograd history, but gradients"
+                " do not cross between interpreters. Pass argument.detach(), or call under"
+                " torch.no_grad()."
+            )
+        device.wait_for_pinned(parcel.parts)
+        carriers, layout = parcel.pack()
+        data = _wire("framing").frame(body, layout) if self.answers_with_pickle else body
+        capsules = [export_tensor(*carrier) for carrier in carriers]
+        if carriers or self._devices:
+            device.send([tensor for tensor, _ in carriers], self._devices, self.request.stream)
+        self.reply = True, (data, capsules, [objects.keep_as_handle(each) for each in handles])
+
+    def fail(self, error: BaseException) -> None:
         from _torch_deploy_guest.calls.failures import describe
 
-        try:
-            self._hand_over([])
+        name, message, traceback = describe(error)
+        try:  # The function may have queued work on its arguments.
+            device.send([], self._devices, self.request.stream)
         except Exception as device_error:
-            error.add_note(f"Then the device failed too: {device_error}")
-        pickled = _pickling().dumps_exception(error) if self._is_pickled else None
-        return False, (value_codec.encode((*describe(error), pickled))[0], [], [])
+            traceback += f"Then the device failed too: {device_error}\n"
+        pickled = _wire("exceptions").dumps(error) if self._is_pickled else None
+        self.reply = False, value_codec.encode_plain((name, message, traceback, pickled))
 
-    def _hand_over(self, gpu_results: list[Any]) -> None:
-        # The arguments count too: the function may have written to them.
-        if gpu_results or self._gpu_arguments:
-            session.device.send(gpu_results + self._gpu_arguments, self._stream)
+
+def settings_of(request: Request) -> tuple[Any, ...]:
+    """The arguments of the request's operation itself."""
+    assert request.settings
+    data, capsules, _ = request.settings
+    tensors = [import_tensor(*capsule) for capsule in capsules]
+    device.receive(tensors, None)
+    return value_codec.decode(data, tensors, objects.resolve)[0]

@@ -5,25 +5,37 @@ import itertools
 import sys
 from typing import Any
 
+from _torch_deploy_wire import main_module
+
 # The host numbers what it asks us to keep. Our own numbers start where its never reach.
 _handle_numbers = itertools.count(1 << 62)
 kept: dict[int, Any] = {}
 
 
-def new_handle_number() -> int:
-    return next(_handle_numbers)
+def keep_as_handle(value: Any) -> int:
+    number = next(_handle_numbers)
+    kept[number] = value
+    return number
 
 
-def resolve(number: int, path: str) -> Any:
-    """Follows a dotted path from a kept object, or "module:path" if the number is 0."""
+def root_of(number: int, path: str) -> tuple[Any, str]:
+    """A kept object or, if the number is 0, the module of "module:path". And the path from it."""
     if number:
-        found = kept[number]
-    else:
-        module, colon, path = path.partition(":")
-        if not colon or not module:
-            raise ValueError(f"{module + colon + path!r} is not of the form 'package.module:name'")
-        found = sys.modules.get(module) or importlib.import_module(module)
+        return kept[number], path
+    module, colon, rest = path.partition(":")
+    if not colon or not module:
+        raise ValueError(f"{path!r} is not of the form 'package.module:name'")
+    if module == main_module.GUEST_NAME:
+        return main_module.find(rest), ""
+    return sys.modules.get(module) or importlib.import_module(module), rest
+
+
+def follow(found: Any, path: str) -> Any:
     for name in path.split("."):
         if name:
             found = getattr(found, name)
     return found
+
+
+def resolve(number: int, path: str) -> Any:
+    return follow(*root_of(number, path))

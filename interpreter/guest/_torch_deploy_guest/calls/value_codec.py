@@ -1,16 +1,16 @@
-"""The encoding of the C++ host's Value. host/value_codec.cc is the other end."""
+"""The encoding of the C++ host's Value. host/api/value_codec.cc is the other end."""
 
 import struct
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from _torch_deploy_wire.tensors import can_cross
-
-from _torch_deploy_guest.calls import objects
+from _torch_deploy_wire.parcel import Parcel, Passing
+from _torch_deploy_wire.tensors import Message, can_cross
 
 FORMAT = b"V"
 MAX_DEPTH = 100
+ObjectAt = Callable[[int, str], Any]
 
 _INTEGER = struct.Struct("<cq")  # also lengths and positions
 _DOUBLE = struct.Struct("<cd")
@@ -34,17 +34,13 @@ class _Misfit(Exception):
 
 
 class _Encoder:
-    def __init__(self) -> None:
+    def __init__(self, parcel: Parcel) -> None:
         self.parts: list[bytes] = [FORMAT]
-        self.tensors: list[Any] = []
+        self.parcel = parcel
         self.handles: list[Any] = []
 
     def sized(self, tag: bytes, data: bytes) -> None:
         self.parts += (_INTEGER.pack(tag, len(data)), data)
-
-    def listed(self, tag: bytes, table: list[Any], value: Any) -> None:
-        self.parts.append(_INTEGER.pack(tag, len(table)))
-        table.append(value)
 
     def write(self, value: Any, depth: int) -> None:
         if value is None or value is True or value is False:
@@ -61,13 +57,14 @@ class _Encoder:
         elif isinstance(value, bytes | bytearray):
             self.sized(b"b", bytes(value))
         elif can_cross(value):
-            self.listed(b"x", self.tensors, value)
+            self.parts.append(_INTEGER.pack(b"x", self.parcel.add(value)))
         elif isinstance(value, list | tuple | Mapping):
             self.write_container(value, depth)
         elif _is_numpy_scalar(value):
             self.write(value.item(), depth)
         else:
-            self.listed(b"o", self.handles, value)
+            self.parts.append(_INTEGER.pack(b"o", len(self.handles)))
+            self.handles.append(value)
 
     def write_container(self, value: Any, depth: int) -> None:
         if depth >= MAX_DEPTH:
@@ -94,22 +91,27 @@ def _is_numpy_scalar(value: Any) -> bool:
     return value.dtype.kind in "biuf" and value.itemsize <= 8
 
 
-def encode(value: Any) -> tuple[bytes, list[Any], list[Any]]:
-    """Returns the bytes, and the tensors and other objects that they refer to."""
-    encoder = _Encoder()
+def encode(value: Any, parcel: Parcel) -> tuple[bytes, list[Any]]:
+    """Returns the bytes and the objects that they refer to. Tensors are added to `parcel`."""
+    encoder = _Encoder(parcel)
     try:
         encoder.write(value, 0)
     except _Misfit as misfit:
         raise misfit.as_error("result") from None
-    return b"".join(encoder.parts), encoder.tensors, encoder.handles
+    return b"".join(encoder.parts), encoder.handles
+
+
+def encode_plain(value: Any) -> Message:
+    """For a value with no tensor and no object in it."""
+    return encode(value, Parcel(Passing.COPY))[0], [], []
 
 
 class _Decoder:
-    def __init__(self, data: bytes, tensors: list[Any], numbers: list[int]) -> None:
+    def __init__(self, data: bytes, tensors: list[Any], object_at: ObjectAt) -> None:
         self.data = data
         self.at = len(FORMAT)
         self.tensors = tensors
-        self.numbers = numbers
+        self.object_at = object_at
 
     def read(self) -> Any:
         tag, number = _INTEGER.unpack_from(self.data, self.at)
@@ -135,7 +137,7 @@ class _Decoder:
         if tag == b"l":
             return self.read_items(number)
         if tag == b"o":
-            return objects.resolve(self.numbers[number], self.read())
+            return self.object_at(number, self.read())
         return _CONSTANTS[tag]
 
     def read_items(self, count: int) -> list[Any]:
@@ -158,8 +160,11 @@ class _Decoder:
         return items
 
 
-def decode_arguments(data: bytes, tensors: list[Any], numbers: list[int]) -> tuple[Any, Any]:
-    decoder = _Decoder(data, tensors, numbers)
+def decode(data: bytes, tensors: list[Any], object_at: ObjectAt) -> tuple[tuple[Any, ...], Any]:
+    """Returns a call's arguments and keywords."""
+    if data == FORMAT:
+        return tuple(tensors), {}
+    decoder = _Decoder(data, tensors, object_at)
     root = "args"
     try:
         args = decoder.read()

@@ -4,23 +4,29 @@ All interpreters use the device's primary context, so a pointer is good in each 
 """
 
 import ctypes
+import functools
 import sys
 from typing import Any
 
+from _torch_deploy_native import ask_host
+
+from _torch_deploy_guest.calls.thread_state import Setting
+from _torch_deploy_guest.devices import current_streams
 from _torch_deploy_guest.devices.device import Device
-from _torch_deploy_guest.torch_patches.graph_capture import guard_captures
+from _torch_deploy_guest.torch_patches import graph_capture
 
 _CU_STREAM_NON_BLOCKING = 1
+_CU_STREAM_LEGACY = 1
 
 
 class CudaDevice(Device):
     def __init__(self) -> None:
         self._streams: dict[int, Any] = {}
-        self._borrowed_on: set[Any] = set()
+        self._borrowed_on: set[int] = set()
 
     def select(self, name: str) -> None:
         self.name = "cpu"
-        if name == "cpu" or (not name and not _has_driver()):
+        if name == "cpu" or (not name and not self._has_driver()):
             return
         import torch
 
@@ -28,82 +34,124 @@ class CudaDevice(Device):
         if device.type != "cuda":
             raise ValueError(f"Unknown device {name!r}. Choose cpu, cuda or cuda:INDEX.")
         index = device.index or 0
-        if index >= torch.cuda.device_count():
-            if not name:
-                return
-            raise RuntimeError(f"The device {name!r} was asked for, but {_why_missing(torch)}.")
+        if problem := self._why_unusable(torch, index):
+            if name:
+                raise RuntimeError(f"The device {name!r} was asked for, but {problem}.")
+            return
         torch.cuda.set_device(index)
-        if index not in self._streams:
-            self._streams[index] = _new_stream(torch, index)
-        torch.cuda.set_stream(self._streams[index])
+        torch.cuda.set_stream(self.own_stream(index))
         self.name = f"cuda:{index}"
 
+    def own_stream(self, index: int) -> Any:
+        if index not in self._streams:
+            self._streams[index] = self._new_stream(sys.modules["torch"], index)
+        return self._streams[index]
+
     def adopt(self, torch: Any) -> None:
-        guard_captures(torch)
+        graph_capture.guard_captures(torch)
 
-    def receive(self, tensors: list[Any], stream: int | None) -> None:
-        import torch
+    def thread_settings(self, torch: Any) -> list[Setting]:
+        return current_streams.settings(torch) if torch.cuda._is_compiled() else []
 
-        for device in {tensor.device for tensor in tensors}:
-            self._borrowed_on.add(device)
-            torch.cuda.current_stream(device).wait_stream(_caller_stream(torch, stream, device))
+    def abandon_captures(self) -> None:
+        graph_capture.abandon_captures()
 
-    def send(self, tensors: list[Any], stream: int | None) -> None:
-        import torch
+    def receive(self, tensors: list[Any], stream: int | None) -> frozenset[int]:
+        torch = sys.modules.get("torch")
+        if torch is None:
+            return frozenset()
+        indexes = _gpus_of(tensors)
+        if has_pinned := _has_pinned(torch, tensors):
+            ask_host("borrow_pinned", b"", (b"", [], []))
+        if has_pinned or (stream is not None and torch.cuda.is_initialized()):
+            indexes |= {torch.cuda.current_device()}
+        for index in indexes:
+            torch.cuda.current_stream(index).wait_stream(self._caller_stream(stream, index))
+        self._borrowed_on |= indexes
+        return indexes
 
-        for device in {tensor.device for tensor in tensors}:
-            ours = torch.cuda.current_stream(device)
-            theirs = _caller_stream(torch, stream, device)
+    def wait_for_pinned(self, tensors: list[Any]) -> None:
+        if (torch := sys.modules.get("torch")) and _has_pinned(torch, tensors):
+            torch.cuda.current_stream().synchronize()
+
+    def send(self, tensors: list[Any], received_on: frozenset[int], stream: int | None) -> None:
+        for index in _gpus_of(tensors) | received_on:
+            ours = sys.modules["torch"].cuda.current_stream(index)
+            theirs = self._caller_stream(stream, index)
             if stream is None:
                 ours.synchronize()
             else:
                 theirs.wait_stream(ours)
             # Our allocator must not reuse the memory while the caller's kernels may read it.
             for tensor in tensors:
-                if tensor.device == device:
+                if getattr(tensor, "is_cuda", False) and tensor.device.index == index:
                     tensor.record_stream(theirs)
 
     def synchronize(self) -> None:
-        for device in self._borrowed_on:
-            sys.modules["torch"].cuda.current_stream(device).synchronize()
+        for index in self._borrowed_on:
+            sys.modules["torch"].cuda.current_stream(index).synchronize()
 
     def free_cached_memory(self) -> None:
         if torch := sys.modules.get("torch"):
             torch.cuda.empty_cache()
 
+    def _caller_stream(self, stream: int | None, index: int) -> Any:
+        """What the caller's work on a GPU's tensors is queued on. It may be another GPU's."""
+        cuda = sys.modules["torch"].cuda
+        if stream is None or stream <= _CU_STREAM_LEGACY:
+            return cuda.default_stream(index)
+        return cuda.ExternalStream(stream, self._gpu_of(stream) if cuda.device_count() > 1 else 0)
 
-def _has_driver() -> bool:
-    try:
-        ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return False
-    return True
+    def _has_driver(self) -> bool:
+        try:
+            _driver()
+        except OSError:
+            return False
+        return True
+
+    def _why_unusable(self, torch: Any, index: int) -> str | None:
+        remedy = "Use the device 'cpu'"
+        if index < (count := torch.cuda.device_count()):
+            return None
+        if not torch.version.cuda:
+            return f"torch {torch.__version__} in {torch.__path__[0]} has no CUDA. Use one that has"
+        if not self._has_driver():
+            problem = "this machine has no NVIDIA driver (libcuda.so.1)"
+            return f"{problem}. {remedy}, or a machine with a GPU"
+        return f"CUDA sees {count} GPUs. {remedy}, or check nvidia-smi and CUDA_VISIBLE_DEVICES"
+
+    def _new_stream(self, torch: Any, index: int) -> Any:
+        # Not torch.cuda.Stream(): each interpreter's torch would make a whole pool of streams, and
+        # the first of every pool would land on the same hardware queue.
+        handle = ctypes.c_void_p()
+        with torch.cuda.device(index):
+            torch.cuda.synchronize(index)  # makes the context current
+            _call_driver("cuStreamCreate", ctypes.byref(handle), _CU_STREAM_NON_BLOCKING)
+        return torch.cuda.ExternalStream(handle.value, index)
+
+    def _gpu_of(self, stream: int) -> int:
+        context, index = ctypes.c_void_p(), ctypes.c_int()
+        _call_driver("cuStreamGetCtx", ctypes.c_void_p(stream), ctypes.byref(context))
+        _call_driver("cuCtxPushCurrent_v2", context)
+        _call_driver("cuCtxGetDevice", ctypes.byref(index))
+        _call_driver("cuCtxPopCurrent_v2", ctypes.byref(context))
+        return index.value
 
 
-def _why_missing(torch: Any) -> str:
-    remedy = "Use the device 'cpu'"
-    if not torch.version.cuda:
-        return f"torch {torch.__version__} in {torch.__path__[0]} has no CUDA. Use one that has"
-    if not _has_driver():
-        return (
-            f"this machine has no NVIDIA driver (libcuda.so.1). {remedy}, or a machine with a GPU"
-        )
-    count = torch.cuda.device_count()
-    return f"CUDA sees {count} GPUs. {remedy}, or check nvidia-smi and CUDA_VISIBLE_DEVICES"
+def _gpus_of(tensors: list[Any]) -> frozenset[int]:
+    return frozenset(each.device.index for each in tensors if getattr(each, "is_cuda", False))
 
 
-def _new_stream(torch: Any, index: int) -> Any:
-    # Not torch.cuda.Stream(): each interpreter's torch would make a whole pool of streams, and
-    # the first of every pool would land on the same hardware queue.
-    torch.cuda.synchronize(index)  # makes the context current
-    handle = ctypes.c_void_p()
-    driver = ctypes.CDLL("libcuda.so.1")
-    if status := driver.cuStreamCreate(ctypes.byref(handle), _CU_STREAM_NON_BLOCKING):
-        raise RuntimeError(f"cuStreamCreate failed on cuda:{index} with CUDA error {status}")
-    return torch.cuda.ExternalStream(handle.value, index)
+def _has_pinned(torch: Any, tensors: list[Any]) -> bool:
+    on_cpu = (each for each in tensors if getattr(each, "is_cpu", False))
+    return bool(torch.cuda.is_initialized()) and any(each.is_pinned() for each in on_cpu)
 
 
-def _caller_stream(torch: Any, stream: int | None, device: Any) -> Any:
-    if stream:
-        return torch.cuda.ExternalStream(stream, device)
-    return torch.cuda.default_stream(device)
+@functools.cache
+def _driver() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
+
+
+def _call_driver(function: str, *arguments: object) -> None:
+    if status := getattr(_driver(), function)(*arguments):
+        raise RuntimeError(f"{function} failed with CUDA error {status}")

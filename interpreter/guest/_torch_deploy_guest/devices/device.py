@@ -1,7 +1,8 @@
 """The interpreter's device. This is all that the CPU payload has; cuda.py and rocm.py add to it."""
 
-import importlib.util
 from typing import Any
+
+from _torch_deploy_guest.calls.thread_state import Setting
 
 
 class Device:
@@ -12,16 +13,31 @@ class Device:
         if name not in ("", "cpu"):
             raise self._no_gpu_support(f"The device {name!r} was asked for")
 
+    def own_stream(self, index: int) -> Any:
+        """This interpreter's stream on a GPU."""
+        raise self._no_gpu_support(f"A stream on cuda:{index} was asked for")
+
     def adopt(self, torch: Any) -> None:
         """Once, when torch has been imported."""
 
-    def receive(self, tensors: list[Any], stream: int | None) -> None:
-        """Makes our work on these GPU tensors follow the caller's."""
-        raise self._no_gpu_support(f"A tensor on {tensors[0].device} was passed")
+    def thread_settings(self, torch: Any) -> list[Setting]:
+        """The device's part of the state that the guard owns."""
+        return []
 
-    def send(self, tensors: list[Any], stream: int | None) -> None:
-        """Makes the caller's work on these GPU tensors follow ours."""
-        raise self._no_gpu_support(f"A tensor on {tensors[0].device} was returned")
+    def receive(self, tensors: list[Any], stream: int | None) -> frozenset[int]:
+        """Makes our work follow the caller's. Returns the GPUs on which that was needed."""
+        self._refuse_gpu_tensors(tensors, "passed")
+        return frozenset()
+
+    def wait_for_pinned(self, tensors: list[Any]) -> None:
+        """Before these are read: a GPU may still be writing to those in pinned memory."""
+
+    def send(self, tensors: list[Any], received_on: frozenset[int], stream: int | None) -> None:
+        """Makes the caller's work follow ours, on the GPUs of the results and of the arguments."""
+        self._refuse_gpu_tensors(tensors, "returned")
+
+    def abandon_captures(self) -> None:
+        """Ends the captures of CUDA graphs that this thread has left open."""
 
     def synchronize(self) -> None:
         """Waits for the work that this interpreter has queued."""
@@ -29,17 +45,13 @@ class Device:
     def free_cached_memory(self) -> None:
         """Gives back what the allocator holds for reuse."""
 
+    def _refuse_gpu_tensors(self, tensors: list[Any], event: str) -> None:
+        for tensor in tensors:
+            if getattr(tensor, "is_cuda", False):
+                raise self._no_gpu_support(f"A tensor on {tensor.device} was {event}")
+
     def _no_gpu_support(self, event: str) -> RuntimeError:
         return RuntimeError(
             f"{event}, but this program runs the CPU interpreter. Build it with --config=cuda"
             ' or accelerator = "cuda", or link @rules_pytorch//interpreter:embedded_cuda.'
         )
-
-
-def payload_device() -> Device:
-    # The ROCm payload has cuda.py too.
-    for module, name in (("rocm", "RocmDevice"), ("cuda", "CudaDevice")):
-        if importlib.util.find_spec(f"{__package__}.{module}"):
-            device: Device = getattr(importlib.import_module(f"{__package__}.{module}"), name)()
-            return device
-    return Device()

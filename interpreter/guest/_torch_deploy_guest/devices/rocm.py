@@ -1,6 +1,8 @@
-"""The ROCm payload's device. torch calls an AMD GPU "cuda" too, so only choosing one differs."""
+"""The ROCm payload's device. torch calls an AMD GPU "cuda" too, so only the driver differs."""
 
 import os
+import sys
+from typing import Any
 
 from _torch_deploy_guest.devices.cuda import CudaDevice
 
@@ -8,35 +10,25 @@ _DRIVER = "/dev/kfd"
 
 
 class RocmDevice(CudaDevice):
-    def select(self, name: str) -> None:
-        self.name = "cpu"
-        if name == "cpu" or not (name or os.path.exists(_DRIVER)):
-            return
-        import torch
+    def _has_driver(self) -> bool:
+        return os.path.exists(_DRIVER)
 
-        device = torch.device(name or "cuda")
-        if device.type != "cuda":
-            raise ValueError(f"Unknown device {name!r}. AMD GPUs are named cuda or cuda:INDEX.")
-        index = device.index or 0
-        if problem := _why_unusable(index):
-            if name:
-                raise RuntimeError(f"The device {name!r} was asked for, but {problem}.")
-            return
-        torch.cuda.set_device(index)
-        torch.cuda.set_stream(self._streams.setdefault(index, torch.cuda.Stream(index)))
-        self.name = f"cuda:{index}"
+    def _why_unusable(self, torch: Any, index: int) -> str | None:
+        if not torch.version.hip:
+            return (
+                f"torch {torch.__version__} in {torch.__path__[0]} has no ROCm. Give"
+                ' pytorch_repositories a "rocm" lock or an environment, or set'
+                " TORCH_DEPLOY_PACKAGES"
+            )
+        if not self._has_driver():
+            return f"this machine has no AMD GPU driver ({_DRIVER}). Use the device 'cpu'"
+        if index >= (count := torch.cuda.device_count()):
+            return f"ROCm sees {count} GPUs. Check rocminfo and HIP_VISIBLE_DEVICES"
+        return None
 
+    def _new_stream(self, torch: Any, index: int) -> Any:
+        return torch.cuda.Stream(index)
 
-def _why_unusable(index: int) -> str | None:
-    import torch
-
-    if not torch.version.hip:
-        return (
-            f"torch {torch.__version__} in {torch.__path__[0]} has no ROCm. Give"
-            ' pytorch_repositories a "rocm" lock or an environment, or set TORCH_DEPLOY_PACKAGES'
-        )
-    if not os.path.exists(_DRIVER):
-        return f"this machine has no AMD GPU driver ({_DRIVER}). Use the device 'cpu'"
-    if index >= (count := torch.cuda.device_count()):
-        return f"ROCm sees {count} GPUs. Check rocminfo and HIP_VISIBLE_DEVICES"
-    return None
+    def _gpu_of(self, stream: int) -> int:
+        """A named stream must be of the interpreter's own GPU."""
+        return int(sys.modules["torch"].cuda.current_device())

@@ -12,8 +12,9 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from _torch_deploy_guest.boot import session
+from _torch_deploy_guest.devices.chosen import device
 from _torch_deploy_guest.replicas.weights import walk
+from _torch_deploy_guest.torch_patches import graph_capture
 
 # For each module. A graph holds memory, and callers may send any number of shapes.
 MAX_GRAPHS = 64
@@ -28,7 +29,7 @@ class _Uncapturable(Exception):
 def _describe(leaf: Any, role: str) -> tuple[Any, ...]:
     """What a graph fixes of an argument or a result."""
     if type(leaf) in _CONSTANTS:
-        return type(leaf), leaf
+        return type(leaf), repr(leaf)  # which tells 0.0 from -0.0
     if type(leaf) is not torch.Tensor or leaf.layout is not torch.strided or leaf.is_nested:
         raise _Uncapturable(f"{role} is a {type(leaf).__name__}, not a dense tensor or a constant")
     if not leaf.is_cuda or leaf.requires_grad:
@@ -53,28 +54,26 @@ def _refusing_waits() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _capturing(graph: Any, pool: Any) -> Iterator[None]:
-    graph.capture_begin(pool)
-    try:
-        with _refusing_waits():
-            yield
-    except BaseException:
-        with warnings.catch_warnings(action="ignore"):  # that the graph is empty
-            _abandon(graph, pool)
-        raise
-    graph.capture_end()
-
-
-def _abandon(graph: Any, pool: Any) -> None:
-    try:
+def _capturing(graph: Any, pool: Any, gpu: int) -> Iterator[None]:
+    # On any other GPU than the interpreter's, the current stream is the one that cannot capture.
+    with torch.cuda.device(gpu), torch.cuda.stream(device.own_stream(gpu)):
+        graph.capture_begin(pool)
+        try:
+            with _refusing_waits():
+                yield
+        except BaseException:
+            graph_capture.abandon(graph)
+            raise
         graph.capture_end()
-    except RuntimeError:
-        # torch has left its allocator and its random generator as during a capture.
-        with contextlib.suppress(RuntimeError):
-            torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), pool)
-        empty = torch.cuda.CUDAGraph()
-        empty.capture_begin()
-        empty.capture_end()
+
+
+def _only_gpu(module: torch.nn.Module, arguments: list[Any]) -> int:
+    """A graph holds the kernels of one GPU, and its replay would silently leave out the rest."""
+    tensors = (*arguments, *module.parameters(), *module.buffers())
+    gpus = {tensor.device.index for tensor in tensors if tensor.is_cuda}
+    if len(gpus) > 1:
+        raise _Uncapturable("its tensors are on several GPUs")
+    return int(gpus.pop() if gpus else torch.cuda.current_device())
 
 
 @dataclass
@@ -135,8 +134,11 @@ class _Replayer:
                 self._seen.clear()
             self._seen.add(signature)
             return None
-        self._graphs[signature] = None
-        self._graphs[signature] = self._capture(arguments, structure)
+        try:
+            self._graphs[signature] = self._capture(arguments, structure)
+        except _Uncapturable:
+            self._graphs[signature] = None
+            raise
         return self._graphs[signature]
 
     def _capture(self, arguments: list[Any], structure: Any) -> _Graph:
@@ -145,13 +147,14 @@ class _Replayer:
         tensors = [each for each in fixed if type(each) is torch.Tensor]
         versions = [tensor._version for tensor in tensors]
         args, kwargs = pytree.tree_unflatten(fixed, structure)
+        gpu = _only_gpu(self._module, tensors)
         # They can share their memory, since each one's results are copied before the next runs.
         pools = [each.graph.pool() for each in self._graphs.values() if each]
         graph, pool = torch.cuda.CUDAGraph(), pools[0] if pools else torch.cuda.graph_pool_handle()
         # Cached casts of the weights would not outlive the caller's autocast.
         autocast = torch.autocast("cuda", enabled=torch.is_autocast_enabled(), cache_enabled=False)
         try:
-            with torch.no_grad(), autocast, _capturing(graph, pool):
+            with torch.no_grad(), autocast, _capturing(graph, pool, gpu):
                 results, result_structure = pytree.tree_flatten(self._forward(*args, **kwargs))
         except Exception as error:
             raise _Uncapturable(f"its capture failed with {error!r}") from error
@@ -180,7 +183,7 @@ def replay_modules(replica: Any) -> None:
             f"cuda_graphs needs a torch.nn.Module, and the {type(replica).__name__} that the"
             " factory returned neither is one nor holds one."
         )
-    if session.device.name == "cpu":
+    if device.name == "cpu":
         return
     inner = {id(child) for module in modules for child in module.children()}
     for module in modules:

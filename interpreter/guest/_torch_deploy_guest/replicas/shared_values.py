@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from _torch_deploy_native import ask_host
-from _torch_deploy_wire import pickling
-from _torch_deploy_wire.tensors import Message, export_tensor, import_tensor, on_gpu
+from _torch_deploy_wire import exceptions, framing
+from _torch_deploy_wire.parcel import Parcel, Passing
+from _torch_deploy_wire.tensors import Message, export_tensor, import_tensor
 
-from _torch_deploy_guest.boot import session
 from _torch_deploy_guest.calls.failures import describe
+from _torch_deploy_guest.devices.chosen import device
 
 _NOTHING: Message = (b"", [], [])
 _LOADING = object()
@@ -34,32 +35,34 @@ class SharedValues:
         return self._values[key]
 
     def _load_or_borrow(self, key: str, loader: Callable[[], Any]) -> Any:
-        name = f"{self._scope}/{session.device.name}/{key!r}".encode()
+        name = f"{self._scope}/{device.name}/{key!r}".encode()
         if published := ask_host("claim", name, _NOTHING):
             return _borrow(published)
         # The others now wait for us, so something is published whatever happens.
         message = _NOTHING
         try:
             value = loader()
-            data, tensors, _ = pickling.dumps((value, None), [("what the loader returned", value)])
-            capsules = [export_tensor(tensor) for tensor in tensors]
-            if gpu_tensors := on_gpu(tensors):
-                session.device.send(gpu_tensors, None)
-            message = (data, capsules, [])
+            message = _lent((value, None))
             return value
         except BaseException as error:
-            failure = (*describe(error), pickling.dumps_exception(error))
-            message = (pickling.dumps((None, failure), [])[0], [], [])
+            message = _lent((None, (*describe(error), exceptions.dumps(error))))
             raise
         finally:
             ask_host("publish", name, message)
 
 
+def _lent(outcome: tuple[Any, Any]) -> Message:
+    parcel = Parcel(Passing.LEND)
+    body, _ = framing.pickle_whole(outcome, parcel, [("what the loader returned", outcome[0])])
+    carriers, layout = parcel.pack()
+    device.send([tensor for tensor, _ in carriers], frozenset(), None)
+    return framing.frame(body, layout), [export_tensor(*carrier) for carrier in carriers], []
+
+
 def _borrow(message: Message) -> Any:
-    tensors = [import_tensor(*capsule) for capsule in message[1]]
-    if gpu_tensors := on_gpu(tensors):
-        session.device.receive(gpu_tensors, None)
-    value, failure = pickling.loads(message[0], tensors)
+    carriers = [import_tensor(*capsule) for capsule in message[1]]
+    device.receive(carriers, None)
+    value, failure = framing.unframe(message[0], carriers).value
     if failure:
-        raise pickling.load_exception(*failure)
+        raise exceptions.loads(*failure)
     return value

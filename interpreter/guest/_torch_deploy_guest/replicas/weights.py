@@ -1,17 +1,17 @@
-"""Finds the tensors of a replica, merges its parameters with other replicas', and counts bytes."""
+"""Finds the tensors of a replica, and merges its parameters with other replicas'."""
 
 import collections
 import gc
-import itertools
 import logging
 import sys
 import types
 from collections.abc import Iterator
 from typing import Any
 
+from _torch_deploy_wire.storages import as_bytes
 from _torch_deploy_wire.tensors import can_cross
 
-from _torch_deploy_guest.boot import session
+from _torch_deploy_guest.replicas.memory import free_memory
 from _torch_deploy_guest.torch_patches import graph_capture
 
 # A storage's device, first address and size.
@@ -51,8 +51,8 @@ class _Inventory:
             return
         for item in walk(replica):
             if issubclass(type(item), torch.nn.Module):
-                self._add(item.parameters(recurse=False), self.parameters)
-                self._add(item.buffers(recurse=False), self.buffers)
+                self._add(list(item._parameters.values()), self.parameters)
+                self._add(list(item._buffers.values()), self.buffers)
             elif issubclass(type(item), torch.Tensor):
                 self._add([item], self.parameters if type(item) is torch.nn.Parameter else set())
 
@@ -61,10 +61,6 @@ class _Inventory:
             if (extent := _extent(tensor))[2]:
                 self.tensors.setdefault(extent, []).append(tensor)
                 kind.add(extent)
-
-
-def _as_bytes(torch: Any, tensor: Any) -> Any:
-    return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
 
 
 def _are_equal(torch: Any, ours: Any, theirs: Any) -> bool:
@@ -89,7 +85,7 @@ def merge_parameters(replica: Any, offered: list[Any]) -> list[Any]:
     unmatched = _merge(inventory, offered)
     # A collection takes a tenth of a second, and the replicas take their turns one by one.
     if size - sum(storage.numel() for storage in unmatched) >= _WORTH_FREEING:
-        session.free_memory()
+        free_memory()
     return unmatched
 
 
@@ -103,7 +99,7 @@ def _merge(inventory: _Inventory, offered: list[Any]) -> list[Any]:
         tensors = inventory.tensors.pop(extent)
         if torch is None or extent not in inventory.parameters or extent in inventory.buffers:
             continue
-        ours, similar = _as_bytes(torch, tensors[0]), candidates[extent[0], extent[2]]
+        ours, similar = as_bytes(tensors[0].untyped_storage()), candidates[extent[0], extent[2]]
         match = next((i for i, each in enumerate(similar) if _are_equal(torch, ours, each)), None)
         if match is None:
             unmatched.append(ours)
@@ -117,22 +113,5 @@ def _merge(inventory: _Inventory, offered: list[Any]) -> list[Any]:
 
 
 def list_storages(replica: Any) -> list[Extent]:
+    """Runs on another thread, beside whatever call is under way."""
     return list(_Inventory(replica).tensors)
-
-
-def count_bytes(replicas: list[list[Extent]]) -> tuple[int, int]:
-    """Returns the bytes that several replicas use, counted once, and those that one alone does."""
-    edges = sorted(
-        (device, address, step, index)
-        for index, extents in enumerate(replicas)
-        for device, start, size in extents
-        for address, step in ((start, 1), (start + size, -1))
-    )
-    shared = private = 0
-    users: collections.Counter[int] = collections.Counter()
-    for (_, address, step, index), (_, following, _, _) in itertools.pairwise(edges):
-        users[index] += step
-        count = len(+users)
-        shared += (following - address) * (count > 1)
-        private += (following - address) * (count == 1)
-    return shared, private

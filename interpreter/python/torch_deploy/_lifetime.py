@@ -1,0 +1,86 @@
+"""How long a pool stays open: until it is closed, nothing refers to it, or Python exits."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import os
+import sys
+import weakref
+from collections.abc import Callable
+
+from torch_deploy import _events
+from torch_deploy._core import native
+from torch_deploy._lanes import Lane
+from torch_deploy._records import LogRecord
+
+# Until they have closed, which for one that was dropped is when its calls have ended.
+_open_cores: set[native.Pool] = set()
+
+
+class Owner:
+    """Keeps a pool open. The pool, its objects, its leases and its unread futures refer to it."""
+
+    def __init__(
+        self,
+        open_core: Callable[[int], native.Pool],
+        log_sink: Callable[[LogRecord], object] | None,
+    ) -> None:
+        self.callbacks, self._log = Lane(grows=True), Lane(grows=False)
+        self._process = os.getpid()
+        log_token = _events.listen(functools.partial(_log, log_sink, self._log)) if log_sink else 0
+        try:
+            self.core = open_core(log_token)
+        except BaseException:
+            _events.forget(log_token)
+            raise
+        _events.start()
+        _open_cores.add(self.core)
+        forget = functools.partial(_forget, self.core, log_token)
+        self.core.push_event_when_closed(_events.listen(forget))
+        weakref.finalize(self, _close_dropped, self.core).atexit = False  # _close_all does that
+
+    def close(self) -> None:
+        """Also waits for the callbacks and the log sink."""
+        _wait_until_closed(self.core)
+        if self._process == os.getpid():
+            _events.flush()
+            self.callbacks.wait()
+            self._log.wait()
+
+
+def _log(sink: Callable[[LogRecord], object], lane: Lane, *fields: object) -> None:
+    _events.hand_over(functools.partial(sink, LogRecord(*fields)), lane)  # type: ignore[arg-type]
+
+
+def _forget(core: native.Pool, log_token: int) -> None:
+    _open_cores.discard(core)
+    _events.forget(log_token)
+
+
+def _wait_until_closed(core: native.Pool) -> None:
+    try:
+        core.close()
+    except (KeyboardInterrupt, SystemExit):  # Or the process would wait for them as it exits.
+        core.cancel_calls("all")
+        raise
+
+
+def _close_dropped(core: native.Pool) -> None:
+    core.begin_close()
+    if not core.has_calls():  # It is quick, and the next pool can then have the interpreters.
+        core.close()
+
+
+@atexit.register
+def _close_all() -> None:
+    # After Ctrl-C, nobody wants to wait for the work that it interrupted. Nor does anybody need the
+    # answer to a call that a daemon thread is waiting in.
+    was_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+    cores = list(_open_cores)
+    for core in cores:
+        core.begin_close()
+        core.cancel_calls("all" if was_interrupted else "direct")
+    for core in cores:
+        _wait_until_closed(core)
+    _events.stop()

@@ -1,0 +1,96 @@
+"""Functions that treat their rows independently, and a few that cannot be batched."""
+
+import collections
+import dataclasses
+
+import numpy
+import torch
+
+Pair = collections.namedtuple("Pair", "doubled absent")
+sizes = []
+
+
+@dataclasses.dataclass(frozen=True)
+class Output:
+    scores: object
+    extra: object
+
+
+class Annotated(collections.UserDict):
+    """As a tokenizer's output, it has rows in an attribute too."""
+
+
+def annotated(x):
+    result = Annotated(x=x + 1)
+    result.firsts, result.version = x[:, 0].tolist(), 3
+    return result
+
+
+SHAPES = {
+    "tensor": lambda x: x * 2,
+    "same": lambda x: (x, x),
+    "array": lambda x: numpy.asarray(x.tolist(), dtype="f8").reshape(x.shape) + 1,
+    "topk": lambda x: x.topk(1),
+    "named tuple": lambda x: Pair(x * 2, None),
+    "dataclass": lambda x: Output(x.sum(1), {"b": x, "a": (x - 1,)}),
+    "ordered": lambda x: collections.OrderedDict(z=x, y=x.sum(1)),
+    "annotated": annotated,
+    "records": lambda x: [{"total": float(row.sum())} for row in x],
+    "strings": lambda x: numpy.array([f"{row.sum():09.2f}" for row in x], dtype="U9"),
+    "time major": lambda x: x.t().contiguous().t(),
+}
+
+
+def transform(x, shape, scale=1, *, shift=0):
+    sizes.append(len(x))
+    if (x == -1).any():
+        raise ValueError("a negative row")
+    if isinstance(x, numpy.ndarray):
+        x = torch.from_numpy(x)
+    if isinstance(shift, list):
+        shift = sum(shift)
+    # Equal options that a function can tell apart.
+    sign = 2 if str(scale) == "-0.0" else 3 if scale is True else 0
+    return SHAPES[shape](x * scale + torch.as_tensor(shift).sum() + sign)
+
+
+def table(columns):
+    sizes.append(len(columns["age"]))
+    return torch.stack(list(columns.values()), dim=1)
+
+
+def without(texts, stop_words):
+    sizes.append(len(texts))
+    return [" ".join(word for word in text.split() if word not in stop_words) for text in texts]
+
+
+def heads(x, count):
+    return [x + head for head in range(count)]
+
+
+def unbound(x):
+    return list(x.t().contiguous().t())
+
+
+def take_sizes():
+    taken, sizes[:] = list(sizes), []
+    return taken
+
+
+class Billing:
+    def __init__(self):
+        self.charged = []
+
+    def __call__(self, orders):
+        for order in orders:
+            self.charged.append(order["who"])
+            order["price"] = 100 * int(order["price"])
+        return [order["price"] for order in orders]
+
+    def batch_size(self, x):
+        return torch.full((len(x),), len(x))
+
+
+def spin(rows):
+    while True:
+        pass

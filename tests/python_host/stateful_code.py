@@ -1,0 +1,31 @@
+"""What stateful_test.py runs in the interpreters."""
+
+import time
+
+from tests.python_host import modes_code
+
+MODES = [name for name in modes_code.MODES if "device" not in name]
+runs = []
+
+
+class Model:
+    def __call__(self, tickets, mode, seconds):
+        runs.extend(tickets.tolist())
+        end = time.monotonic() + seconds
+        while time.monotonic() < end:
+            with modes_code.MODES[mode]():
+                pass
+        return tickets * 2
+
+    def count_from(self, ticket, mode):
+        with modes_code.MODES[mode]():
+            inside, self.counter = modes_code.state(), ticket.clone()
+            for _ in range(3):
+                yield self.counter  # Another stream on this replica would spoil it.
+                assert modes_code.state() == inside
+                self.counter += 1
+
+
+def take_runs():
+    taken, runs[:] = list(runs), []
+    return taken
