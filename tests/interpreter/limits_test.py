@@ -12,6 +12,7 @@ import pytest
 from tests.interpreter.scripts import output, run
 from tests.loader.generated_libraries import link
 
+MEMFD_CREATE, UNSHARE = 319, 272
 MAPPING_LIMIT = int(Path("/proc/sys/vm/max_map_count").read_text())
 
 
@@ -21,11 +22,11 @@ def refusal(*arguments, **options):
     return result.stderr
 
 
-def forbid_memfd():
+def forbid(system_call):
     """As a container's seccomp profile would."""
     load, jump_if_equal, answer = 0x20, 0x15, 0x06
-    memfd_create, fail, allow = 319, 0x50000 | errno.EPERM, 0x7FFF0000
-    steps = [(load, 0, 0, 0), (jump_if_equal, 0, 1, memfd_create)]
+    fail, allow = 0x50000 | errno.EPERM, 0x7FFF0000
+    steps = [(load, 0, 0, 0), (jump_if_equal, 0, 1, system_call)]
     steps += [(answer, 0, 0, fail), (answer, 0, 0, allow)]
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
     program = struct.pack("HP", len(steps), ctypes.addressof(code))
@@ -34,8 +35,34 @@ def forbid_memfd():
 
 
 def test_a_forbidden_memfd():
-    message = refusal("", preexec_fn=forbid_memfd)
+    message = refusal("", preexec_fn=lambda: forbid(MEMFD_CREATE))
     assert "need memfd_create (a seccomp profile must allow it): Operation not" in message
+
+
+def test_without_unshare_chdir_is_refused_but_for_children(tmp_path):
+    source = """
+        import ctypes, os, subprocess
+        os.chdir(os.getcwd())
+        assert ctypes.CDLL(None).chdir(b"/") == -1
+        assert subprocess.check_output("pwd", cwd="/") == b"/\\n"
+        os.chdir("/")
+    """
+    message = refusal(source, cwd=tmp_path, preexec_fn=lambda: forbid(UNSHARE))
+    assert "Cannot change the directory: this system forbids unshare" in message
+
+
+def test_without_unshare_the_umask_can_be_read_and_another_is_refused(tmp_path):
+    source = """
+        import os
+        assert (os.umask(0o666), os.umask(0o022)) == (0o022, 0o666)
+        open("allowed", "w").close()
+        os.umask(0o077)
+        assert "Umask:\\t0022" in open("/proc/self/status").read()
+        open("refused", "w")
+    """
+    message = refusal(source, cwd=tmp_path, umask=0o022, preexec_fn=lambda: forbid(UNSHARE))
+    assert "Cannot apply the umask 077: this system forbids unshare" in message
+    assert [path.name for path in tmp_path.iterdir()] == ["allowed"]
 
 
 def test_no_proc():

@@ -96,6 +96,57 @@ def test_setting_and_removing_variables_again_and_again_takes_little_memory():
     assert (int(kibibytes) < 4000, kept) == (True, "100")
 
 
+def test_each_interpreter_has_its_own_directory_umask_variables_and_locks(tmp_path):
+    source = """
+        import fcntl, os, time, torch_deploy
+        index = torch_deploy.interpreter_index()
+        lock = open("lock", "w")
+        os.mkdir(str(index)), os.chdir(str(index)), os.umask(index), os.putenv("OWN", str(index))
+        try:
+            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.system("echo blocked")
+        open("lock", "w").close()
+        while not os.path.exists(f"../{1 - index}/lock"):
+            time.sleep(0.01)
+        os.system("echo $(basename $(pwd -P)),$(umask),$OWN")
+    """
+    assert sorted(output(source, 2, cwd=tmp_path).split()) == ["0,0000,0", "1,0001,1", "blocked"]
+
+
+def test_openmp_reads_a_variable_that_the_interpreter_has_set():
+    source = """
+        import ctypes, glob, importlib.util, os
+        os.environ["OMP_THREAD_LIMIT"] = "7"
+        folder = importlib.util.find_spec("torch").submodule_search_locations[0]
+        print(ctypes.CDLL(glob.glob(folder + "/lib/libgomp*")[0]).omp_get_thread_limit())
+    """
+    assert output(source) == "7\n"
+
+
+def test_ssl_follows_a_red_hat_policy(tmp_path):
+    (tmp_path / "openssl.cnf").write_text(f"""
+        openssl_conf = init
+        config_diagnostics = 1
+        [init]
+        alg_section = evp_properties
+        ssl_conf = ssl_module
+        [evp_properties]
+        [ssl_module]
+        system_default = crypto_policy
+        [crypto_policy]
+        .include = {tmp_path}/opensslcnf.config
+    """)
+    (tmp_path / "opensslcnf.config").write_text("""
+        MaxProtocol = TLSv1.2
+        [evp_properties]
+        rh-allow-sha1-signatures = yes
+    """)
+    source = "import ssl; print(ssl.create_default_context().maximum_version.name)"
+    environment = {**os.environ, "OPENSSL_CONF": str(tmp_path / "openssl.cnf")}
+    assert output(source, env=environment) == "TLSv1_2\n"
+
+
 def test_torch_compile_gives_a_kernel_the_address_of_its_own_interpreter():
     source = """
         import ctypes, os, time

@@ -8,7 +8,6 @@
 #include <random>
 
 #include "interpreter/loader/elf/load_error.h"
-#include "interpreter/loader/libc_overrides/environment.h"
 #include "interpreter/loader/linking/namespace.h"
 #include "tests/support/errors.h"
 
@@ -98,7 +97,28 @@ TEST(Loader, FunctionsThatAreFoundByNameAreReplacedToo) {
   void* user = NewNamespace().Open(Path("libuser.so"), RTLD_NOW);
   const auto open = Call<decltype(&dlopen)>(user, "user_find", "dlopen");
   EXPECT_EQ(dlsym(open("libbase.so", RTLD_NOW), "base_next"), dlsym(user, "base_next"));
-  EXPECT_EQ(Call<void*>(user, "user_find", "setenv"), AddressOf(SetVariable));
+  Call<decltype(&setenv)>(user, "user_find", "setenv")("ONLY_HERE", "1", 1);
+  EXPECT_STREQ(Call<decltype(&getenv)>(user, "user_find", "getenv")("ONLY_HERE"), "1");
+  EXPECT_EQ(getenv("ONLY_HERE"), nullptr);
+}
+
+// `ld -z mark-plt` keeps the place of each slot's PLT entry there.
+TEST(Loader, TheAddendOfAPltSlotIsNoPartOfItsValue) {
+  std::string bytes = Read("libuser.so");
+  const ElfFile elf(bytes);
+  int marked = 0;
+  for (const Elf64_Rela& slot : elf.relocations().back()) {
+    const char* name = elf.String(elf.symbols()[ELF64_R_SYM(slot.r_info)].st_name);
+    if (name != std::string("dlerror")) continue;  // An old ld.so would add it to the others.
+    const_cast<Elf64_Rela&>(slot).r_addend = 0x1030;
+    ++marked;
+  }
+  ASSERT_EQ(marked, 1);
+  Namespace& libraries = NewNamespace();
+  libraries.Open(Path("libbase.so"), RTLD_NOW);
+  void* user = libraries.Open(Write("marked.so", bytes), RTLD_NOW);
+  EXPECT_EQ(Call<void*>(user, "user_open", "libabsent.so"), nullptr);
+  EXPECT_CONTAINS(Call<const char*>(user, "user_error"), "libabsent.so: cannot open");
 }
 
 TEST(Loader, ThePathThatDladdrGivesLeadsToNoOtherNamespace) {

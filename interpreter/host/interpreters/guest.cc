@@ -5,6 +5,7 @@
 
 #include "interpreter/host/api/access.h"
 #include "interpreter/host/api/value_codec.h"
+#include "interpreter/host/interpreters/process_state.h"
 #include "interpreter/host/objects/remote.h"
 #include "interpreter/host/payload/payload_loading.h"
 #include "interpreter/loader/libc_overrides/sanitizers.h"
@@ -74,6 +75,7 @@ void Guest::Start(const Layout& layout, void (*after_load)()) {
                       files.size(),   layout.prefix.c_str(),
                       stdlib.c_str(), layout.executable.c_str()};
   if (const char* reason = table->start(&start)) {
+    CheckNeverLackedDescriptors();
     throw Error(Error::Kind::kSetup, std::string("Python did not start: ") + reason);
   }
   table_ = table;

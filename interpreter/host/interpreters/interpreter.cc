@@ -95,7 +95,7 @@ void Interpreter::Run() {
 void Interpreter::EnsureStarted(void (*after_load)()) {
   if (guest_.has_started()) return;
   guest_.Start(layout_, after_load);
-  CallSession("prepare", {AsBytes(layout_.folders), AsBytes(layout_.sites)});
+  CallGuest("boot.session:prepare", {AsBytes(layout_.folders), AsBytes(layout_.sites)});
 }
 
 std::vector<Reply> Interpreter::Dispatch(uint64_t serial, const Request& request,
@@ -112,10 +112,10 @@ std::vector<Reply> Interpreter::Dispatch(uint64_t serial, const Request& request
   return replies;
 }
 
-void Interpreter::CallSession(const char* function, const Args& args) {
+void Interpreter::CallGuest(const char* function, const Args& args) {
   if (!guest_.has_started()) throw Error(Error::Kind::kSetup, "The interpreter never started.");
   const Message message = EncodeArguments(args);
-  const Request request{"control", 0, std::string("_torch_deploy_guest.boot.session:") + function};
+  const Request request{"control", 0, std::string("_torch_deploy_guest.") + function};
   ResultOf(Dispatch(NewSerial(), request, {&message}));
 }
 
@@ -140,7 +140,7 @@ void Interpreter::Drop(uint64_t number, bool collects) {
 }
 
 void Interpreter::DropNow(const std::vector<uint64_t>& numbers, bool collects) try {
-  CallSession("drop", {numbers, collects});
+  CallGuest("boot.session:drop", {numbers, collects});
 } catch (const Error& error) {
   fprintf(stderr, "torch_deploy: %s\n", error.what());
 }
@@ -159,7 +159,7 @@ void Interpreter::DropReleased() {
   // Kernels that this interpreter has queued may still be using them.
   const std::vector<Tensor> tensors = std::exchange(released_on_gpu_, {});
   try {
-    CallSession("synchronize");
+    CallGuest("boot.session:synchronize");
   } catch (const Error& error) {
     fprintf(stderr, "torch_deploy: %s\n", error.what());
   }

@@ -44,8 +44,8 @@ class Interpreter {
   void EnsureStarted(void (*after_load)());
   std::vector<Reply> Dispatch(uint64_t serial, const Request& request,
                               const std::vector<const Message*>& arguments);
-  // Calls a function of _torch_deploy_guest/session.py. Throws.
-  void CallSession(const char* function, const Args& args = {});
+  // Calls "module:name" below the package _torch_deploy_guest. Throws.
+  void CallGuest(const char* function, const Args& args = {});
   void DropNow(const std::vector<uint64_t>& numbers, bool collects);
 
  private:

@@ -49,7 +49,8 @@ std::vector<std::string> NeededLibraries(const Layout& layout, const Manifest& l
 const TdGuest* LoadPayload(const Layout& layout, void (*after_load)()) try {
   const Payload& payload = *layout.payload;
   const std::string payload_path = layout.prefix + "/lib/libtorch_deploy_payload.so";
-  loader::NamespaceOptions options{{}, layout.shared_libraries, after_load};
+  loader::NamespaceOptions options{
+      {}, layout.shared_libraries, after_load, loader::ProcessState::OfThisThread()};
   options.files[payload_path] = payload.library();
   for (const TdFile& file : payload.files()) {
     if (View(file.name).find(".so") == std::string_view::npos) continue;

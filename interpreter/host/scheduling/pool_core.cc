@@ -7,6 +7,7 @@
 #include "interpreter/host/api/require.h"
 #include "interpreter/host/interpreters/heap.h"
 #include "interpreter/host/interpreters/process.h"
+#include "interpreter/host/interpreters/process_state.h"
 #include "interpreter/loader/libc_overrides/environment.h"
 
 namespace torch_deploy::internal {
@@ -54,7 +55,9 @@ std::optional<Error> FirstError(const std::vector<std::shared_ptr<Errand>>& erra
 }
 
 void Nothing(Interpreter&, int) {}
-void TrimMemory(Interpreter& interpreter, int) { interpreter.CallSession("trim_memory"); }
+void TrimMemory(Interpreter& interpreter, int) {
+  interpreter.CallGuest("replicas.memory:trim_memory");
+}
 
 }  // namespace
 
@@ -66,23 +69,26 @@ PoolCore::PoolCore(std::vector<Interpreter*> interpreters, const PoolOptions& op
 
 std::shared_ptr<PoolCore> PoolCore::Open(const PoolOptions& options) {
   CheckOptions(options);
+  const auto host = std::make_shared<const HostState>();
   const std::shared_ptr<PoolCore> pool(
       new PoolCore(TakeInterpreters(Layout(options), options.interpreters), options));
-  pool->SetUpEach([services = pool->services_](Interpreter& interpreter, int index) {
+  pool->SetUpEach([host, services = pool->services_](Interpreter& interpreter, int index) {
+    host->GiveToThisThread();
     if (!interpreter.guest().has_started()) ReserveHeap();
     interpreter.EnsureStarted(StopInterpretersAtExit);
+    interpreter.CallGuest("boot.process_state:inherit_process_state", {SharesDirectory()});
     interpreter.guest().Attach(services, index);
   });
-  // CUDA reads it as it starts, which is when a session chooses its device.
-  std::optional<loader::TemporaryVariable> connections;
-  if (options.cuda_connections && MayUseGpu(options)) {
-    connections.emplace("CUDA_DEVICE_MAX_CONNECTIONS",
-                        std::to_string(options.cuda_connections).c_str());
-  }
   pool->SetUpEach([options](Interpreter& interpreter, int index) {
+    // CUDA reads it as it starts, which is when a session chooses its device.
+    std::optional<loader::TemporaryVariable> connections;
+    if (options.cuda_connections && MayUseGpu(options)) {
+      connections.emplace("CUDA_DEVICE_MAX_CONNECTIONS",
+                          std::to_string(options.cuda_connections).c_str());
+    }
     const auto& devices = options.devices;
-    interpreter.CallSession(
-        "open_session",
+    interpreter.CallGuest(
+        "boot.session:open_session",
         {index, devices.empty() ? "" : devices[index % devices.size()], options.intra_op_threads,
          options.inference_mode, options.log_sink != nullptr, options.cudnn_attention,
          options.save_memory});
@@ -202,8 +208,10 @@ void PoolCore::Retire() {
   if (IsExiting()) return;
   const auto is_clean = std::make_shared<std::vector<char>>(size());
   OnEach([is_clean](Interpreter& interpreter, int index) {
-    interpreter.CallSession("close_session");
+    const EndOfProcess end;
+    interpreter.CallGuest("boot.session:close_session");
     interpreter.guest().Attach(nullptr, 0);
+    CheckNeverLackedDescriptors();
     (*is_clean)[index] = true;
   });
   is_retired_ = true;

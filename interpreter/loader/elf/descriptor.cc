@@ -16,8 +16,11 @@ Descriptor::~Descriptor() {
 Descriptor Descriptor::InMemory(const std::string& name) {
   constexpr size_t kLongestName = 249;
   Descriptor file(memfd_create(name.substr(0, kLongestName).c_str(), MFD_CLOEXEC));
+  const bool is_forbidden = errno == EPERM || errno == EACCES || errno == ENOSYS;
   CheckSystemCall(file.number_ >= 0,
-                  "embedded interpreters need memfd_create (a seccomp profile must allow it)");
+                  is_forbidden
+                      ? "embedded interpreters need memfd_create (a seccomp profile must allow it)"
+                      : "cannot make a file in memory");
   return file;
 }
 

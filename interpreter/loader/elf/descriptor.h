@@ -24,6 +24,8 @@ class Descriptor {
   static std::string Folder();
 
   int number() const { return number_; }
+  // Leaves the closing to somebody else.
+  void Release() { number_ = -1; }
   void Write(size_t offset, std::string_view bytes) const;
 
  private:

@@ -18,6 +18,7 @@ inline void CheckSystemCall(bool succeeded, const char* action) {
   const int code = errno;
   std::string message = std::string(action) + ": " + std::generic_category().message(code);
   if (code == ENOMEM) message += " (or out of mappings: see vm.max_map_count)";
+  if (code == EMFILE) message += " (out of file descriptors: see ulimit -n)";
   throw LoadError(message);
 }
 

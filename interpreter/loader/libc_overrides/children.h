@@ -1,11 +1,11 @@
 #pragma once
 
-#include "interpreter/loader/linking/rebinding.h"
+#include "interpreter/loader/libc_overrides/caller.h"
 
 namespace torch_deploy::loader {
 
-// For the functions that start a process. The child has neither the host's signal handlers, nor
-// the mask that keeps the host's signals from private libraries.
+// For the functions that start a process. The child has the namespace's environment. It has neither
+// the host's signal handlers, nor the mask that keeps the host's signals from private libraries.
 Replacements ChildReplacements();
 
 }  // namespace torch_deploy::loader

@@ -1,5 +1,6 @@
 #include "interpreter/loader/libc_overrides/environment.h"
 
+#include <sys/auxv.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -8,62 +9,23 @@
 #include <cstring>
 #include <functional>
 #include <mutex>
-#include <string>
-#include <string_view>
 #include <unordered_set>
-#include <vector>
 
+#include "interpreter/loader/libc_overrides/process_state.h"
 #include "interpreter/loader/linking/library.h"
 
 namespace torch_deploy::loader {
 namespace {
-
-// torch.compile hands a kernel the address of one of its torch's functions in this variable, just
-// before it loads the kernel. Another interpreter's address would crash it.
-constexpr char kThreadVariable[] = "_TORCHINDUCTOR_PYOBJECT_TENSOR_DATA_PTR";
-thread_local std::string thread_value;
-
-// The newest array is the last. It has room to grow, so that few are left behind.
-auto& Arrays() {
-  static auto& arrays = *new std::vector<std::vector<char*>>;
-  return arrays;
-}
 
 template <class T>
 void Publish(T& place, T value) {
   __atomic_store_n(&place, value, __ATOMIC_RELEASE);
 }
 
-size_t Count() {
-  size_t count = 0;
-  while (environ && environ[count]) ++count;
-  return count;
-}
-
-char** Find(std::string_view name) {
-  for (char** entry = environ; entry && *entry; ++entry) {
-    if (!strncmp(*entry, name.data(), name.size()) && (*entry)[name.size()] == '=') return entry;
-  }
-  return nullptr;
-}
-
-// Makes `environ` a part of our newest array, with room for one more entry. Returns its length.
-size_t Reserve() {
-  const size_t count = Count();
-  if (Arrays().empty() || std::less()(environ, Arrays().back().data()) ||
-      std::less()(&Arrays().back().back(), environ + count + 1)) {
-    std::vector<char*>& array = Arrays().emplace_back(2 * count + 2, nullptr);
-    std::copy_n(environ, count, array.begin());
-    Publish(environ, array.data());
-  }
-  return count;
-}
-
-void Put(std::string_view name, char* entry) {
-  if (char** existing = Find(name)) return Publish(*existing, entry);
-  const size_t count = Reserve();
-  environ[count + 1] = nullptr;
-  Publish(environ[count], entry);
+// One lasting copy for all namespaces. Use under LoaderMutex().
+char* Keep(const std::string& entry) {
+  static auto& kept = *new std::unordered_set<std::string>;
+  return const_cast<char*>(kept.insert(entry).first->c_str());
 }
 
 bool IsValidName(const char* name) {
@@ -72,50 +34,134 @@ bool IsValidName(const char* name) {
   return false;
 }
 
-}  // namespace
-
-char* GetVariable(const char* name) {
-  const bool is_own = strcmp(name, kThreadVariable) == 0 && !thread_value.empty();
-  return is_own ? thread_value.data() : getenv(name);
+template <auto Method, class... Arguments>
+auto OfCaller(Caller caller, Arguments... arguments) {
+  return (caller.state().environment.*Method)(arguments...);
 }
 
-int SetVariable(const char* name, const char* value, int overwrite) {
-  if (!IsValidName(name)) return -1;
-  if (strcmp(name, kThreadVariable) == 0) thread_value = value;
-  const std::lock_guard lock(LoaderMutex());
-  if (!overwrite && Find(name)) return 0;
-  static auto& entries = *new std::unordered_set<std::string>;
-  Put(name, const_cast<char*>(entries.insert(std::string(name) + "=" + value).first->c_str()));
+template <auto Method, auto OfProcess, class... Arguments>
+auto OfThread(Arguments... arguments) {
+  ProcessState* const state = ProcessState::OfThisThread();
+  return state ? (state->environment.*Method)(arguments...) : OfProcess(arguments...);
+}
+
+int Clear(Caller caller) {
+  caller.state().environment.Assign({});
   return 0;
 }
 
-int UnsetVariable(const char* name) {
+}  // namespace
+
+std::vector<std::string> ProcessVariables() {
+  std::vector<std::string> variables;
+  for (char** entry = environ; entry && *entry; ++entry) variables.push_back(*entry);
+  return variables;
+}
+
+void Environment::Assign(const std::vector<std::string>& variables) {
+  const std::lock_guard lock(LoaderMutex());
+  std::vector<char*> array;
+  for (const std::string& variable : variables) array.push_back(Keep(variable));
+  array.push_back(nullptr);
+  if (!arrays_.empty() && entries_ == arrays_.back().data() && array == arrays_.back()) return;
+  Publish(entries_, arrays_.emplace_back(std::move(array)).data());
+}
+
+char** Environment::Find(std::string_view name) const {
+  for (char** entry = entries_; entry && *entry; ++entry) {
+    if (!strncmp(*entry, name.data(), name.size()) && (*entry)[name.size()] == '=') return entry;
+  }
+  return nullptr;
+}
+
+// Makes the entries a part of the newest array, with room for one more. Returns their number.
+size_t Environment::Reserve() {
+  size_t count = 0;
+  while (entries_ && entries_[count]) ++count;
+  if (std::less()(entries_, arrays_.back().data()) ||
+      std::less()(&arrays_.back().back(), entries_ + count + 1)) {
+    std::vector<char*>& array = arrays_.emplace_back(2 * count + 2, nullptr);
+    std::copy_n(entries_, count, array.begin());
+    Publish(entries_, array.data());
+  }
+  return count;
+}
+
+char* Environment::Get(const char* name) const {
+  const size_t size = strlen(name);
+  // Each entry is read once, as Unset() may put another in its place.
+  char* entry;
+  for (char** next = entries_; next && (entry = __atomic_load_n(next, __ATOMIC_ACQUIRE)); ++next) {
+    if (!strncmp(entry, name, size) && entry[size] == '=') return entry + size + 1;
+  }
+  return nullptr;
+}
+
+int Environment::Set(const char* name, const char* value, int overwrite) {
+  if (!IsValidName(name)) return -1;
+  const std::lock_guard lock(LoaderMutex());
+  return !overwrite && Find(name) ? 0 : Put(Keep(std::string(name) + "=" + value));
+}
+
+int Environment::Unset(const char* name) {
   if (!IsValidName(name)) return -1;
   const std::lock_guard lock(LoaderMutex());
   while (Find(name)) {
     Reserve();
     // The first entry fills the gap. Moving a later one down could hide it from a reader.
-    Publish(*Find(name), environ[0]);
-    Publish(environ, environ + 1);
+    Publish(*Find(name), entries_[0]);
+    Publish(entries_, entries_ + 1);
   }
   return 0;
 }
 
-int PutVariable(char* entry) {
+int Environment::Put(char* entry) {
   const char* equals = strchr(entry, '=');
-  if (!equals) return UnsetVariable(entry);
+  if (!equals) return Unset(entry);
   const std::lock_guard lock(LoaderMutex());
-  Put(std::string_view(entry, equals - entry), entry);
+  char** place = Find(std::string_view(entry, equals - entry));
+  if (!place) {
+    const size_t count = Reserve();
+    entries_[count + 1] = nullptr;
+    place = &entries_[count];
+  }
+  Publish(*place, entry);
   return 0;
 }
 
 TemporaryVariable::TemporaryVariable(const char* name, const char* value)
-    : name_(getenv(name) ? nullptr : name) {
-  if (name_) SetVariable(name, value, 0);
+    : environment_(ProcessState::OfThisThread()->environment),
+      name_(environment_.Get(name) ? nullptr : name) {
+  if (name_) environment_.Set(name, value, 0);
 }
 
 TemporaryVariable::~TemporaryVariable() {
-  if (name_) UnsetVariable(name_);
+  if (name_) environment_.Unset(name_);
+}
+
+bool IsNameOfEnviron(std::string_view symbol) {
+  return symbol == "environ" || symbol == "_environ" || symbol == "__environ";
+}
+
+Replacements EnvironmentReplacements() {
+  using Text = const char*;
+  Replacements all = {{"clearenv", AddressOf(Clear)},
+                      {"getenv", AddressOf(OfCaller<&Environment::Get, Text>)},
+                      {"putenv", AddressOf(OfCaller<&Environment::Put, char*>)},
+                      {"setenv", AddressOf(OfCaller<&Environment::Set, Text, Text, int>)},
+                      {"unsetenv", AddressOf(OfCaller<&Environment::Unset, Text>)}};
+  if (!getauxval(AT_SECURE)) all["secure_getenv"] = all["__secure_getenv"] = all["getenv"];
+  return all;
+}
+
+Replacements SharedEnvironmentReplacements() {
+  using Text = const char*;
+  Replacements all = {{"getenv", AddressOf(OfThread<&Environment::Get, getenv, Text>)},
+                      {"putenv", AddressOf(OfThread<&Environment::Put, putenv, char*>)},
+                      {"setenv", AddressOf(OfThread<&Environment::Set, setenv, Text, Text, int>)},
+                      {"unsetenv", AddressOf(OfThread<&Environment::Unset, unsetenv, Text>)}};
+  if (!getauxval(AT_SECURE)) all["secure_getenv"] = all["__secure_getenv"] = all["getenv"];
+  return all;
 }
 
 }  // namespace torch_deploy::loader

@@ -4,8 +4,10 @@
 
 #include "interpreter/loader/libc_overrides/children.h"
 #include "interpreter/loader/libc_overrides/environment.h"
-#include "interpreter/loader/libc_overrides/sanitizers.h"
+#include "interpreter/loader/libc_overrides/files.h"
+#include "interpreter/loader/libc_overrides/process_state.h"
 #include "interpreter/loader/libc_overrides/signals.h"
+#include "interpreter/loader/libc_overrides/time_zone.h"
 
 namespace torch_deploy::loader {
 namespace {
@@ -27,13 +29,14 @@ int IgnoreAtExit(void (*)(void*), void*, void*) { return 0; }
 
 const Replacements& ProcessReplacements() {
   static const Replacements* const replacements = [] {
-    auto* all = new Replacements{
-        {"__cxa_atexit", AddressOf(IgnoreAtExit)}, {"dlerror", AddressOf(Dlerror)},
-        {"getenv", AddressOf(GetVariable)},        {"putenv", AddressOf(PutVariable)},
-        {"setenv", AddressOf(SetVariable)},        {"unsetenv", AddressOf(UnsetVariable)}};
-    all->merge(SignalReplacements());
+    auto* all = new Replacements{{"__cxa_atexit", AddressOf(IgnoreAtExit)},
+                                 {"dlerror", AddressOf(Dlerror)}};
     all->merge(ChildReplacements());
-    all->merge(SanitizerReplacements());
+    all->merge(EnvironmentReplacements());
+    all->merge(FileReplacements());
+    all->merge(SignalReplacements());
+    all->merge(ThreadReplacements());
+    all->merge(TimeZoneReplacements());
     return all;
   }();
   return *replacements;

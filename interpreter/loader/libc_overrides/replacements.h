@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "interpreter/loader/linking/rebinding.h"
+#include "interpreter/loader/libc_overrides/caller.h"
 
 namespace torch_deploy::loader {
 

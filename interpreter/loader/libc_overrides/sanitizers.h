@@ -2,8 +2,6 @@
 // ThreadSanitizer, which cannot see their atomics, would report races.
 #pragma once
 
-#include "interpreter/loader/linking/rebinding.h"
-
 // Null in a program without that sanitizer.
 extern "C" {
 [[gnu::weak, gnu::visibility("default")]] void __lsan_disable();
@@ -27,8 +25,5 @@ class Unsanitized {
     if (AnnotateIgnoreReadsEnd) AnnotateIgnoreReadsEnd(__FILE__, __LINE__);
   }
 };
-
-// Under a sanitizer, for pthread_create: the threads of private libraries are Unsanitized too.
-Replacements SanitizerReplacements();
 
 }  // namespace torch_deploy::loader

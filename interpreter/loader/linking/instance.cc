@@ -8,6 +8,7 @@
 
 #include "interpreter/loader/elf/load_error.h"
 #include "interpreter/loader/elf/pages.h"
+#include "interpreter/loader/linking/namespace.h"
 #include "interpreter/loader/linking/room.h"
 
 namespace torch_deploy::loader {
@@ -31,9 +32,7 @@ void Instance::Finish(const Precedent* precedent, const Extents& instances) {
   shadow->MapOriginal(base, precedent && precedent->symbols ? &*precedent->symbols : nullptr);
   if (plan.is_replayed) precedent->relocations.Replay(base, instances);
   for (const Rebinding& rebinding : *found.library->rebindings) {
-    const uint64_t value = rebinding.thunk == Thunk::kNone
-                               ? rebinding.value
-                               : base + ThunkAddress(elf(), rebinding.thunk);
+    const void* value = ValueOf(rebinding);
     std::memcpy(reinterpret_cast<void*>(base + rebinding.address), &value, sizeof value);
   }
   shadow.reset();
@@ -60,17 +59,20 @@ void Instance::Construct() {
   if (std::exchange(is_constructed, true)) return;
   using Constructor = void (*)(int, char**, char**);
   static char* no_arguments[] = {nullptr};
+  char**& variables = owner.state().environment.entries();
   if (auto function = elf().Tag(DT_INIT)) {
-    reinterpret_cast<Constructor>(map->l_addr + *function)(0, no_arguments, environ);
+    reinterpret_cast<Constructor>(map->l_addr + *function)(0, no_arguments, variables);
   }
   const Table<Constructor> constructors{
       reinterpret_cast<Constructor*>(map->l_addr + elf().Tag(DT_INIT_ARRAY).value_or(0)),
       elf().Tag(DT_INIT_ARRAYSZ).value_or(0) / sizeof(Constructor)};
-  for (Constructor constructor : constructors) constructor(0, no_arguments, environ);
+  for (Constructor constructor : constructors) constructor(0, no_arguments, variables);
 }
 
-void* Instance::ThunkAt(Thunk thunk) const {
-  return reinterpret_cast<void*>(map->l_addr + ThunkAddress(elf(), thunk));
+void* Instance::ValueOf(const Rebinding& rebinding) const {
+  if (rebinding.kind == Rebinding::kEnviron) return &owner.state().environment.entries();
+  if (rebinding.kind == Rebinding::kValue) return reinterpret_cast<void*>(rebinding.value);
+  return reinterpret_cast<void*>(map->l_addr + ThunkAddress(elf(), rebinding.value));
 }
 
 bool Instance::Contains(const void* address) const {

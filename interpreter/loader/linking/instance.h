@@ -39,7 +39,7 @@ struct Instance {
   void Finish(const Precedent* precedent, const Extents& instances);
   // Does nothing after the first time.
   void Construct();
-  void* ThunkAt(Thunk thunk) const;
+  void* ValueOf(const Rebinding& rebinding) const;
   bool Contains(const void* address) const;
   const ElfFile& elf() const { return found.library->elf(); }
 

@@ -4,7 +4,9 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <cstring>
 #include <iterator>
+#include <utility>
 
 #include "interpreter/loader/elf/load_error.h"
 
@@ -15,10 +17,24 @@ LoadError NeededBy(const Instance& instance, const LoadError& error) {
   return LoadError(std::string(error.what()) + " (needed by " + instance.found.path + ")");
 }
 
+// While it lives, this thread works for `state`.
+class WorkingFor {
+ public:
+  explicit WorkingFor(ProcessState& state)
+      : before_(std::exchange(ProcessState::OfThisThread(), &state)) {}
+  WorkingFor(const WorkingFor&) = delete;
+  ~WorkingFor() { ProcessState::OfThisThread() = before_; }
+
+ private:
+  ProcessState* const before_;
+};
+
 }  // namespace
 
 Namespace::Namespace(NamespaceOptions options)
-    : options_(std::move(options)), policy_(options_.shared_patterns) {
+    : options_(std::move(options)),
+      policy_(options_.shared_patterns),
+      state_(options_.state ? *options_.state : *new ProcessState) {
   // As ld.so's does, the lock starts afresh in a child, which lacks the thread that held it.
   const std::lock_guard lock(LoaderMutex());
   static auto& mutexes = *new std::vector<std::recursive_mutex*>;
@@ -36,6 +52,7 @@ void* Namespace::Open(const std::string& name, int flags) {
 
 void* Namespace::Open(const std::string& name, int flags, const SearchPath& search) {
   const std::lock_guard lock(mutex_);
+  const WorkingFor scope(state_);
   const size_t count_before = instances_.size();
   Fresh fresh;
   Group group;
@@ -43,7 +60,10 @@ void* Namespace::Open(const std::string& name, int flags, const SearchPath& sear
     group = ResolveGroup(name, flags, search, fresh);
     if (group.empty()) return nullptr;
     if (!fresh.empty()) Load(group, fresh, flags);
-  } catch (...) {
+  } catch (const std::exception& error) {
+    for (const int code : {EMFILE, ENFILE}) {  // ld.so gives only the text.
+      if (strstr(error.what(), strerror(code))) state_.NoteError(code);
+    }
     ForgetAllAfter(count_before);
     throw;
   }

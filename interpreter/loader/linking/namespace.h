@@ -8,6 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "interpreter/loader/libc_overrides/process_state.h"
 #include "interpreter/loader/linking/group.h"
 #include "interpreter/loader/linking/instance.h"
 #include "interpreter/loader/linking/search.h"
@@ -21,6 +22,8 @@ struct NamespaceOptions {
   std::vector<std::string> shared_patterns;
   // Called when shared libraries may have been loaded, and so have registered exit handlers.
   void (*after_load)() = nullptr;
+  // Null for a new one.
+  ProcessState* state = nullptr;
 };
 
 // A set of private library instances. What they load with dlopen joins the same set, and they see
@@ -33,6 +36,7 @@ class Namespace {
   void* Open(const std::string& name, int flags);
   // From now on, an instance's dlsym searches the global libraries too when given this handle.
   void SupplyGlobals(void* handle);
+  ProcessState& state() const { return state_; }
 
  private:
   using Fresh = std::vector<Instance*>;  // breadth first
@@ -54,15 +58,17 @@ class Namespace {
   void Link(const std::string& path, int binding, const Fresh& fresh);
   Extents InstanceExtents() const;
 
-  // In namespace_calls.cc. These take the place of dlopen, dlsym and dlvsym in every instance.
-  static void* Dlopen(const char* name, int flags, void* unused, Instance* caller);
-  static void* Dlsym(void* handle, const char* name, void* unused, Instance* caller);
-  static void* Dlvsym(void* handle, const char* name, const char* version, Instance* caller);
+  // In namespace_calls.cc. Those of the C library's, and these for dlopen, dlsym and dlvsym.
+  static const Replacements& AllReplacements();
+  static void* Dlopen(Caller caller, const char* name, int flags);
+  static void* Dlsym(Caller caller, void* handle, const char* name);
+  static void* Dlvsym(Caller caller, void* handle, const char* name, const char* version);
   void* Find(void* handle, const char* name, const char* version, Instance& caller) const;
   Instance* InstanceOf(const void* handle) const;
 
   const NamespaceOptions options_;
   const SharingPolicy policy_;
+  ProcessState& state_;
   // Held while constructors run, which may call dlopen. Taken before LoaderMutex().
   std::recursive_mutex mutex_;
   std::list<Instance> instances_;

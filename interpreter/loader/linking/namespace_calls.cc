@@ -44,10 +44,21 @@ void* Namespace::Find(void* handle, const char* name, const char* version, Insta
   return first_in(scope, false);
 }
 
-void* Namespace::Dlopen(const char* name, int flags, void*, Instance* caller) {
+const Replacements& Namespace::AllReplacements() {
+  static const Replacements* const replacements = [] {
+    auto* all = new Replacements(ProcessReplacements());
+    all->insert({{"dlopen", AddressOf(Dlopen)},
+                 {"dlsym", AddressOf(Dlsym)},
+                 {"dlvsym", AddressOf(Dlvsym)}});
+    return all;
+  }();
+  return *replacements;
+}
+
+void* Namespace::Dlopen(Caller caller, const char* name, int flags) {
+  const Instance& from = caller.instance();
   try {
-    void* handle =
-        name && *name ? caller->owner.Open(name, flags, caller->search) : ProgramHandle();
+    void* handle = name && *name ? from.owner.Open(name, flags, from.search) : ProgramHandle();
     SetDlerror("");
     return handle;
   } catch (const std::exception& error) {
@@ -56,17 +67,18 @@ void* Namespace::Dlopen(const char* name, int flags, void*, Instance* caller) {
   }
 }
 
-void* Namespace::Dlsym(void* handle, const char* name, void*, Instance* caller) {
-  return Dlvsym(handle, name, nullptr, caller);
+void* Namespace::Dlsym(Caller caller, void* handle, const char* name) {
+  return Dlvsym(caller, handle, name, nullptr);
 }
 
-void* Namespace::Dlvsym(void* handle, const char* name, const char* version, Instance* caller) {
-  Namespace& self = caller->owner;
+void* Namespace::Dlvsym(Caller caller, void* handle, const char* name, const char* version) {
+  Instance& from = caller.instance();
+  Namespace& self = from.owner;
   const std::lock_guard lock(self.mutex_);
-  void* address = self.Find(handle, name, version, *caller);
+  void* address = self.Find(handle, name, version, from);
   if (!address) {
     const Instance* place =
-        handle == RTLD_DEFAULT || handle == RTLD_NEXT ? caller : self.InstanceOf(handle);
+        handle == RTLD_DEFAULT || handle == RTLD_NEXT ? &from : self.InstanceOf(handle);
     const char* path = place ? place->found.path.c_str() : static_cast<link_map*>(handle)->l_name;
     SetDlerror(std::string(*path ? path : program_invocation_name) + ": undefined symbol: " + name +
                (version ? std::string(", version ") + version : ""));
@@ -74,11 +86,8 @@ void* Namespace::Dlvsym(void* handle, const char* name, const char* version, Ins
   }
   SetDlerror("");
   // What ctypes finds by name must behave as what a library imports.
-  const Thunk thunk = ThunkFor(name);
-  const auto replacement = ProcessReplacements().find(name);
-  const bool is_replaced = thunk != Thunk::kNone || replacement != ProcessReplacements().end();
-  if (!is_replaced || self.IsPrivate(address)) return address;
-  return thunk != Thunk::kNone ? caller->ThunkAt(thunk) : replacement->second;
+  const auto replacement = ReplacementFor(name, AllReplacements());
+  return replacement && !self.IsPrivate(address) ? from.ValueOf(*replacement) : address;
 }
 
 }  // namespace torch_deploy::loader

@@ -5,7 +5,6 @@
 #include <fstream>
 
 #include "interpreter/loader/elf/load_error.h"
-#include "interpreter/loader/libc_overrides/replacements.h"
 #include "interpreter/loader/linking/namespace.h"
 
 namespace torch_deploy::loader {
@@ -135,7 +134,7 @@ void Namespace::Load(const Group& group, const Fresh& fresh, int flags) {
 void Namespace::Plan(Instance& instance) {
   ShadowPlan& plan = instance.plan;
   plan.needed = NamesOf(instance.dependencies);
-  plan.thunk_targets = {AddressOf(Dlopen), AddressOf(Dlsym), AddressOf(Dlvsym)};
+  plan.replacements = &AllReplacements();
   plan.thunk_context = &instance;
   for (const Elf64_Sym* symbol : instance.found.library->unique_symbols()) {
     const char* name = instance.elf().String(symbol->st_name);
@@ -162,7 +161,7 @@ void Namespace::Link(const std::string& path, int binding, const Fresh& fresh) {
   for (Instance* instance : fresh) {
     auto& rebindings = instance->found.library->rebindings;
     if (rebindings) continue;
-    rebindings = FindRebindings(instance->elf(), scope, ProcessReplacements(),
+    rebindings = FindRebindings(instance->elf(), scope, AllReplacements(),
                                 [this](const void* address) { return IsPrivate(address); });
   }
 }

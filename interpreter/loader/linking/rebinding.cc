@@ -3,8 +3,10 @@
 #include <dlfcn.h>
 #include <link.h>
 
-#include <optional>
+#include <iterator>
 #include <unordered_map>
+
+#include "interpreter/loader/libc_overrides/environment.h"
 
 namespace torch_deploy::loader {
 namespace {
@@ -43,10 +45,11 @@ bool IsNewOrDelete(std::string_view name) {
   return start == "_Znw" || start == "_Zna" || start == "_Zdl" || start == "_Zda";
 }
 
-Thunk ThunkFor(std::string_view name) {
-  if (name == "dlopen") return Thunk::kDlopen;
-  if (name == "dlsym") return Thunk::kDlsym;
-  return name == "dlvsym" ? Thunk::kDlvsym : Thunk::kNone;
+std::optional<Rebinding> ReplacementFor(std::string_view name, const Replacements& replacements) {
+  if (IsNameOfEnviron(name)) return Rebinding{0, Rebinding::kEnviron};
+  const auto found = replacements.find(name);
+  if (found == replacements.end()) return std::nullopt;
+  return Rebinding{0, Rebinding::kThunk, uint64_t(std::distance(replacements.begin(), found))};
 }
 
 void* ProgramHandle() {
@@ -58,9 +61,6 @@ std::vector<Rebinding> FindRebindings(const ElfFile& elf, void* scope,
                                       const Replacements& replacements,
                                       const std::function<bool(const void*)>& is_private) {
   const auto find_target = [&](size_t index, const char* name) -> void* {
-    if (const auto found = replacements.find(name); found != replacements.end()) {
-      return found->second;
-    }
     // What the C and C++ runtimes export has a version, and what Python and torch export has none.
     const bool has_version = elf.versions().size > 0 && elf.versions()[index] > VER_NDX_GLOBAL;
     if (!has_version && !IsNewOrDelete(name)) return nullptr;
@@ -81,19 +81,22 @@ std::vector<Rebinding> FindRebindings(const ElfFile& elf, void* scope,
       const auto [known, is_new] = targets.try_emplace(index);
       if (is_new) known->second = reinterpret_cast<uintptr_t>(find_target(index, name));
       const uintptr_t target = known->second;
-      const uint64_t address = relocation.r_offset, addend = relocation.r_addend;
+      const uint64_t address = relocation.r_offset;
+      // A slot takes no addend. With -z mark-plt, the linker keeps a note of its own there.
+      const bool is_slot = type == R_X86_64_GLOB_DAT || type == R_X86_64_JUMP_SLOT;
+      const uint64_t addend = is_slot ? 0 : relocation.r_addend;
 
-      if (type == R_X86_64_GLOB_DAT || type == R_X86_64_JUMP_SLOT || type == R_X86_64_64) {
-        if (const Thunk thunk = ThunkFor(name); thunk != Thunk::kNone) {
-          rebindings.push_back({address, 0, thunk});
+      if (is_slot || type == R_X86_64_64) {
+        if (const auto own = ReplacementFor(name, replacements)) {
+          rebindings.push_back({address, own->kind, own->value});
         } else if (target) {
-          rebindings.push_back({address, target + addend});
+          rebindings.push_back({address, Rebinding::kValue, target + addend});
         }
       } else if (target && (type == R_X86_64_DTPMOD64 || type == R_X86_64_DTPOFF64)) {
         // std::call_once, in a host that links libstdc++ statically.
         if (const ThreadLocalPlace place = LocateThreadLocal(target); place.module != 0) {
-          rebindings.push_back(
-              {address, type == R_X86_64_DTPMOD64 ? place.module : place.offset + addend});
+          rebindings.push_back({address, Rebinding::kValue,
+                                type == R_X86_64_DTPMOD64 ? place.module : place.offset + addend});
         }
       }
     }

@@ -3,36 +3,33 @@
 
 #include <cstdint>
 #include <functional>
-#include <map>
+#include <optional>
 #include <string_view>
 #include <vector>
 
 #include "interpreter/loader/elf/elf_file.h"
+#include "interpreter/loader/libc_overrides/caller.h"
 
 namespace torch_deploy::loader {
 
-// The functions that need to know which instance calls them. Each instance has a thunk for each.
-enum class Thunk { kNone = -1, kDlopen, kDlsym, kDlvsym, kCount };
-
-Thunk ThunkFor(std::string_view name);
-
-// The word at `address` in the library becomes `value`, plus the thunk's address if there is one.
+// What the word at `address` in the library becomes.
 struct Rebinding {
+  enum Kind {
+    kValue,
+    kThunk,    // of the replacement whose index is `value`
+    kEnviron,  // the namespace's
+  };
+
   uint64_t address;
-  uint64_t value;
-  Thunk thunk = Thunk::kNone;
+  Kind kind;
+  uint64_t value = 0;
 };
 
-// Functions that take the place of the C library's, by name.
-using Replacements = std::map<std::string_view, void*>;
+// What an import of this name becomes, at address 0, if it is one that a namespace has its own of.
+std::optional<Rebinding> ReplacementFor(std::string_view name, const Replacements& replacements);
 
-template <class Function>
-void* AddressOf(Function* function) {
-  return reinterpret_cast<void*>(function);
-}
-
-// Finds the imports that have a thunk or a replacement, and those that RTLD_DEEPBIND took from
-// the executable or a preloaded library: jemalloc's malloc, a copy-relocated environ.
+// Finds the imports that have a replacement, and those that RTLD_DEEPBIND took from
+// the executable or a preloaded library: jemalloc's malloc, a copy-relocated stdout.
 // `scope` is the handle whose search list ld.so used.
 std::vector<Rebinding> FindRebindings(const ElfFile& elf, void* scope,
                                       const Replacements& replacements,

@@ -17,16 +17,19 @@ namespace {
 
 struct [[gnu::packed]] ThunkCode {
   uint8_t endbr64[4] = {0xf3, 0x0f, 0x1e, 0xfa};
-  uint8_t mov_rcx[2] = {0x48, 0xb9};
+  uint8_t mov_context_to_r11[2] = {0x49, 0xbb};
   void* context;
-  uint8_t mov_rax[2] = {0x48, 0xb8};
+  uint8_t movq_r11_to_xmm0[5] = {0x66, 0x49, 0x0f, 0x6e, 0xc3};
+  uint8_t mov_target_to_r11[2] = {0x49, 0xbb};
   void* target;
-  uint8_t jmp_rax[2] = {0xff, 0xe0};
+  uint8_t jmp_r11[3] = {0x41, 0xff, 0xe3};
 };
 
-constexpr int64_t kDroppedTags[] = {DT_NEEDED,     DT_SONAME,      DT_RPATH,        DT_RUNPATH,
-                                    DT_INIT,       DT_INIT_ARRAY,  DT_INIT_ARRAYSZ, DT_FINI,
-                                    DT_FINI_ARRAY, DT_FINI_ARRAYSZ};
+// DT_X86_64_PLT, of -z mark-plt. It lets ld.so rewrite code that a shadow does not have.
+constexpr int64_t kMarkedPlt = 0x70000000;
+constexpr int64_t kDroppedTags[] = {DT_NEEDED,     DT_SONAME,       DT_RPATH,        DT_RUNPATH,
+                                    DT_INIT,       DT_INIT_ARRAY,   DT_INIT_ARRAYSZ, DT_FINI,
+                                    DT_FINI_ARRAY, DT_FINI_ARRAYSZ, kMarkedPlt};
 
 template <class T>
 std::string_view BytesOf(const T* items, size_t count = 1) {
@@ -60,8 +63,8 @@ Shadow::Shadow(const ElfFile& elf, const std::string& label, Descriptor original
       path_(UniquePath(file_)),
       thunks_offset_(PageUp(elf.loaded_file_size())) {}
 
-uint64_t ThunkAddress(const ElfFile& elf, Thunk thunk) {
-  return elf.memory_size() + static_cast<size_t>(thunk) * sizeof(ThunkCode);
+uint64_t ThunkAddress(const ElfFile& elf, size_t index) {
+  return elf.memory_size() + index * sizeof(ThunkCode);
 }
 
 template <class T>
@@ -101,12 +104,13 @@ void Shadow::EditSymbols(const ShadowPlan& plan) {
 }
 
 void Shadow::WriteThunks(const ShadowPlan& plan) const {
-  for (size_t index = 0; index < plan.thunk_targets.size(); ++index) {
-    ThunkCode code;
+  std::vector<ThunkCode> thunks;
+  for (const auto& [name, target] : *plan.replacements) {
+    ThunkCode& code = thunks.emplace_back();
     code.context = plan.thunk_context;
-    code.target = plan.thunk_targets[index];
-    file_.Write(thunks_offset_ + index * sizeof code, BytesOf(&code));
+    code.target = target;
   }
+  file_.Write(thunks_offset_, BytesOf(thunks.data(), thunks.size()));
 }
 
 void Shadow::Write(const ShadowPlan& plan) {
@@ -262,18 +266,23 @@ void Shadow::MapRelocated(const Elf64_Phdr& segment, uintptr_t base) const {
                   "cannot map the library");
 }
 
-Head::Head(const std::vector<std::string>& needed)
+Head::Head(const std::vector<std::string>& needed, void (*before_constructors)())
     : file_(Descriptor::InMemory("head")), path_(UniquePath(file_)) {
   struct Start {
     Elf64_Ehdr header;
     Elf64_Phdr segments[3];
     Elf64_Sym null_symbol;
+    void (*preinit)();
   } start{};
   std::string strings(1, '\0');
   std::vector<Elf64_Dyn> dynamic;
   for (const std::string& name : needed) {
     dynamic.push_back({DT_NEEDED, {strings.size()}});
     strings.append(name.c_str(), name.size() + 1);
+  }
+  if ((start.preinit = before_constructors)) {
+    dynamic.push_back({DT_PREINIT_ARRAY, {offsetof(Start, preinit)}});
+    dynamic.push_back({DT_PREINIT_ARRAYSZ, {sizeof start.preinit}});
   }
   const size_t dynamic_size = (dynamic.size() + 4) * sizeof(Elf64_Dyn);
   const size_t size = sizeof start + dynamic_size + strings.size();

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -23,8 +22,8 @@ struct ShadowPlan {
   // Unique symbols that it defines for its namespace, and those that another library does.
   std::vector<const Elf64_Sym*> defined_here;
   std::vector<const Elf64_Sym*> defined_elsewhere;
-  // Each thunk calls its target with `thunk_context` as a fourth argument.
-  std::array<void*, static_cast<size_t>(Thunk::kCount)> thunk_targets{};
+  // It has a thunk for each, which passes `thunk_context` as the Caller.
+  const Replacements* replacements = nullptr;
   void* thunk_context = nullptr;
   // Whether to leave out the relocations that a RelocationRecord covers.
   bool is_replayed = false;
@@ -67,14 +66,15 @@ class Shadow {
   std::map<size_t, std::string> edits_;  // by offset in the file
 };
 
-// Where the shadow of `elf` has this thunk.
-uint64_t ThunkAddress(const ElfFile& elf, Thunk thunk);
+// Where the shadow of `elf` has the thunk of this replacement.
+uint64_t ThunkAddress(const ElfFile& elf, size_t index);
 
 // A library in memory that has nothing of its own, and needs others. What ld.so loads with it
 // looks for symbols in these, in their order.
 class Head {
  public:
-  explicit Head(const std::vector<std::string>& needed);
+  // ld.so calls `before_constructors` once it has relocated them all.
+  explicit Head(const std::vector<std::string>& needed, void (*before_constructors)() = nullptr);
   const std::string& path() const { return path_; }
 
  private:

@@ -9,7 +9,7 @@
 #include "interpreter/loader/elf/load_error.h"
 #include "interpreter/loader/libc_overrides/environment.h"
 #include "interpreter/loader/linking/room.h"
-#include "interpreter/loader/linking/shadow.h"
+#include "interpreter/loader/linking/shared_rebinding.h"
 
 namespace torch_deploy::loader {
 namespace {
@@ -39,15 +39,17 @@ bool IsFromWheel(const std::string& path) {
   return path.find("/site-packages/") != path.npos || path.find("/dist-packages/") != path.npos;
 }
 
+bool IsBlas(const std::string& path) { return path.find("blas") != path.npos; }
+
 // OpenBLAS sizes its thread pool as it loads. Interpreters would fight over that one pool, and
 // exit() and fork() hang while it works.
-void* OpenWithOneBlasThread(const std::string& path, int flags, bool loads_blas) {
+void* LoadWithOneBlasThread(const std::vector<std::string>& names, int flags) {
   std::optional<TemporaryVariable> one_thread;
-  if (loads_blas) one_thread.emplace("OPENBLAS_NUM_THREADS", "1");
-  return dlopen(path.c_str(), flags);
+  if (std::any_of(names.begin(), names.end(), IsBlas)) {
+    one_thread.emplace("OPENBLAS_NUM_THREADS", "1");
+  }
+  return LoadRebound(names, flags);
 }
-
-bool IsBlas(const std::string& path) { return path.find("blas") != path.npos; }
 
 void* OpenAfterDependencies(const std::string& name, const SearchPath& search, int flags,
                             std::vector<const Library*>& seen, Postponed& postponed) {
@@ -69,9 +71,9 @@ void* OpenAfterDependencies(const std::string& name, const SearchPath& search, i
   }
   CheckRoomToLoad(found->path);
   // Once one waits, the later ones do too, because they may need it.
-  if (postponed.empty()) {
-    if (void* loaded = OpenWithOneBlasThread(found->path, flags, IsBlas(found->path)))
-      return loaded;
+  if (void* head = postponed.empty() ? LoadWithOneBlasThread({found->path}, flags) : nullptr) {
+    dlclose(head);
+    return dlopen(found->path.c_str(), flags | RTLD_NOLOAD);
   }
   postponed.insert(postponed.begin() + place, found->path);
   return nullptr;
@@ -121,6 +123,7 @@ void* OpenShared(const std::string& name, const SearchPath& search, int flags,
   std::vector<const Library*> seen;
   const size_t count_before = postponed.size();
   void* handle = OpenAfterDependencies(name, search.OnDisk(), flags, seen, postponed);
+  RebindShared(handle);
   if (handle || postponed.size() > count_before) return handle;
   const char* reason = dlerror();
   if (!reason && flags & RTLD_NOLOAD) return nullptr;
@@ -128,11 +131,7 @@ void* OpenShared(const std::string& name, const SearchPath& search, int flags,
 }
 
 void OpenTogether(const std::vector<std::string>& names, int flags) {
-  const Head head(names);
-  const bool loads_blas = std::any_of(names.begin(), names.end(), IsBlas);
-  if (!OpenWithOneBlasThread(head.path(), flags | RTLD_NODELETE, loads_blas)) {
-    throw LoadError(dlerror());
-  }
+  if (!LoadWithOneBlasThread(names, flags)) throw LoadError(dlerror());
 }
 
 }  // namespace torch_deploy::loader

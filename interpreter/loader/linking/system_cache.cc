@@ -1,11 +1,14 @@
 #include "interpreter/loader/linking/system_cache.h"
 
+#include <cerrno>
 #include <cstdint>
 #include <cstring>
 #include <fstream>
 #include <iterator>
 #include <map>
 #include <string_view>
+
+#include "interpreter/loader/elf/load_error.h"
 
 namespace torch_deploy::loader {
 namespace {
@@ -29,6 +32,8 @@ constexpr int32_t kGlibcOnX8664 = 0x303;
 
 std::map<std::string, std::string> ReadCache() {
   std::ifstream file("/etc/ld.so.cache", std::ios::binary);
+  // A system may have no cache, but a passing shortage must not be remembered as that.
+  CheckSystemCall(file || (errno != EMFILE && errno != ENFILE), "cannot read /etc/ld.so.cache");
   std::string bytes(std::istreambuf_iterator<char>(file), {});
   // Before glibc 2.32, a table in an older format comes first.
   bytes.erase(0, bytes.find("glibc-ld.so.cache1.1"));

@@ -14,7 +14,6 @@ from _torch_deploy_guest.boot.around_import import around_import
 from _torch_deploy_guest.calls import guard, objects, thread_state
 from _torch_deploy_guest.devices.chosen import device
 from _torch_deploy_guest.replicas.memory import free_memory
-from _torch_deploy_guest.replicas.memory import trim_memory as trim_memory
 from _torch_deploy_guest.torch_patches import postponed_imports
 from _torch_deploy_guest.torch_patches.thrifty_import import thrifty_import
 

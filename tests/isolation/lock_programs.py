@@ -1,0 +1,197 @@
+"""File locks, between workers, within one, and against the host."""
+
+import contextlib
+import fcntl
+import os
+import sqlite3
+import struct
+import time
+from concurrent.futures import wait
+from pathlib import Path
+
+from tests.isolation.directory_programs import in_thread
+from tests.isolation.table import attempt, program
+
+NOW = fcntl.LOCK_EX | fcntl.LOCK_NB
+RECORD = "hhqqi"
+
+
+def open_file(flags=os.O_RDWR):
+    return os.open("file", flags | os.O_CREAT)
+
+
+def lock(*args):
+    return attempt(fcntl.lockf, *args)
+
+
+def hold(how=NOW):
+    fcntl.lockf(descriptor := open_file(), how)
+    return descriptor
+
+
+def probe(how=NOW):
+    with open("file", "r+") as file:
+        return lock(file, how)
+
+
+def conflict(descriptor):
+    question = struct.pack(RECORD, fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
+    return struct.unpack(RECORD, fcntl.fcntl(descriptor, fcntl.F_GETLK, question))
+
+
+@program
+def a_lock_excludes_other_workers_and_the_host_but_not_its_owner(start):
+    owner, other = start(), start()
+    first = owner(hold)
+    seen = [other(probe), probe(), other(probe, fcntl.LOCK_SH | fcntl.LOCK_NB)]
+    second = owner(in_thread, hold)
+    seen += [owner(conflict, first), other(probe)]
+    owner(lock, second, fcntl.LOCK_UN)
+    return [*seen, other(probe)]
+
+
+def replace(descriptor):
+    os.dup2(null := os.open(os.devnull, os.O_RDONLY), descriptor)
+    os.close(null)
+
+
+@program
+def closing_any_descriptor_drops_only_the_owners_locks(start):
+    owner, other, seen = start(), start(), []
+    for close in (os.close, replace):
+        owner(hold)
+        other(close, other(open_file))
+        seen.append(other(probe))
+        owner(close, owner(open_file, os.O_RDONLY))
+        seen.append(other(probe))
+    return seen
+
+
+@program
+def ranges_and_their_owner_are_reported(start):
+    owner, other = start(), start()
+    held, asking = owner(open_file), other(open_file)
+    owner(os.lseek, held, 10, os.SEEK_SET)
+    owner(os.lockf, held, os.F_LOCK, 5)
+    *found, process = other(conflict, asking)
+    seen = [found, process == owner(os.getpid), owner(attempt, os.lockf, held, os.F_TEST, 5)]
+    for size in (10, 11):
+        seen += [other(attempt, os.lockf, asking, how, size) for how in (os.F_TEST, os.F_TLOCK)]
+    owner(os.lockf, held, os.F_ULOCK, 5)
+    return [*seen, other(conflict, asking)]
+
+
+@program
+def a_lock_needs_a_descriptor_of_the_right_mode(start):
+    worker = start()
+    reader, writer = worker(open_file, os.O_RDONLY), worker(open_file, os.O_WRONLY)
+    kinds = (fcntl.LOCK_SH, fcntl.LOCK_EX)
+    return [worker(lock, each, how) for each in (reader, writer, 9999) for how in kinds]
+
+
+@program
+def a_worker_waits_for_a_lock(start):
+    owner, other = start(), start()
+    held = owner(hold)
+    waiting = other.submit(hold, fcntl.LOCK_EX)
+    was_early = bool(wait([waiting], timeout=0.2).done)
+    owner(os.close, held)
+    waiting.result(timeout=60)
+    return was_early, owner(probe)
+
+
+def fork_and_try(descriptor):
+    reader, writer = os.pipe()
+    if (child := os.fork()) == 0:
+        os.write(writer, repr(lock(descriptor, NOW)).encode())
+        time.sleep(60)
+        os._exit(0)
+    return child, os.read(reader, 100)
+
+
+@program
+def a_forked_child_neither_has_nor_keeps_its_parents_lock(start):
+    owner, other = start(), start()
+    held = owner(hold)
+    child, tried = owner(fork_and_try, held)
+    seen = [tried, other(probe)]
+    owner(os.close, held)
+    seen.append(other(probe))
+    os.kill(child, 9)
+    owner(os.waitpid, child, 0)
+    return seen
+
+
+def hold_with_flock():
+    fcntl.flock(open_file(), NOW)
+
+
+@program
+def a_closed_pools_locks_are_gone(start):
+    owner, other = start(), start()
+    owner(hold)
+    owner(hold_with_flock)
+    seen = [other(probe), other(attempt, hold_with_flock)]
+    owner.close()
+    return [*seen, other(probe), other(attempt, hold_with_flock)]
+
+
+def rewrite_often():
+    before = len(os.listdir("/proc/self/fd"))
+    for number in reversed(range(200)):
+        Path("file").write_text(str(number))
+        assert Path("file").read_text() == str(number)
+    return len(os.listdir("/proc/self/fd")) - before < 5
+
+
+@program
+def the_hosts_lock_outlasts_a_worker_that_closes_the_file(start):
+    worker, other = start(), start()
+    held = hold()
+    seen = [worker(probe), worker(rewrite_often), other(probe)]
+    worker.close()
+    seen.append(other(probe))
+    os.close(held)
+    return [*seen, other(probe)]
+
+
+def connect():
+    db = sqlite3.connect("results.db", timeout=60, isolation_level=None)
+    db.execute("pragma synchronous = off")
+    return contextlib.closing(db)
+
+
+def record(reconnects):
+    for _ in range(60 if reconnects else 1):
+        with connect() as db:
+            for _ in range(1 if reconnects else 60):
+                db.execute("insert into results values (?)", ["x" * 200])
+
+
+def commit_together(start, journal):
+    workers = [start(), start(), start()]
+    with connect() as db:
+        db.execute(f"pragma journal_mode = {journal}")
+        db.execute("create table results (text)")
+        futures = [worker.submit(record, index > 0) for index, worker in enumerate(workers)]
+        record(reconnects=False)
+        for future in futures:
+            future.result(timeout=60)
+        db.execute("insert into results values ('last')")
+        return workers[0](summary), summary()
+
+
+def summary():
+    with connect() as db:
+        queries = ("select count(*) from results", "pragma integrity_check")
+        return [db.execute(query).fetchone() for query in queries]
+
+
+@program
+def sqlite_keeps_every_commit(start):
+    return commit_together(start, "delete")
+
+
+@program
+def sqlite_keeps_every_commit_with_a_write_ahead_log(start):
+    return commit_together(start, "wal")
