@@ -45,7 +45,10 @@ def main() -> None:
         ways: dict[str, Callable[[Any], Any]] = {
             "ProcessPoolExecutor": lambda value: processes.submit(echo, value).result(),
             "pool.submit(f, x).result()": lambda value: pool.submit(echo, value).result(),
-            "replicated(x)": pool.replicate(echo, (echo,)),
+            "replicated(x)": (replicated := pool.replicate(echo, (echo,))),
+            "replicated(lend(x))": lambda value: replicated(
+                value if value is None else torch_deploy.lend(value)
+            ),
         }
         print("| sending | through | microseconds (range) | times quicker |\n" + "|---" * 4 + "|")
         for name, make in values.items():

@@ -1,6 +1,7 @@
 """A text classifier from transformers. Each interpreter builds one."""
 
 import os
+import sys
 
 import torch
 import transformers
@@ -17,15 +18,29 @@ class Classifier:
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(name)
         model = transformers.AutoModelForSequenceClassification.from_pretrained(name)
         self.model = model.to(device).eval()
-        # A tokenizer that was saved without a limit would not truncate at all.
+        # A tokenizer may have been saved without a limit.
         positions = getattr(model.config, "max_position_embeddings", None)
-        if positions and self.tokenizer.model_max_length > positions:
-            self.tokenizer.model_max_length = positions
+        self.most_tokens = min(self.tokenizer.model_max_length, positions or sys.maxsize)
+
+    def check_lines(self, lines: list[tuple[int, str]]) -> None:
+        """Refuses the first of these numbered lines that the model cannot read whole."""
+        for number, text in lines:
+            self._check_length(len(self.tokenizer(text, verbose=False).input_ids), f"line {number}")
+
+    def _check_length(self, tokens: int, subject: str) -> None:
+        if tokens > self.most_tokens:
+            raise ValueError(
+                f"{subject} has {tokens} tokens, and the model reads {self.most_tokens} at most."
+                " Shorten it or split it."
+            )
 
     @torch.inference_mode()
     def __call__(self, texts: list[str]) -> list[tuple[str, float]]:
         """Returns the best label of each text, and its probability."""
-        batch = self.tokenizer(texts, truncation=True, padding=len(texts) > 1, return_tensors="pt")
+        if not all(text.strip() for text in texts):
+            raise ValueError("The text is blank.")
+        batch = self.tokenizer(texts, padding=len(texts) > 1, return_tensors="pt", verbose=False)
+        self._check_length(batch.input_ids.shape[1], "The text")
         logits = self.model(**batch.to(self.model.device)).logits.float()
         config = self.model.config
         # As transformers' pipeline chooses.

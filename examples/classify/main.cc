@@ -23,7 +23,7 @@ namespace {
 constexpr const char* kUsage =
     "Usage: classify [--interpreters N] [--device cpu|cuda] [--model NAME_OR_FOLDER]"
     " [--input FILE]\n"
-    "Prints LABEL<TAB>score<TAB>text for each line of FILE, which is UTF-8.\n";
+    "Prints LABEL<TAB>score<TAB>text for each line of FILE that is not blank. FILE is UTF-8.\n";
 
 struct UsageError : std::runtime_error {
   using runtime_error::runtime_error;
@@ -75,7 +75,7 @@ double SecondsSince(td::Clock::time_point start) {
   return std::chrono::duration<double>(td::Clock::now() - start).count();
 }
 
-// Keeps every interpreter supplied with lines, and prints the answers in order.
+// Keeps every interpreter supplied with numbered lines, and prints the answers in order.
 void ClassifyAll(const td::Replicated& classifier, const std::vector<td::Value>& lines,
                  size_t most_pending) {
   const auto start = td::Clock::now();
@@ -83,12 +83,12 @@ void ClassifyAll(const td::Replicated& classifier, const std::vector<td::Value>&
   std::deque<td::Future> pending;
   for (size_t done = 0; done < lines.size(); ++done) {
     while (pending.size() < most_pending && done + pending.size() < lines.size()) {
-      pending.push_back(classifier.call_async({td::List{lines[done + pending.size()]}}));
+      pending.push_back(classifier.call_async({td::List{lines[done + pending.size()][1]}}));
     }
     const td::Value answer = pending.front().get()[0];
     pending.pop_front();
     std::cout << answer[0].as_string() << '\t' << answer[1].as_double() << '\t'
-              << lines[done].as_string() << '\n';
+              << lines[done][1].as_string() << '\n';
     if (SecondsSince(last_report) >= 2) {
       std::cerr << done + 1 << " of " << lines.size() << " lines\n";
       last_report = td::Clock::now();
@@ -120,6 +120,7 @@ void Run(const Settings& settings) {
   const td::Replicated classifier =
       pool.replicate("examples.classify.classifier:Classifier", {settings.model, settings.device},
                      td::ReplicateOptions{td::Share::kParameters});
+  classifier.attr("check_lines")(lines);
   ClassifyAll(classifier, lines.as_list(), 16 * pool.size());
 }
 

@@ -34,7 +34,8 @@ def answers(
 
 
 def classify(options: argparse.Namespace) -> None:
-    lines = read_lines(os.fsencode(options.input))
+    numbered = read_lines(os.fsencode(options.input))
+    lines = [text for _, text in numbered]
     with torch_deploy.Pool(options.interpreters, devices=options.device) as pool:
         print(f"Loading the model into {pool.size} interpreters", file=sys.stderr)
         classifier = pool.replicate(
@@ -42,6 +43,7 @@ def classify(options: argparse.Namespace) -> None:
             args=(options.model, options.device),
             share="parameters",
         )
+        classifier.attr("check_lines")(numbered)
         start = time.monotonic()
         results = answers(classifier, lines, 16 * pool.size)
         for line, (label, score) in zip(lines, results, strict=True):

@@ -64,7 +64,10 @@ def create_app(
 
     @app.post("/classify")
     async def classify(request: Classification) -> dict[str, str | float]:
-        ((label, score),) = await classifier.submit([request.text])
+        try:
+            ((label, score),) = await classifier.submit([request.text])
+        except ValueError as error:
+            raise HTTPException(422, str(error)) from error
         return {"label": label, "score": score}
 
     @app.post("/generate")

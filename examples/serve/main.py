@@ -45,7 +45,8 @@ def serve(options: argparse.Namespace) -> None:
         classifier = replicate("examples.classify.classifier:Classifier", options.classifier)
         generator = replicate("examples.serve.generator:Generator", options.generator)
         classifier.call_all(["A warm-up."])
-        app = create_app(pool, classifier.batched(max_batch=8, max_wait=0.002), generator)
+        batched = classifier.batched(max_batch=8, max_wait=0.002, retry_alone=True)
+        app = create_app(pool, batched, generator)
         print(f"Serving on {options.host}, port {listener.getsockname()[1]}", flush=True)
         uvicorn.Server(uvicorn.Config(app)).run([listener])
 

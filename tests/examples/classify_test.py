@@ -16,11 +16,11 @@ def classify(*arguments, typed_in="/"):
     return subprocess.run([PROGRAM, *arguments], capture_output=True, env=environment, timeout=600)
 
 
-def assert_equals_plain_python(result, model, lines, **options):
+def assert_equals_plain_python(result, model, lines):
     assert result.returncode == 0, result.stderr.decode()
     rows = [row.split("\t", 2) for row in result.stdout.decode().split("\n")[:-1]]
     pipeline = transformers.pipeline("text-classification", model, device=DEVICE)
-    expected = pipeline(lines, truncation=True, **options)
+    expected = pipeline(lines)
     assert [row[2] for row in rows] == lines
     assert [row[0] for row in rows] == [each["label"] for each in expected]
     scores = [each["score"] for each in expected]
@@ -35,13 +35,32 @@ def test_default_model_on_the_sample():
 
 
 def test_windows_file_with_odd_lines_by_relative_paths(tiny_classifier):
-    lines = ["the café", "", "a\tgood film", "bad " * 5000, "a\x0cfilm\u2028the", "$(a) 'good'"]
+    lines = [
+        "the café",
+        "",
+        "a\tgood film",
+        "bad " * 62,
+        " \t",
+        "a\x0cfilm\u2028the",
+        "$(a) 'good'",
+    ]
     lines += [" ".join(["good"] * count) for count in range(1, 60)]
     folder = tiny_classifier.parent
     (folder / "my input.txt").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
     arguments = ["--interpreters", "3", "--device", DEVICE, "--model", "tiny model"]
     result = classify(*arguments, "--input=my input.txt", typed_in=folder)
-    assert_equals_plain_python(result, str(tiny_classifier), lines, max_length=64)
+    assert_equals_plain_python(result, str(tiny_classifier), [x for x in lines if x.strip()])
+
+
+def test_a_line_that_the_model_cannot_read_whole_is_refused_by_its_number(
+    tiny_classifier, tmp_path
+):
+    (tmp_path / "long.txt").write_text("good\n\n" + "good " * 62 + "bad\n")
+    result = classify(
+        "--interpreters=1", "--model", tiny_classifier, "--input", tmp_path / "long.txt"
+    )
+    assert (result.returncode, result.stdout) == (1, b"")
+    assert "line 3 has 65 tokens, and the model reads 64 at most" in result.stderr.decode()
 
 
 @pytest.mark.parametrize(

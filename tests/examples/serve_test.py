@@ -94,13 +94,15 @@ def test_streamed_generation_equals_plain_python(port):
         ("/classify", b'{"text": "\xff"}', 400),
         ("/classify", b'{"text": "\\ud800"}', 422),
         ("/classify", {"text": 5}, 422),
+        ("/classify", {"text": " "}, 422),
+        ("/classify", {"text": "good " * 63}, 422),
         ("/classify", {"text": "a" * 70_000}, 413),
         ("/classify", iter([b" " * 40_000] * 2), 413),
         ("/generate", b'{"prompt": "a", "temperature": NaN}', 422),
         ("/generate", {"prompt": "a", "max_tokens": 0}, 422),
         ("/generate", {"prompt": "a " * 2000}, 422),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_malformed_and_oversized_requests(port, route, body, status):
     assert request(port, route, body)[0] == status

@@ -147,7 +147,8 @@ def describe(value, seen=None):
         contents = describe_tensor(value)
     elif isinstance(value, numpy.ndarray):
         order = value.flags.c_contiguous, value.flags.f_contiguous, value.flags.writeable
-        dtype = value.dtype.str, value.dtype.names, str(value.dtype.metadata)
+        # Only pickle's newest protocol keeps the byte order.
+        dtype = value.dtype.str[1:], value.dtype.names, str(value.dtype.metadata)
         contents = dtype, value.shape, order, repr(value.tolist())
     elif isinstance(value, BaseException):
         contents = describe((value.args, getattr(value, "exceptions", None)), seen)

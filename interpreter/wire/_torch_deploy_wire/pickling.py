@@ -58,6 +58,9 @@ class Pickler(pickle.Pickler):
             return self._refer_to(*value._reference())
         if getattr(value, "__module__", None) == "__main__":
             main_module.check_importable()
+        if type(value) is getattr(sys.modules.get("numpy"), "ndarray", None):
+            writable = value if value.flags.writeable else value.copy(order="A")
+            return writable.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
         torch = sys.modules.get("torch")
         if torch is None:
             return NotImplemented

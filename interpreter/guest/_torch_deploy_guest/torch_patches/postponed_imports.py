@@ -10,7 +10,7 @@ from typing import Any
 
 # `import torch` takes these with `from torch import NAME`. Only the first has side effects that
 # matter: it registers Python kernels for meta tensors.
-_POSTPONED = ("_meta_registrations", "distributions", "export", "hub")
+_POSTPONED = ("_meta_registrations", "distributions", "export")
 # These come with the kernels.
 _DECOMPOSITIONS = ("_decomp", "_prims", "_refs")
 # Whatever traces, as torch.compile and torch.export do, imports one of these first.

@@ -1,0 +1,112 @@
+"""Which GPU's streams are used, against a mock of three GPUs."""
+
+import contextlib
+import dataclasses
+import types
+from unittest import mock
+
+import pytest
+import torch
+from _torch_deploy_guest.devices.cuda import CudaDevice
+from _torch_deploy_guest.replicas import graph_replay
+
+NAMED_STREAM, ITS_GPU = 0x1000, 2
+
+
+@dataclasses.dataclass
+class Stream:
+    name: str
+    gpu: int
+    events: list = dataclasses.field(compare=False)
+
+    def wait_stream(self, other):
+        self.events.append(f"{self.name}{self.gpu} waits for {other.name}{other.gpu}")
+
+    def synchronize(self):
+        self.events.append(f"host waits for {self.name}{self.gpu}")
+
+
+class Cuda:
+    def __init__(self):
+        self.events, self.gpu, self.streams = [], 0, {}
+
+    def is_initialized(self):
+        return True
+
+    def device_count(self):
+        return 3
+
+    def current_device(self):
+        return self.gpu
+
+    def set_device(self, gpu):
+        self.gpu = gpu
+
+    def set_stream(self, stream):
+        self.streams[stream.gpu] = stream
+
+    def default_stream(self, gpu):
+        return Stream("default", gpu, self.events)
+
+    def current_stream(self, gpu=None):
+        gpu = self.gpu if gpu is None else gpu
+        return self.streams.get(gpu, self.default_stream(gpu))
+
+    def ExternalStream(self, handle, gpu):
+        return Stream("named", gpu, self.events)
+
+    def device(self, gpu):
+        return mock.patch.object(self, "gpu", gpu)
+
+    def stream(self, stream):
+        return mock.patch.dict(self.streams, {stream.gpu: stream})
+
+
+@pytest.fixture
+def cuda(monkeypatch):
+    monkeypatch.setattr(torch, "cuda", Cuda())
+    return torch.cuda
+
+
+@pytest.fixture
+def device(cuda, monkeypatch):
+    """That of an interpreter on cuda:1."""
+    device = CudaDevice()
+    device._new_stream = lambda _, gpu: Stream("own", gpu, cuda.events)
+    device._gpu_of = {NAMED_STREAM: ITS_GPU}.__getitem__
+    device.select("cuda:1")
+    monkeypatch.setattr(graph_replay, "device", device)
+    return device
+
+
+def tensor_on(gpu):
+    place = torch.device("cuda", gpu)
+    return mock.Mock(is_cuda=True, is_cpu=False, device=place)
+
+
+def test_tensors_are_ordered_on_their_own_gpus(device, cuda):
+    result = tensor_on(1)
+    device.send([result], device.receive([tensor_on(2)], None), None)
+    assert sorted(cuda.events) == [
+        "default2 waits for default2",
+        "host waits for default2",
+        "host waits for own1",
+    ]
+    result.record_stream.assert_called_once_with(cuda.default_stream(1))
+
+
+def test_a_named_stream_is_taken_on_its_own_gpu_and_ordered_with_the_interpreters(device, cuda):
+    device.send([], device.receive([], NAMED_STREAM), NAMED_STREAM)
+    assert cuda.events == ["own1 waits for named2", "named2 waits for own1"]
+
+
+def test_a_graph_is_captured_on_the_gpu_of_its_tensors(device, cuda, monkeypatch):
+    monkeypatch.setattr(graph_replay, "_refusing_waits", contextlib.nullcontext)
+    module = types.SimpleNamespace(parameters=lambda: [tensor_on(2)], buffers=list)
+    captured_on = []
+    graph = mock.Mock(capture_begin=lambda _: captured_on.append(cuda.current_stream()))
+    with graph_replay._capturing(graph, None, graph_replay._only_gpu(module, [tensor_on(2)])):
+        pass
+    assert (captured_on, cuda.current_stream()) == ([device.own_stream(2)], device.own_stream(1))
+    with pytest.raises(graph_replay._Uncapturable, match="several GPUs"):
+        graph_replay._only_gpu(module, [tensor_on(1)])
