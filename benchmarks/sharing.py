@@ -53,7 +53,7 @@ def load(path: str, width: int, uses_shared: bool) -> Callable[[torch.Tensor], t
 
 def used_mib(device: str) -> float:
     if device == "cpu":
-        return memory.proc_field_mib("/proc/self/status", "VmRSS")
+        return memory.proc_field_mib("/proc/self/smaps_rollup", "Pss")
     free, total = torch.cuda.mem_get_info()
     return float(total - free) / 2**20
 

@@ -50,6 +50,8 @@ struct TdRequest {
   void* stream;
   // Whether other requests get the same tensors, so that it must copy those that are given.
   int shares_arguments;
+  // Whether it could as well have gone to another interpreter.
+  int is_for_any_replica;
   // The operation's own arguments, if it has any.
   const TdMessage* settings;
   // For the host's `reply`.

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch_deploy
 
-from tests.examples.transformers_code import Embedder, Writer
+from tests.examples.transformers_code import Embedder, Writer, from_shared, from_state_dict
 
 
 @pytest.fixture(scope="module")
@@ -23,6 +23,32 @@ def test_embedding_model_returns_its_hidden_states(pool):
             torch.testing.assert_close(dict(output), dict(expected), rtol=0, atol=0)
         weight_bytes = sum(each.nbytes for each in plain.model.parameters())
         assert model.memory().shared_bytes >= weight_bytes
+
+
+def test_a_model_built_around_shared_tensors_is_whole_or_refused(pool):
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    plain = Embedder(name)
+    inputs = plain.tokenizer("Many interpreters, one process.", return_tensors="pt")
+    with pool.replicate(from_shared, (name,)) as model:
+        for output in model.call_all(**inputs):
+            torch.testing.assert_close(dict(output), dict(plain.model(**inputs)), rtol=0, atol=0)
+        assert model.memory().private_bytes == 0
+    with pytest.raises(ValueError, match=r"left embeddings\.position_ids on the meta device"):
+        pool.replicate(from_state_dict, (name,))
+
+
+def test_batched_calls_equal_the_calls_alone(pool):
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    plain = Embedder(name)
+    texts = ["a fine film", "the dull plot", "one long night"]
+    with pool.replicate(Embedder, (name,), share="parameters") as embedder:
+        batched = embedder.attr("model").batched(len(texts), 3600)
+        inputs = [plain.tokenizer(text, return_tensors="pt") for text in texts]
+        futures = [batched.submit(**each, output_hidden_states=True) for each in inputs]
+        for text, future in zip(texts, futures, strict=True):
+            found, alone = future.result(), plain(text)
+            assert type(found) is type(alone) and found.pooler_output is found["pooler_output"]
+            torch.testing.assert_close(dict(found), dict(alone), rtol=1e-4, atol=1e-4)
 
 
 def test_seeded_generation_with_tied_weights(pool):

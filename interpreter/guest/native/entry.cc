@@ -140,12 +140,12 @@ void Dispatch(const TdRequest* request) {
   }
   using Number = unsigned long long;
   PyObject* replies = PyObject_CallFunction(
-      dispatch_function, "(KsKNKNiN)N", Number{request->serial}, request->operation,
+      dispatch_function, "(KsKNKNiiN)N", Number{request->serial}, request->operation,
       Number{request->target},
       PyUnicode_DecodeUTF8(request->path.data, request->path.size, "replace"),
       Number{request->result},
       request->has_stream ? PyLong_FromVoidPtr(request->stream) : Py_NewRef(Py_None),
-      request->shares_arguments,
+      request->shares_arguments, request->is_for_any_replica,
       request->settings ? MessageToPython(*request->settings, *host) : Py_NewRef(Py_None),
       arguments);
   if (!replies || !SendReplies(replies, request->reply_context)) {

@@ -24,6 +24,7 @@ struct Request {
   uint64_t result = 0;
   std::optional<void*> stream = {};
   bool shares_arguments = false;
+  bool is_for_any_replica = false;
   std::shared_ptr<const Message> settings = {};
 };
 

@@ -24,6 +24,11 @@ std::optional<Message> GuestServices::Ask(int interpreter, std::string_view serv
   std::unique_lock lock(mutex_);
   if (service == "is_first") return answer_if(asked_.insert(key).second);
   const uint64_t scope = std::stoull(key);
+  if (service == "spoil") {
+    spoilt_.emplace(scope, Decode(message).as_string());
+    has_spoilt_ = true;
+    return std::nullopt;
+  }
   while (scopes_.count(scope)) {
     const auto [entry, is_first] = scopes_[scope].try_emplace(key);
     if (service == "publish") {
@@ -35,6 +40,14 @@ std::optional<Message> GuestServices::Ask(int interpreter, std::string_view serv
     published_.wait(lock);
   }
   return std::nullopt;
+}
+
+std::optional<Error> GuestServices::WhySpoilt(uint64_t number) {
+  if (!has_spoilt_) return std::nullopt;
+  const std::lock_guard lock(mutex_);
+  const auto found = spoilt_.find(number);
+  if (found == spoilt_.end()) return std::nullopt;
+  return Error("RuntimeError", found->second, "");
 }
 
 void GuestServices::Close() {

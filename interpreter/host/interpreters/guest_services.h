@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <cstdint>
 #include <functional>
@@ -23,6 +24,7 @@ class GuestServices {
       : log_sink_(std::move(log_sink)) {}
 
   // - "log" takes a record.
+  // - "spoil" takes the number of replicas that can no longer be trusted, and the reason.
   // - "is_first" answers only the first to ask with a key.
   // - "claim" answers the first to ask for a key with nothing, and all others, once that one has
   //   used "publish", with what it published.
@@ -34,6 +36,8 @@ class GuestServices {
   // are not kept, so the factories of an interrupted one never wait for each other.
   void BeginSharing(uint64_t scope);
   void EndSharing(uint64_t scope);
+  // The error for every call to this object, if it has been spoilt.
+  std::optional<Error> WhySpoilt(uint64_t number);
   // The log sink is not used after this.
   void Close();
 
@@ -43,6 +47,8 @@ class GuestServices {
   std::mutex mutex_;
   std::condition_variable published_;
   std::set<std::string> asked_;
+  std::atomic<bool> has_spoilt_ = false;
+  std::map<uint64_t, std::string> spoilt_;
   std::map<uint64_t, std::map<std::string, std::optional<Message>>> scopes_;
 };
 

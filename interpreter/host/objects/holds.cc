@@ -42,6 +42,7 @@ std::shared_ptr<Task> StreamState::Next() {
   Routing routing;
   routing.interpreter = hold_->interpreter;
   routing.under = hold_;
+  routing.subject = opening_->routing.subject;
   routing.deadline = options_.deadline;
   const Request request{"next_item", number_, "", 0, options_.stream};
   return latest_ = pool_->Submit({request, no_arguments_, {}}, std::move(routing));

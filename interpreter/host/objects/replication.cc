@@ -15,11 +15,12 @@ constexpr const char* kCheckName = "_torch_deploy_guest.boot.session:check_name"
 
 // One task makes each replica whole, so that no other call can come between its steps.
 std::shared_ptr<Task> Create(const std::shared_ptr<Remote>& replicas, const Recipe& recipe,
-                             const List& offered_storages, int interpreter) {
+                             const List& offers, int interpreter) {
   Work work{{"create", 0, recipe.factory, replicas->number}, recipe.arguments, replicas};
   work.request.shares_arguments = true;
-  work.request.settings = std::make_shared<const Message>(EncodeArguments(
-      {recipe.options.share == Share::kParameters, offered_storages, recipe.options.cuda_graphs}));
+  work.request.settings = std::make_shared<const Message>(
+      EncodeArguments({recipe.options.share == Share::kParameters, offers,
+                       interpreter + 1 == replicas->pool->size(), recipe.options.cuda_graphs}));
   Routing routing;
   routing.interpreter = interpreter;
   return replicas->pool->Submit(std::move(work), routing);
@@ -41,13 +42,13 @@ void RunFactories(const std::shared_ptr<Remote>& replicas, const Recipe& recipe,
     }
     WaitForAll(std::exchange(running, {}));
   }
-  List storages;
+  List offers;
   for (int index = 0; index < pool->size(); ++index) {
-    running.push_back(Create(replicas, recipe, storages, index));
+    running.push_back(Create(replicas, recipe, offers, index));
     if (!merges && !one_at_a_time) continue;
     WaitForAll({running.back()});
     const Value unmatched = Decode(running.back()->Result());
-    storages.insert(storages.end(), unmatched.as_list().begin(), unmatched.as_list().end());
+    offers.insert(offers.end(), unmatched.as_list().begin(), unmatched.as_list().end());
   }
   WaitForAll(running);
 }
@@ -119,7 +120,7 @@ MemoryUse MeasureMemory(const Target& target) {
   const Value replica = Access::Make<Object>(std::make_shared<const Target>(target));
   std::vector<Value> extents;
   for (const Message& answer : target.binding->pool->Inspect(
-           "_torch_deploy_guest.replicas.weights:list_storages", EncodeArguments({replica}))) {
+           "_torch_deploy_guest.replicas.inventory:list_storages", EncodeArguments({replica}))) {
     extents.push_back(Decode(answer));
   }
   return CountBytes(extents);

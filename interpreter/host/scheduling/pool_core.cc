@@ -154,6 +154,7 @@ std::shared_ptr<Task> PoolCore::Submit(Work work, Routing routing) {
   };
   if (work.target) follow(*work.target);
   for (const auto& object : work.arguments.objects) follow(*object);
+  work.request.is_for_any_replica = routing.interpreter == kAnyInterpreter && size() > 1;
   const auto task = std::make_shared<Task>(shared_from_this(), std::move(work), std::move(routing));
   scheduler_->Submit(task);
   return task;

@@ -4,6 +4,7 @@
 
 #include "interpreter/host/interpreters/process.h"
 #include "interpreter/host/scheduling/counters.h"
+#include "interpreter/host/scheduling/pool_core.h"
 
 namespace torch_deploy::internal {
 namespace {
@@ -125,6 +126,9 @@ void Scheduler::Run(int index, uint64_t serial, const Tasks& tasks) {
     for (uint64_t number : replies[at].handles) {
       replies[at].outcome.result.objects.push_back(
           std::make_shared<Remote>(task.pool, number, index, task.routing.under));
+    }
+    if (auto error = task.pool->services().WhySpoilt(task.routing.subject)) {
+      replies[at].outcome = {{}, std::move(error)};
     }
   }
 

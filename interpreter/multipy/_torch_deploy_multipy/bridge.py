@@ -10,9 +10,12 @@ from typing import Any
 
 import torch
 from _torch_deploy_guest.calls.value_codec import MAX_DEPTH
-from _torch_deploy_guest.replicas.weights import merge_parameters
+from _torch_deploy_guest.replicas.inventory import Inventory
+from _torch_deploy_guest.replicas.memory import free_memory
+from _torch_deploy_guest.replicas.merging import merge, parameter_groups
 from _torch_deploy_wire import context
 from _torch_deploy_wire.lending import lend
+from _torch_deploy_wire.storages import as_bytes
 from _torch_deploy_wire.tensors import can_cross
 
 from _torch_deploy_multipy import movable
@@ -104,11 +107,13 @@ class Bridge:
     def load_first(self, package: int, module: str, file: str) -> tuple[Box, list[Any]]:
         """Returns a replica, and the storages of its parameters."""
         replica = self.package(package).value.load_pickle(module, file)
-        return Box(replica), list(map(lend, merge_parameters(replica, [])))
+        groups = parameter_groups(Inventory(replica))
+        return Box(replica), [lend(as_bytes(group[0].untyped_storage())) for group in groups]
 
     def load_another(self, package: int, module: str, file: str, storages: list[Any]) -> Box:
         replica = self.package(package).value.load_pickle(module, file)
-        merge_parameters(replica, storages)
+        merge(parameter_groups(Inventory(replica)), storages)
+        free_memory()
         return Box(replica)
 
     def pickle(self, value: Any) -> tuple[bytes, list[Any]]:

@@ -150,8 +150,9 @@ class Pool(concurrent.futures.Executor):
         """Calls the factory in every interpreter, and keeps the results, or none if one fails.
 
         With share="parameters" the factories run one after another, and parameters with equal
-        bytes become one copy, which nobody may write to. With cuda_graphs, on a GPU, the outermost
-        torch.nn.Modules of each replica replay their forward as CUDA graphs.
+        bytes become one copy. A write to one stays private on the CPU, and is an error on a GPU.
+        With cuda_graphs, on a GPU, the outermost torch.nn.Modules of each replica replay their
+        forward as CUDA graphs.
         """
         if share not in (None, "parameters"):
             raise ValueError(f'Unknown share {share!r}. Choose "parameters" or None.')

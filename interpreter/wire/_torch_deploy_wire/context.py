@@ -23,8 +23,9 @@ def current_device() -> str:
 def shared(key: str, loader: Callable[[], Any]) -> Any:
     """Inside a factory: runs `loader` once, and gives every interpreter its tensors or its error.
 
-    `loader` returns tensors, also inside containers, which nobody may write to. A key lives for
-    one `replicate` and one device. In a plain Python process this just calls `loader`.
+    `loader` returns tensors, also inside containers. A write to one stays private on the CPU, and
+    is an error on a GPU. A key lives for one `replicate` and one device. In a plain Python process
+    this just calls `loader`.
     """
     if load_shared:
         return load_shared(key, loader)

@@ -58,6 +58,7 @@ def open_session(
 def close_session() -> None:
     """Leaves the interpreter ready for another pool. Imported modules stay as they are."""
     objects.kept.clear()
+    objects.checks.clear()
     main_module.adopt(None)
     _until_closed.close()
     thread_state.write(None)
@@ -105,7 +106,7 @@ def check_name(name: str) -> None:
 
 def drop(numbers: list[int], collects: bool) -> None:
     for number in numbers:
-        objects.kept.pop(number, None)
+        objects.drop(number)
     if collects:
         free_memory()
 

@@ -17,6 +17,7 @@ from _torch_deploy_wire.tensors import (
 )
 
 from _torch_deploy_guest.calls import objects, value_codec
+from _torch_deploy_guest.calls.mutators import refuse_mutator
 from _torch_deploy_guest.calls.request import Request
 from _torch_deploy_guest.devices.chosen import device
 
@@ -85,7 +86,10 @@ class Call:
         return objects.follow(self._root, self._path) if is_named else self.function
 
     def invoke(self) -> Any:
-        return self.callee()(*self.args, **self.kwargs)
+        function = self.callee()
+        if self.request.is_for_any_replica and self.request.path:
+            refuse_mutator(function)
+        return function(*self.args, **self.kwargs)
 
     def succeed(self, result: Any, passing: Passing) -> None:
         """Hold no other reference to `result`: memory that nothing else holds needs no copy."""

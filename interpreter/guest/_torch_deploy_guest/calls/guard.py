@@ -10,7 +10,7 @@ from typing import Any
 
 import _torch_deploy_native as native
 
-from _torch_deploy_guest.calls import thread_state
+from _torch_deploy_guest.calls import objects, thread_state
 from _torch_deploy_guest.devices.chosen import device
 
 Scope = contextlib.AbstractContextManager[Any]
@@ -40,6 +40,8 @@ def run(serial: int, function: Callable[[], Any], scope: Scope) -> Any:
         if native.was_interrupted(serial):
             device.abandon_captures()
             thread_state.write(before)
+        for check in tuple(objects.checks.values()) if serial else ():
+            check()
 
 
 def _drop_frames(error: BaseException) -> None:

@@ -3,6 +3,7 @@
 import importlib
 import itertools
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from _torch_deploy_wire import main_module
@@ -10,12 +11,19 @@ from _torch_deploy_wire import main_module
 # The host numbers what it asks us to keep. Our own numbers start where its never reach.
 _handle_numbers = itertools.count(1 << 62)
 kept: dict[int, Any] = {}
+# For some of them: what must hold after anything has run. It raises if that does not.
+checks: dict[int, Callable[[], None]] = {}
 
 
 def keep_as_handle(value: Any) -> int:
     number = next(_handle_numbers)
     kept[number] = value
     return number
+
+
+def drop(number: int) -> None:
+    checks.pop(number, None)
+    kept.pop(number, None)
 
 
 def root_of(number: int, path: str) -> tuple[Any, str]:

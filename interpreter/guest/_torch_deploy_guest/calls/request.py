@@ -15,4 +15,5 @@ class Request(NamedTuple):
     result: int
     stream: int | None
     shares_arguments: bool
+    is_for_any_replica: bool
     settings: Message | None

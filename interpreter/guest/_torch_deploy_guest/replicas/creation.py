@@ -8,31 +8,48 @@ from _torch_deploy_wire.parcel import Passing
 from _torch_deploy_guest.calls import objects
 from _torch_deploy_guest.calls.call import settings_of
 from _torch_deploy_guest.calls.steps import Control
+from _torch_deploy_guest.replicas.inventory import Inventory
+from _torch_deploy_guest.replicas.merging import share_parameters
 from _torch_deploy_guest.replicas.shared_values import SharedValues
-from _torch_deploy_guest.replicas.weights import merge_parameters
+from _torch_deploy_guest.replicas.write_watch import WriteWatch
 from _torch_deploy_guest.torch_patches import graph_capture
 
 
 class Create(Control):
-    """Its result is for the host's core: the storages that later replicas may share."""
+    """Its result is for the host's core: the weights that later replicas may share."""
 
     passing = Passing.LEND
 
     def run(self) -> list[Any]:
         (call,) = self.calls
         call.answers_with_pickle = False
-        merges, offered, cuda_graphs = settings_of(call.request)
+        number = call.request.result
+        merges, offers, is_last, cuda_graphs = settings_of(call.request)
         graph_capture.has_captured = False
-        context.load_shared = SharedValues(call.request.result).load
+        watch = WriteWatch(number)
+        context.load_shared = SharedValues(number, watch).load
         try:
             replica = call.invoke()
         finally:
             context.load_shared = None
         call.args, call.kwargs = (), {}  # They may be the weights.
-        unmatched = merge_parameters(replica, offered) if merges else []
+        inventory = Inventory(replica)
+        _refuse_meta_tensors(inventory)
+        watch.check()
+        watch.add_found(inventory)
+        offers = share_parameters(inventory, offers, watch, is_last=is_last) if merges else []
         if cuda_graphs:
             from _torch_deploy_guest.replicas.graph_replay import replay_modules
 
             replay_modules(replica)
-        objects.kept[call.request.result] = replica
-        return [unmatched]
+        objects.kept[number] = replica
+        return [offers]
+
+
+def _refuse_meta_tensors(inventory: Inventory) -> None:
+    if inventory.on_meta:
+        raise ValueError(
+            f"The factory has left {inventory.name_of(inventory.on_meta)} on the meta device, where"
+            " it has no values, and torch may compute with it all the same. A state_dict lacks"
+            " the buffers that are not persistent: assign those too."
+        )

@@ -13,7 +13,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from _torch_deploy_guest.devices.chosen import device
-from _torch_deploy_guest.replicas.weights import walk
+from _torch_deploy_guest.replicas.inventory import walk
 from _torch_deploy_guest.torch_patches import graph_capture
 
 # For each module. A graph holds memory, and callers may send any number of shapes.
