@@ -1,5 +1,5 @@
 """What a MODULE.bazel file uses."""
 
-load("//rules/private/repos:extension.bzl", _pytorch = "pytorch")
+load("//rules/private:module_extension.bzl", _pytorch = "pytorch")
 
 pytorch = _pytorch

@@ -1,7 +1,7 @@
 """The providers of rules_pytorch, for rules of your own."""
 
 load(
-    "//rules/private/extension:providers.bzl",
+    "//rules/private/cc:providers.bzl",
     _TorchAcceleratorInfo = "TorchAcceleratorInfo",
     _TorchExtensionInfo = "TorchExtensionInfo",
     _TorchLibraryInfo = "TorchLibraryInfo",

@@ -48,8 +48,9 @@ def conda_prefix(name: str) -> Path:
     lock = ROOT / "third_party" / "conda" / f"{name}.lock"
 
     def install(prefix: Path) -> None:
-        script = ROOT / "rules" / "private" / "tools" / "conda_packages.py"
-        environment = {**os.environ, "PYTHONPATH": str(wheel_folder("tools"))}
+        script = ROOT / "rules" / "private" / "pypi" / "conda_packages.py"
+        path = f"{ROOT}/rules/private/common:{wheel_folder('tools')}"
+        environment = {**os.environ, "PYTHONPATH": path}
         command = [sys.executable, "-B", str(script), "install", str(lock), str(prefix)]
         if subprocess.run(command, env=environment, stdout=sys.stderr, check=False).returncode:
             raise SetupError(f"{name} was not installed.")

@@ -4,7 +4,7 @@ load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
 load("//rules:defs.bzl", "torch_pytest")
 
 # buildifier: disable=bzl-visibility
-load("//rules/private:flags.bzl", "only_with")
+load("//rules/private/common:flags.bzl", "only_with")
 
 def variant_tests(name):
     """Links the variant into a binary two libraries away, and reads that and the archive.

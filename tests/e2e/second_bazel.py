@@ -36,7 +36,8 @@ def users_environment():
 def pinned(call):
     """Returns the folder of a call of tools/pinned_programs.py."""
     code = f"import pinned_programs; print(pinned_programs.{call})"
-    path = {"PYTHONPATH": f"{CHECKOUT}/tools:{CHECKOUT}/rules/private/tools"}
+    folders = ["tools", "rules/private/common", "rules/private/pypi"]
+    path = {"PYTHONPATH": ":".join(str(CHECKOUT / folder) for folder in folders)}
     printed = subprocess.check_output(["python3", "-Bc", code], env=users_environment() | path)
     return Path(os.fsdecode(printed).strip())
 

@@ -11,7 +11,7 @@ import pytest
 
 from tests.extension.support import Replay, python, run
 
-EXPORT = os.path.abspath("rules/private/tools/export_commands.py")
+EXPORT = os.path.abspath("rules/private/cc/export_commands.py")
 NINJA = Path(ninja.__file__).parents[4] / "bin" / "ninja"
 
 

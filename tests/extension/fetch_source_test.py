@@ -11,7 +11,7 @@ import pytest
 
 from tests.extension.support import run
 
-TOOL = os.path.abspath("rules/private/tools/fetch_source.py")
+TOOL = os.path.abspath("rules/private/pypi/fetch_source.py")
 PINNED_PIP = Path(os.environ["TEST_SRCDIR"], "pytorch_tools", "site")
 
 
@@ -28,7 +28,7 @@ def fetch(archive, version, sha256):
         "PIP_FIND_LINKS": str(archive.parent),
         "PIP_NO_CACHE_DIR": "1",
         "PIP_NO_INDEX": "1",
-        "PYTHONPATH": str(PINNED_PIP),
+        "PYTHONPATH": f"{os.path.abspath('rules/private/common')}:{PINNED_PIP}",
     }
     command = [sys.executable, "-B", TOOL, "demo", version, sha256]
     return run(*command, cwd=archive.parents[1], env=environment)

@@ -3,13 +3,13 @@
 load("//rules:providers.bzl", "TorchExtensionInfo")
 
 # buildifier: disable=bzl-visibility
-load("//rules/private:py_info.bzl", "merged_py_infos")
+load("//rules/private/cc:compile_commands.bzl", "describe_step")
 
 # buildifier: disable=bzl-visibility
-load("//rules/private/extension:compile_commands.bzl", "describe_step")
+load("//rules/private/cc:providers.bzl", "BuildStepsInfo")
 
 # buildifier: disable=bzl-visibility
-load("//rules/private/extension:providers.bzl", "BuildStepsInfo")
+load("//rules/private/common:py_info.bzl", "merged_py_infos")
 
 _FLAGS = ["//rules/config:" + name for name in ("accelerator", "cpu_isa", "cuda_archs", "ops", "rocm_archs", "variants")]
 _ALLOW_FAILURES = "//command_line_option:allow_analysis_failures"

@@ -13,7 +13,7 @@ from tests.e2e.tiny_wheels import write_wheel
 
 # pip starts sooner from where it really is, with its bytecode.
 PIP = Path(os.environ["TEST_SRCDIR"], "pytorch_tools/site/pip/__init__.py").resolve()
-PATH = [Path("rules/private/tools").absolute(), PIP.parents[1]]
+PATH = [*(Path("rules/private", each).absolute() for each in ("common", "pypi")), PIP.parents[1]]
 NVCC = ["nvidia-cuda-cccl", "nvidia-cuda-crt", "nvidia-cuda-nvcc", "nvidia-nvvm"]
 LOCAL = "--no-index\n--find-links wheels\n"
 

@@ -31,7 +31,7 @@ constexpr Variant kVariants[] = {
     {"cpu", "cpu", "_binary_torch_deploy_payload_cpu"},
 };
 
-// rules/private/tools/pack_files.py writes these. The section holds one pack after another.
+// rules/private/embed/pack_files.py writes these. The section holds one pack after another.
 struct PackHeader {
   char magic[8];
   uint64_t size;

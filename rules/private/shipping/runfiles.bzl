@@ -1,6 +1,6 @@
 """Runfiles as the folder that Bazel would make of them."""
 
-load("//rules/private:py_info.bzl", "runfiles_path")
+load("//rules/private/common:py_info.bzl", "runfiles_path")
 
 def files_by_place(ctx, runfiles):
     """Returns File by its path from the root of the runfiles. A File may be a whole folder."""

@@ -1,18 +1,9 @@
 """Runs a tool that makes an archive from a description in JSON."""
 
-load("//rules/private/actions:python_tool.bzl", "python_tool_attributes", "run_python_tool")
-
-def archive_tool_attributes(module, imports = []):
-    """Returns the attributes of a rule that runs `module`, which imports more of our modules."""
-    return python_tool_attributes(module) | {
-        "_imports": attr.label_list(
-            allow_files = True,
-            default = ["//rules/private/tools:{}.py".format(each) for each in imports + ["dynamic_section", "pack_files", "shipped_files"]],
-        ),
-    }
+load("//rules/private/common:python_tool.bzl", "run_python_tool")
 
 def write_archive(ctx, module, description, output, inputs, tools = [], **kwargs):
-    """Declares the action. The rule needs archive_tool_attributes.
+    """Declares the action. The rule needs python_tool_attributes.
 
     Args:
       ctx: the rule's context.
@@ -34,7 +25,7 @@ def write_archive(ctx, module, description, output, inputs, tools = [], **kwargs
         [contents.path, output.path],
         inputs = inputs + [contents],
         outputs = [output],
-        tools = tools + [depset(ctx.files._imports)],
+        tools = tools,
         **kwargs
     )
     return [DefaultInfo(files = depset([output])), OutputGroupInfo(contents = depset([contents]))]

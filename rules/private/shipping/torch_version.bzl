@@ -1,6 +1,6 @@
 """The whole version of @pytorch//:libtorch, of which LibtorchInfo has only the numbers."""
 
-load("//rules/private:wheel_library.bzl", "WheelInfo")
+load("//rules/private/pypi:wheel_library.bzl", "WheelInfo")
 
 TorchVersionInfo = provider("Which torch a build has.", fields = {"version": "str: such as 2.13.0a0+cpu."})
 

@@ -1,14 +1,15 @@
 """torch_wheel: Python libraries and extensions as a wheel."""
 
 load("@rules_cc//cc:find_cc_toolchain.bzl", "find_cc_toolchain", "use_cc_toolchain")
-load("//rules/private:flags.bzl", "ACCELERATOR_FLAG", "BUILT_IN_ACCELERATORS", "FlagInfo")
-load("//rules/private:libtorch.bzl", "LibtorchInfo")
-load("//rules/private:native_code.bzl", "native_code_aspect")
-load("//rules/private:py_info.bzl", "ANY_PY_INFO")
-load("//rules/private:python_context.bzl", "CONTEXT_ATTRIBUTES")
-load("//rules/private:python_runtime.bzl", "PythonRuntimeInfo")
-load("//rules/private/extension:cpu_isa.bzl", "CPU_ISAS")
-load(":tool.bzl", "archive_tool_attributes", "write_archive")
+load("//rules/private/cc:libtorch.bzl", "LibtorchInfo")
+load("//rules/private/common:flags.bzl", "ACCELERATOR_FLAG", "BUILT_IN_ACCELERATORS", "FlagInfo")
+load("//rules/private/common:py_info.bzl", "ANY_PY_INFO")
+load("//rules/private/common:python_tool.bzl", "python_tool_attributes")
+load("//rules/private/python:native_code.bzl", "native_code_aspect")
+load("//rules/private/python:python_context.bzl", "CONTEXT_ATTRIBUTES")
+load("//rules/private/python:python_runtime.bzl", "PythonRuntimeInfo")
+load("//rules/private/toolchain:cpu_isa.bzl", "CPU_ISAS")
+load(":tool.bzl", "write_archive")
 load(":torch_version.bzl", "TorchVersionInfo", "torch_version_aspect")
 load(":wheel_contents.bzl", "add_once", "wheel_contents")
 
@@ -126,7 +127,7 @@ torch_wheel = rule(
 
 torch and other distributions stay out of it. In `distribution`, `version`, `requires`, `extras`
 and `provides`, `{flavour}` stands for this build, such as `cpu` or `cuda-avx2`. See docs/wheels.md.""",
-    attrs = CONTEXT_ATTRIBUTES | archive_tool_attributes("write_wheel", ["manylinux", "wheel_libraries", "wheel_metadata"]) | {
+    attrs = CONTEXT_ATTRIBUTES | python_tool_attributes("//rules/private/shipping:write_wheel") | {
         "accelerator": attr.string(doc = "What to build `deps` for. By default it follows the flag."),
         "author": attr.string(doc = "A name, with or without `<address>`."),
         "classifiers": attr.string_list(doc = "Trove classifiers."),

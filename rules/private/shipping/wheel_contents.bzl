@@ -1,11 +1,11 @@
 """Which files of a wheel's dependencies go into it, and where."""
 
-load("//rules/private:libtorch.bzl", "is_shared_library")
-load("//rules/private:native_code.bzl", "merged_native_code")
-load("//rules/private:py_info.bzl", "py_info_of")
-load("//rules/private:python_context.bzl", "only_starts_python")
-load("//rules/private:python_runtime.bzl", "PythonRuntimeInfo")
-load("//rules/private:wheel_library.bzl", "PACKAGES_FOLDER")
+load("//rules/private/cc:libtorch.bzl", "is_shared_library")
+load("//rules/private/common:py_info.bzl", "py_info_of")
+load("//rules/private/pypi:wheel_library.bzl", "PACKAGES_FOLDER")
+load("//rules/private/python:native_code.bzl", "merged_native_code")
+load("//rules/private/python:python_context.bzl", "only_starts_python")
+load("//rules/private/python:python_runtime.bzl", "PythonRuntimeInfo")
 load(":runfiles.bzl", "checked_folder", "files_by_place")
 
 def _own_files(ctx, infos):

@@ -3,13 +3,13 @@
 load("//rules:defs.bzl", "torch_extension", "torch_op_set", "torch_precompiled_header")
 
 # buildifier: disable=bzl-visibility
-load("//rules/private/extension:cuda.bzl", "cuda_toolkit")
+load("//rules/private/cc:extension.bzl", extension_rule = "torch_extension")
 
 # buildifier: disable=bzl-visibility
-load("//rules/private/extension:extension.bzl", extension_rule = "torch_extension")
+load("//rules/private/toolchain:cuda.bzl", "cuda_toolkit")
 
 # buildifier: disable=bzl-visibility
-load("//rules/private/extension:rocm.bzl", "rocm_toolkit")
+load("//rules/private/toolchain:rocm.bzl", "rocm_toolkit")
 load("//tests/extension:helpers.bzl", "analysed")
 load(":pretend.bzl", "empty_files", "pretend_torch")
 

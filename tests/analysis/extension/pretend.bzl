@@ -1,10 +1,10 @@
 """A GPU build of torch made of empty files, which is enough for analysis."""
 
 # buildifier: disable=bzl-visibility
-load("//rules/private:libtorch.bzl", "libtorch")
+load("//rules/private/cc:libtorch.bzl", "libtorch")
 
 # buildifier: disable=bzl-visibility
-load("//rules/private:wheel_library.bzl", "installed_wheel")
+load("//rules/private/pypi:wheel_library.bzl", "installed_wheel")
 
 def empty_files(name, paths):
     native.genrule(name = name, outs = [name + ".files/" + path for path in paths], cmd = "touch $(OUTS)")

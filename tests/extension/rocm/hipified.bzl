@@ -1,13 +1,13 @@
 """The hipify action alone, which works with any torch."""
 
 # buildifier: disable=bzl-visibility
-load("//rules/private:libtorch.bzl", "LibtorchInfo")
+load("//rules/private/cc:hipify.bzl", "hipify")
 
 # buildifier: disable=bzl-visibility
-load("//rules/private/actions:hipify.bzl", "hipify")
+load("//rules/private/cc:libtorch.bzl", "LibtorchInfo")
 
 # buildifier: disable=bzl-visibility
-load("//rules/private/actions:step.bzl", "STEP_ATTRIBUTES")
+load("//rules/private/cc:step.bzl", "STEP_ATTRIBUTES")
 
 def _hipified_impl(ctx):
     result = hipify(ctx, ctx.attr._torch[LibtorchInfo], ctx.files.srcs, ctx.label.name)

@@ -15,7 +15,10 @@ COUNTER = "tests/variants/modules/libcounter.a"
 
 def tool_failure(tool, *arguments):
     command = [sys.executable, "-c", f"import {tool} as t; t.run_main(t.main)", *arguments]
-    environment = {"PYTHONPATH": "rules/private/tools", "PATH": "/usr/bin:/bin"}
+    environment = {
+        "PYTHONPATH": "rules/private/common:rules/private/embed",
+        "PATH": "/usr/bin:/bin",
+    }
     result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     assert result.returncode == 1
     assert "Traceback" not in result.stderr

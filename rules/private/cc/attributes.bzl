@@ -1,0 +1,37 @@
+"""The attributes that the extension rules share. macros.bzl describes them."""
+
+load("@rules_cc//cc:defs.bzl", "CcInfo")
+load(":libtorch.bzl", "LibtorchInfo")
+load(":providers.bzl", "PrecompiledHeaderInfo", "TorchAcceleratorInfo")
+load(":step.bzl", "STEP_ATTRIBUTES")
+
+COMPILE_ATTRIBUTES = STEP_ATTRIBUTES | {
+    "copts": attr.string_list(),
+    "cpu_isa": attr.string(),
+    "defines": attr.string_list(),
+    "deps": attr.label_list(providers = [CcInfo]),
+    "libtorch": attr.label(providers = [LibtorchInfo]),
+    "openmp": attr.string(default = "auto", values = ["auto", "off", "on"]),
+    "py_limited_api": attr.string(),
+    "torch_stable_abi": attr.string(),
+    "_cpu_isa": attr.label(default = "//rules/config:cpu_isa"),
+    "_python_headers": attr.label(default = "@pytorch_python//:headers"),
+}
+
+VARIANT_ATTRIBUTES = COMPILE_ATTRIBUTES | {
+    "cuda_copts": attr.string_list(),
+    "data": attr.label_list(allow_files = True),
+    "hdrs": attr.label_list(allow_files = True),
+    "hip_copts": attr.string_list(),
+    "includes": attr.string_list(),
+    "additional_linker_inputs": attr.label_list(allow_files = True),
+    "linkopts": attr.string_list(),
+    "precompiled_header": attr.label(providers = [PrecompiledHeaderInfo]),
+    "relocatable_device_code": attr.bool(),
+    "srcs": attr.label_list(allow_files = True),
+    "system_libraries": attr.string_list(),
+    "toolkit": attr.label(default = "@pytorch//:accelerator", providers = [TorchAcceleratorInfo]),
+    "variants": attr.string_list(),
+    "_accelerator": attr.label(default = "//rules/config:accelerator"),
+    "_variants": attr.label(default = "//rules/config:variants"),
+}

@@ -1,0 +1,131 @@
+"""Compiles the sources of one variant of a torch_extension or torch_library."""
+
+load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common")
+load(":compile.bzl", "compile_device", "compile_host", "preprocessor_inputs")
+load(":hipify.bzl", "hipify")
+load(":libtorch.bzl", "linking")
+load(":placement.bzl", "folder_in_repository")
+load(":providers.bzl", "BuildStepsInfo", "PrecompiledHeaderInfo", "TorchAcceleratorInfo", "TorchLibraryInfo")
+load(":variants.bzl", "HEADER_SUFFIXES", "HOST_SUFFIXES", "check_torch_fits", "with_suffix")
+
+def cc_info_of(dep, variant):
+    if TorchLibraryInfo not in dep:
+        return dep[CcInfo]
+    variants = dep[TorchLibraryInfo].variants
+    return variants.get(variant, variants.get("cpu", CcInfo()))
+
+def steps_info(steps, targets):
+    below = [target[BuildStepsInfo].steps for target in targets if target and BuildStepsInfo in target]
+    return BuildStepsInfo(steps = depset(steps, transitive = below))
+
+def variant_runfiles(ctx):
+    targets = ctx.attr.deps + ctx.attr.data + [ctx.attr.toolkit]
+    return ctx.runfiles(ctx.files.data).merge_all([target[DefaultInfo].default_runfiles for target in targets])
+
+def _joined(*parts):
+    return "/".join([part for part in parts if part]) or "."
+
+def _own_headers(ctx, variant, headers, roots):
+    repository = ctx.label.workspace_root
+    folders = [folder_in_repository(ctx, "includes", each) for each in ctx.attr.includes]
+    return cc_common.create_compilation_context(
+        defines = depset(ctx.attr.defines + ([] if variant == "cpu" else ["WITH_" + variant.upper()])),
+        headers = depset(headers),
+        includes = depset([_joined(root, repository, folder) for folder in folders for root in roots]),
+        quote_includes = depset([_joined(root, repository) for root in roots]),
+    )
+
+def _own_link(ctx, settings):
+    flags = [ctx.expand_location(flag, ctx.attr.additional_linker_inputs) for flag in ctx.attr.linkopts]
+    flags += ["-l" + name for name in ctx.attr.system_libraries]
+    inputs = [cc_common.create_linker_input(
+        owner = ctx.label,
+        user_link_flags = flags,
+        additional_inputs = depset(ctx.files.additional_linker_inputs),
+    )]
+    if settings.openmp_flags:
+        # torch's own copy, so that the process has one OpenMP runtime.
+        links = settings.torch.links if settings.torch and not settings.is_clang else {}
+        libgomp = [link for path, link in links.items() if path.startswith("torch/lib/libgomp")]
+        inputs += libgomp or [cc_common.create_linker_input(owner = ctx.label, user_link_flags = settings.openmp_flags)]
+    return linking(inputs).linking_context
+
+def _runtime(torch, toolkit, variant):
+    """What the variant links besides the user's code."""
+    infos = [torch.cpu] if torch else []
+    if variant != "cpu":
+        infos += [torch.accelerator_link] if torch else []
+        brings_own = variant == "rocm" and torch and "torch/lib/libamdhip64.so" in torch.links
+        infos.append(CcInfo(compilation_context = toolkit.cc_info.compilation_context) if brings_own else toolkit.cc_info)
+    return cc_common.merge_cc_infos(cc_infos = infos)
+
+def _precompiled_header(ctx, settings, variant):
+    # The defines of the other variants change torch's headers.
+    if not ctx.attr.precompiled_header or variant not in ("cpu", "cuda"):
+        return None
+    info = ctx.attr.precompiled_header[PrecompiledHeaderInfo]
+    for name, value in settings.shared_with_precompiled_header.items():
+        if info.settings[name] != value:
+            fail("{} is {} here, but {} for {}. Make them agree.".format(
+                name,
+                repr(value),
+                repr(info.settings[name]),
+                ctx.attr.precompiled_header.label,
+            ))
+    return info
+
+def build_variant(ctx, settings, variant, local_defines = []):
+    """Declares the compile actions. The rule needs VARIANT_ATTRIBUTES.
+
+    Args:
+      ctx: the rule's context.
+      settings: from compiler_settings.
+      variant: its name.
+      local_defines: defines that dependents do not get.
+
+    Returns:
+      A struct of `objects`, `relocatable_objects` (with those of deps), `steps`, the `folder` for
+      more outputs, and two CcInfo: `interface`, for the target and its deps but without
+      `objects`, and `runtime`, for torch and the accelerator.
+    """
+    check_torch_fits(settings.torch, variant)
+    toolkit = ctx.attr.toolkit[TorchAcceleratorInfo]
+    device_suffixes = () if variant == "cpu" else tuple(toolkit.suffixes)
+    folder = "_objs/{}/{}".format(ctx.label.name, variant)
+    headers = ctx.files.hdrs + with_suffix(ctx.files.srcs, HEADER_SUFFIXES)
+    sources = with_suffix(ctx.files.srcs, HOST_SUFFIXES + device_suffixes)
+    roots, steps = ["", ctx.bin_dir.path], []
+    if variant == "rocm" and (settings.torch or with_suffix(sources, [".cu"])):
+        hipified = hipify(ctx, settings.torch, sources + headers, folder + "/hipified")
+        sources, headers = [hipified.files[each] for each in sources], [hipified.files[each] for each in headers]
+        roots, steps = [hipified.root], hipified.steps
+
+    own = CcInfo(compilation_context = _own_headers(ctx, variant, headers, roots), linking_context = _own_link(ctx, settings))
+    interface = cc_common.merge_cc_infos(direct_cc_infos = [own], cc_infos = [cc_info_of(dep, variant) for dep in ctx.attr.deps])
+    runtime = _runtime(settings.torch, toolkit, variant)
+    preprocessor = preprocessor_inputs(settings, interface.compilation_context, [runtime.compilation_context], local_defines)
+    precompiled_header = _precompiled_header(ctx, settings, variant)
+
+    objects, device_objects = [], []
+    for index, source in enumerate(sources):
+        # The whole name, and a number if that repeats: a.cpp, a.cu and sub/a.cu may all be here.
+        repeats = len([each for each in sources[:index] if each.basename == source.basename])
+        objects.append(ctx.actions.declare_file(_joined(folder, str(repeats or ""), source.basename + ".o")))
+        if source.basename.endswith(device_suffixes):
+            device_objects.append(objects[-1])
+            steps.append(compile_device(ctx, settings, preprocessor, source, objects[-1]))
+        else:
+            steps.append(compile_host(ctx, settings, preprocessor, source, objects[-1], precompiled_header))
+
+    libraries = [dep[TorchLibraryInfo] for dep in ctx.attr.deps if TorchLibraryInfo in dep]
+    return struct(
+        folder = folder,
+        interface = interface,
+        objects = objects,
+        relocatable_objects = depset(
+            device_objects if ctx.attr.relocatable_device_code else [],
+            transitive = [library.relocatable_objects for library in libraries],
+        ) if variant == "cuda" else depset(),
+        runtime = runtime,
+        steps = steps,
+    )

@@ -1,0 +1,214 @@
+"""The commands that compile C, C++, CUDA, HIP and a vendor's sources."""
+
+load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common")
+load("//rules/private/toolchain:cuda.bzl", "CudaToolkitInfo")
+load(":libtorch.bzl", "linking")
+load(":providers.bzl", "TorchAcceleratorInfo")
+load(":step.bzl", "run_step")
+
+def preprocessor_inputs(settings, users, runtimes, local_defines):
+    """Gathers what every compiler of one variant is told.
+
+    Args:
+      settings: from compiler_settings.
+      users: the CompilationContext of the target and its deps.
+      runtimes: those of the accelerator.
+      local_defines: more defines.
+
+    Returns:
+      A struct of `define_flags`, `include_flags`, all `headers`, and the `user_headers` among them.
+    """
+    merged = cc_common.merge_compilation_contexts(compilation_contexts = settings.torch_headers + runtimes + [users])
+    first = settings.torch.pybind11.includes if settings.torch else depset()
+    folders = [
+        ("-iquote", depset(transitive = [first, merged.quote_includes])),
+        ("-I", merged.includes),
+        ("-isystem", depset(transitive = [merged.system_includes, getattr(merged, "external_includes", depset())])),
+    ]
+    return struct(
+        define_flags = ["-D" + define for define in settings.abi_defines + merged.defines.to_list() + local_defines],
+        headers = merged.headers,
+        include_flags = [word for flag, each in folders for folder in each.to_list() for word in (flag, folder)],
+        user_headers = users.headers,
+    )
+
+def _compile(ctx, mnemonic, preprocessor, source, output, command, env, tools, inputs = [], build_only = [], options = [], local = False):
+    """`build_only` flags are kept from editors."""
+    depfile = output.path + ".d"
+    files = ["-c", source.path, "-o", output.path]
+    libraries = getattr(ctx.attr, "system_libraries", [])
+    return run_step(
+        ctx,
+        "run_compiler",
+        options + ["--system-library=" + name for name in libraries],
+        command = command + build_only + ["-MD", "-MF", depfile] + files,
+        compilation = struct(
+            depfile = depfile,
+            editor_command = command + files if mnemonic not in ("TorchModuleEntry", "TorchPrecompile") else [],
+            headers = preprocessor.user_headers,
+            source = source,
+        ),
+        env = env,
+        inputs = [source] + inputs,
+        local = local,
+        message = "Compiling {} for %{{label}}".format(source.short_path),
+        mnemonic = mnemonic,
+        other_inputs = [preprocessor.headers] + tools,
+        outputs = [output],
+    )
+
+def _file_name_flags(ctx, preprocessor):
+    """Keeps Bazel's folders out of __FILE__, which torch's checks put into a module."""
+    roots = [ctx.bin_dir.path, ctx.label.workspace_root, ctx.bin_dir.path + "/" + ctx.label.workspace_root]
+    folders = [word for word in roots + preprocessor.include_flags if word.startswith(("bazel-out/", "external/"))]
+
+    # The last one that matches counts.
+    return ["-fmacro-prefix-map={}/=".format(folder) for folder in sorted({each.rstrip("/"): None for each in folders}, key = len)]
+
+def _host_command(ctx, settings, language, preprocessor, copts):
+    flags = language.flags + settings.isa_flags + settings.openmp_flags + _file_name_flags(ctx, preprocessor)
+    return [language.compiler] + flags + preprocessor.define_flags + preprocessor.include_flags + copts
+
+def compile_host(ctx, settings, preprocessor, source, output, precompiled_header):
+    """Compiles C or C++ with the toolchain's compiler.
+
+    Args:
+      ctx: the rule's context.
+      settings: from compiler_settings.
+      preprocessor: from preprocessor_inputs.
+      source: a File.
+      output: the object.
+      precompiled_header: a PrecompiledHeaderInfo, or None.
+
+    Returns:
+      The step.
+    """
+    is_c = source.extension == "c"
+    language = settings.c if is_c else settings.cxx
+    copts = [flag for flag in ctx.attr.copts if not flag.startswith("-std=") or ("++" in flag) != is_c]
+    build_only, inputs = ["-frandom-seed=" + output.short_path], []
+    if precompiled_header and not is_c:
+        copts = precompiled_header.copts + copts
+        build_only += ["-include", precompiled_header.header.path, "-Werror=invalid-pch"]
+        inputs = [precompiled_header.header, precompiled_header.compiled]
+    command = _host_command(ctx, settings, language, preprocessor, copts)
+    tools = [settings.toolchain.all_files]
+    return _compile(ctx, "TorchCompile", preprocessor, source, output, command, language.env, tools, inputs, build_only, local = settings.is_native)
+
+def precompile_header(ctx, settings, preprocessor, header, output):
+    flags = ["-fpch-instantiate-templates", "-Xclang", "-fno-pch-timestamp"] if settings.is_clang else []
+    command = _host_command(ctx, settings, settings.cxx, preprocessor, ctx.attr.copts) + flags + ["-x", "c++-header"]
+    tools = [settings.toolchain.all_files]
+    return _compile(ctx, "TorchPrecompile", preprocessor, header, output, command, settings.cxx.env, tools, local = settings.is_native)
+
+def compile_module_entry(ctx, settings, folder, defines):
+    """Compiles module_entry.c, without the target's own flags: it must run on any CPU.
+
+    Args:
+      ctx: the context of a torch_extension.
+      settings: from compiler_settings.
+      folder: where the object goes.
+      defines: those that the file asks for.
+
+    Returns:
+      The step.
+    """
+    python = ctx.attr._python_headers[CcInfo].compilation_context
+    folders = python.system_includes.to_list() + python.includes.to_list()
+    command = [settings.c.compiler] + settings.c.flags + ["-D" + each for each in defines] + ["-isystem" + each for each in folders]
+    preprocessor = struct(headers = python.headers, user_headers = depset())
+    output = ctx.actions.declare_file(folder + "/module_entry.o")
+    tools = [settings.toolchain.all_files]
+    return _compile(ctx, "TorchModuleEntry", preprocessor, ctx.file._module_entry, output, command, settings.c.env, tools)
+
+def _is_plain(flag):
+    return flag.replace("_", "").replace("=", "").replace("-", "").replace(".", "").isalnum()
+
+def _nvcc_host(ctx, settings, output, flags):
+    """nvcc splits flags at commas and hands them to a shell, so the host compiler's go in a file."""
+    flags = [flag for flag in settings.cxx.flags if not flag.startswith("-std=")] + flags
+    file = ctx.actions.declare_file(output.basename + ".host_flags", sibling = output)
+    ctx.actions.write(file, "".join(['"{}"\n'.format(flag.replace("\\", "\\\\").replace('"', '\\"')) for flag in flags]))
+    return struct(file = file, flags = ["-ccbin", settings.cxx.compiler, "-Xcompiler", "@" + file.path])
+
+def _usable_toolkit(ctx):
+    toolkit = ctx.attr.toolkit[TorchAcceleratorInfo]
+    return fail(toolkit.problem) if toolkit.problem else toolkit
+
+def _standard_unless_given(settings, copts):
+    return [] if [flag for flag in copts if flag.startswith(("-std", "--std"))] else [settings.standard]
+
+def _compile_cuda(ctx, settings, toolkit, preprocessor, source, output):
+    plain = [flag for flag in preprocessor.define_flags if _is_plain(flag)]
+    others = [flag for flag in preprocessor.define_flags if flag not in plain]
+    host = _nvcc_host(ctx, settings, output, settings.openmp_flags + others + _file_name_flags(ctx, preprocessor))
+    includes = ["-I" if word == "-iquote" else word for word in preprocessor.include_flags]
+    command = [toolkit.compiler] + host.flags + _standard_unless_given(settings, ctx.attr.cuda_copts) + toolkit.copts
+    command += ["-rdc=true"] if ctx.attr.relocatable_device_code else []
+    command += plain + includes + ctx.attr.cuda_copts
+    options = ["--compiler=nvcc", "--cuda-major=" + ctx.attr.toolkit[CudaToolkitInfo].torch_major]
+    tools = [toolkit.files, settings.toolchain.all_files]
+    return _compile(ctx, "CudaCompile", preprocessor, source, output, command, settings.cxx.env, tools, [host.file], options = options)
+
+def compile_device(ctx, settings, preprocessor, source, output):
+    """Compiles a source with the accelerator's compiler.
+
+    Args:
+      ctx: the rule's context.
+      settings: from compiler_settings.
+      preprocessor: from preprocessor_inputs.
+      source: a File.
+      output: the object.
+
+    Returns:
+      The step.
+    """
+    toolkit = _usable_toolkit(ctx)
+    if toolkit.kind == "nvcc":
+        return _compile_cuda(ctx, settings, toolkit, preprocessor, source, output)
+    is_hip = toolkit.kind == "hipcc"
+    command = [toolkit.compiler, "-fPIC"] + ([] if source.extension == "c" else [settings.standard]) + settings.optimisation
+    command += toolkit.copts + preprocessor.define_flags + preprocessor.include_flags
+    command += ctx.attr.hip_copts + ["-x", "hip"] if is_hip else ctx.attr.copts
+    mnemonic = "HipCompile" if is_hip else "VendorCompile"
+    return _compile(ctx, mnemonic, preprocessor, source, output, command, toolkit.env, [toolkit.files], options = ["--compiler=" + toolkit.kind])
+
+def link_device_code(ctx, settings, built):
+    """Links a variant's relocatable device code, if it has any.
+
+    Args:
+      ctx: the rule's context.
+      settings: from compiler_settings.
+      built: from build_variant.
+
+    Returns:
+      A struct of more `objects`, the `cc_info` that they need, and `steps`.
+    """
+    objects = built.relocatable_objects.to_list()
+    if not objects:
+        return struct(cc_info = CcInfo(), objects = [], steps = [])
+    toolkit, cuda = _usable_toolkit(ctx), ctx.attr.toolkit[CudaToolkitInfo]
+    output = ctx.actions.declare_file(built.folder + "/device_link.o")
+    host = _nvcc_host(ctx, settings, output, [])
+    headers = toolkit.cc_info.compilation_context
+    command = [toolkit.compiler, "--device-link"] + host.flags + cuda.gencodes
+    command += ["-I" + folder for folder in headers.system_includes.to_list()]
+    command += ["-L" + file.dirname for file in cuda.device_runtime] + [file.path for file in objects] + ["-o", output.path]
+    step = run_step(
+        ctx,
+        "run_compiler",
+        ["--compiler=nvcc"],
+        command = command,
+        env = settings.cxx.env,
+        inputs = objects + cuda.device_runtime + [host.file],
+        message = "Linking the device code of %{label}",
+        mnemonic = "CudaDeviceLink",
+        other_inputs = [toolkit.files, headers.headers, settings.toolchain.all_files],
+        outputs = [output],
+    )
+    runtime = cc_common.create_linker_input(
+        owner = ctx.label,
+        user_link_flags = [file.path for file in cuda.device_runtime],
+        additional_inputs = depset(cuda.device_runtime),
+    )
+    return struct(cc_info = linking([runtime]), objects = [output], steps = [step])

@@ -1,0 +1,97 @@
+"""The rule behind torch_extension."""
+
+load("@rules_cc//cc:defs.bzl", "cc_common")
+load("@rules_cc//cc:find_cc_toolchain.bzl", "use_cc_toolchain")
+load("//rules/private/common:py_info.bzl", "merged_py_infos")
+load("//rules/private/python:python_runtime.bzl", "PythonRuntimeInfo")
+load(":attributes.bzl", "VARIANT_ATTRIBUTES")
+load(":build_variant.bzl", "build_variant", "steps_info", "variant_runfiles")
+load(":compile.bzl", "compile_module_entry", "link_device_code")
+load(":link.bzl", "link_module")
+load(":placement.bzl", "import_roots", "module_parts")
+load(":providers.bzl", "TorchExtensionInfo")
+load(":settings.bzl", "compiler_settings", "packed_torch_version")
+load(":step.bzl", "failing_output")
+load(":variants.bzl", "choose_variants")
+
+def _file_suffix(ctx):
+    if not ctx.attr.abi_suffix:
+        return ".so"
+    return ".abi3.so" if ctx.attr.py_limited_api else ctx.attr._python[PythonRuntimeInfo].extension_suffix
+
+def _entry_defines(ctx, settings, leaf, own_init):
+    stable = [int(part) for part in ctx.attr.torch_stable_abi.split(".") if part]
+    return [
+        "MODULE_NAME=" + leaf,
+        "OWN_INIT=" + own_init,
+        "BUILT_FOR=" + packed_torch_version(*(stable or settings.torch.version)),
+        "STABLE_ABI={}".format(int(bool(stable))),
+    ] + {"avx2": ['CPU_FEATURE="avx2"'], "avx512": ['CPU_FEATURE="avx512vl"']}.get(settings.isa, [])
+
+def _build_module(ctx, settings, variant):
+    parts = module_parts(ctx, variant)
+    below_root = "/".join(parts) + _file_suffix(ctx)
+    roots = import_roots(ctx, parts)
+    paths = [(root + "/" + below_root).lstrip("/") for root in roots]
+    package = (ctx.label.package + "/").lstrip("/")
+    in_package = paths[0].startswith(package)
+    library = ctx.actions.declare_file(paths[0][len(package):] if in_package else "{}.module/{}".format(ctx.label.name, below_root))
+    repository = ctx.label.workspace_name or ctx.workspace_name
+    places = [repository + "/" + path for path in paths]
+
+    # module_entry.c has the real PyInit function, and calls the sources' own.
+    leaf = parts[-1]
+    own_init = "rules_pytorch_init_" + leaf
+    built = build_variant(ctx, settings, variant, ["TORCH_EXTENSION_NAME=" + leaf, "PyInit_{}={}".format(leaf, own_init)])
+    entry = compile_module_entry(ctx, settings, built.folder, _entry_defines(ctx, settings, leaf, own_init))
+    device_link = link_device_code(ctx, settings, built)
+    link = link_module(
+        ctx,
+        settings,
+        library,
+        objects = built.objects + list(entry.outputs) + device_link.objects,
+        cc_info = cc_common.merge_cc_infos(cc_infos = [built.interface, device_link.cc_info, built.runtime]),
+        module = struct(name = ".".join(parts), depth = len(parts) - 1, own_init = own_init, places = places),
+    )
+    return struct(
+        imports = [(repository + "/" + root).rstrip("/") for root in roots],
+        library = library,
+        name = ".".join(parts),
+        runfiles = ctx.runfiles(
+            link.runfiles + ([library] if in_package else []),
+            root_symlinks = {place: library for place in places[int(in_package):]},
+        ),
+        steps = built.steps + device_link.steps + [entry, link.step],
+    )
+
+def _torch_extension_impl(ctx):
+    settings = compiler_settings(ctx)
+    variants = choose_variants(ctx)
+    has_many = "{variant}" in ctx.attr.module
+    modules = [_build_module(ctx, settings, each) for each in (variants.wanted if has_many else variants.wanted[-1:])]
+    files = [module.library for module in modules] or [failing_output(ctx, variants.problem)]
+    python_deps = [ctx.attr._torch] + ([ctx.attr._torch_variants] if has_many else [])
+    runfiles = variant_runfiles(ctx).merge_all(
+        [module.runfiles for module in modules] + [dep[DefaultInfo].default_runfiles for dep in python_deps],
+    )
+    return merged_py_infos(python_deps, imports = [folder for module in modules for folder in module.imports]) + [
+        DefaultInfo(files = depset(files), runfiles = runfiles if modules else ctx.runfiles(files)),
+        TorchExtensionInfo(modules = {module.name: module.library for module in modules}, problem = variants.problem),
+        steps_info([step for module in modules for step in module.steps], ctx.attr.deps + [ctx.attr.precompiled_header]),
+    ]
+
+torch_extension = rule(
+    implementation = _torch_extension_impl,
+    attrs = VARIANT_ATTRIBUTES | {
+        "abi_suffix": attr.bool(default = True),
+        "import_root": attr.string(),
+        "module": attr.string(),
+        "strip": attr.bool(),
+        "_module_entry": attr.label(default = "//rules/private/cc:module_entry.c", allow_single_file = True),
+        "_torch": attr.label(default = "@pytorch//:torch"),
+        "_torch_variants": attr.label(default = "//rules/runtime:torch_variants"),
+    },
+    fragments = ["cpp"],
+    provides = [TorchExtensionInfo],
+    toolchains = use_cc_toolchain(),
+)

@@ -1,0 +1,117 @@
+"""The compiler settings of one target: what the toolchain, torch and the attributes ask for."""
+
+load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common")
+load("@rules_cc//cc:find_cc_toolchain.bzl", "find_cc_toolchain")
+load("@rules_pytorch_host//:host.bzl", "HOST_ISA")
+load("//rules/private/common:flags.bzl", "FlagInfo", "fail_choice")
+load("//rules/private/python:python_runtime.bzl", "PythonRuntimeInfo")
+load("//rules/private/toolchain:cpu_isa.bzl", "CPU_ISAS", "check_simd_defines", "isa_flags")
+load(":libtorch.bzl", "LibtorchInfo")
+
+_FIRST_TORCH_WITH_CXX20 = [2, 12]
+_AFTER_CXX20 = ("++23", "++2b", "++26", "++2c")
+
+# These need outputs or inputs that only Bazel's own C++ actions have.
+_UNSUPPORTED_FEATURES = ["coverage", "header_modules", "layering_check", "module_maps", "per_object_debug_info", "thin_lto"]
+
+def _minor_version(attribute, value, major, oldest, newest):
+    choices = ["{}.{}".format(major, minor) for minor in range(oldest, newest + 1)]
+    if value not in choices:
+        fail_choice(attribute, value, choices)
+    return int(value.partition(".")[2])
+
+def packed_torch_version(major, minor, patch = 0):
+    """Returns a version as a C literal, in the layout of TORCH_ABI_VERSION."""
+    return "0x%xULL" % (major << 56 | minor << 48 | patch << 40)
+
+def _abi_defines(ctx, torch):
+    defines = []
+    if ctx.attr.py_limited_api:
+        newest = int(ctx.attr._python[PythonRuntimeInfo].version.partition(".")[2])
+        minor = _minor_version("py_limited_api", ctx.attr.py_limited_api, 3, 9, newest)
+        defines.append("Py_LIMITED_API=0x%x" % (3 << 24 | minor << 16))
+    if torch and ctx.attr.torch_stable_abi:
+        minor = _minor_version("torch_stable_abi", ctx.attr.torch_stable_abi, 2, 9, torch.version[1])
+        defines.append("TORCH_TARGET_VERSION=" + packed_torch_version(2, minor))
+    elif torch:
+        defines.append("TORCH_API_INCLUDE_EXTENSION_H")
+    return defines
+
+def _standard(ctx, torch):
+    asked = [flag for flag in ctx.fragments.cpp.cxxopts if flag.startswith("-std=")]
+    if asked and asked[-1].endswith(_AFTER_CXX20):
+        return asked[-1]
+    return "-std=c++20" if torch and torch.version >= _FIRST_TORCH_WITH_CXX20 else "-std=c++17"
+
+def _command(toolchain, features, action, flags):
+    variables = cc_common.create_compile_variables(
+        feature_configuration = features,
+        cc_toolchain = toolchain,
+        user_compile_flags = flags,
+        use_pic = True,
+    )
+    query = {"action_name": action, "feature_configuration": features}
+    return struct(
+        compiler = cc_common.get_tool_for_action(**query),
+        flags = list(cc_common.get_memory_inefficient_command_line(variables = variables, **query)),
+        env = cc_common.get_environment_variables(variables = variables, **query),
+    )
+
+def compiler_settings(ctx):
+    """Reads COMPILE_ATTRIBUTES.
+
+    Args:
+      ctx: the rule's context.
+
+    Returns:
+      A struct. `c` and `cxx` have the toolchain's compiler, flags and env.
+    """
+    toolchain = find_cc_toolchain(ctx)
+    features = cc_common.configure_features(
+        ctx = ctx,
+        cc_toolchain = toolchain,
+        requested_features = ctx.features,
+        unsupported_features = ctx.disabled_features + _UNSUPPORTED_FEATURES,
+    )
+    torch = ctx.attr.libtorch[LibtorchInfo] if ctx.attr.libtorch else None
+    asked_isa = ctx.attr.cpu_isa or ctx.attr._cpu_isa[FlagInfo].value
+    if asked_isa not in CPU_ISAS:
+        fail_choice("cpu_isa", asked_isa, CPU_ISAS)
+    isa = HOST_ISA if asked_isa == "native" else asked_isa
+    check_simd_defines(ctx.attr.defines + [flag[2:] for flag in ctx.attr.copts if flag.startswith("-D")], isa)
+
+    # clang cannot use torch's libgomp, and would bring a second runtime.
+    is_clang = "clang" in toolchain.compiler
+    openmp = ctx.attr.openmp == "on" or (ctx.attr.openmp == "auto" and not is_clang)
+
+    # As with setup.py, kernels are optimised unless a debug build is asked for.
+    optimisation = ["-g"] if ctx.var["COMPILATION_MODE"] == "dbg" else ["-O3", "-DNDEBUG"]
+    options = ctx.fragments.cpp
+    standard = _standard(ctx, torch)
+    return struct(
+        abi_defines = _abi_defines(ctx, torch),
+        c = _command(toolchain, features, "c-compile", optimisation + options.copts + options.conlyopts),
+        cxx = _command(toolchain, features, "c++-compile", optimisation + options.copts + options.cxxopts + [standard]),
+        features = features,
+        is_clang = is_clang,
+        is_native = asked_isa == "native",
+        isa = isa,
+        isa_flags = isa_flags(isa) + (["-march=native"] if asked_isa == "native" else []),
+        openmp_flags = ["-fopenmp"] if openmp else [],
+        optimisation = optimisation,
+        shared_with_precompiled_header = {
+            "cpu_isa": asked_isa,
+            "openmp": openmp,
+            "py_limited_api": ctx.attr.py_limited_api,
+            "torch_stable_abi": ctx.attr.torch_stable_abi,
+        },
+        standard = standard,
+        toolchain = toolchain,
+        torch = torch,
+        # Before all others, so that torch's pybind11 wins.
+        torch_headers = [
+            torch.pybind11,
+            torch.cpu.compilation_context,
+            ctx.attr._python_headers[CcInfo].compilation_context,
+        ] if torch else [],
+    )

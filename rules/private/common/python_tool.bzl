@@ -1,0 +1,30 @@
+"""Runs a Python tool of ours in an action, with the configured Python.
+
+A tool is a filegroup: the module of the same name, and those that it imports.
+"""
+
+load("//rules/private/python:python_runtime.bzl", "PYTHON_ATTRIBUTE", "PythonRuntimeInfo")
+
+# PYTHONPATH would reach the programs that a tool starts too.
+_START = "import sys; sys.path[:1] = sys.argv.pop(1).split(':'); import runpy; runpy.run_module(sys.argv.pop(1), None, '__main__', True)"
+
+def python_tool_attributes(*tools):
+    """Returns the attributes of a rule that runs the tools with these labels."""
+    return PYTHON_ATTRIBUTE | {"_" + Label(tool).name: attr.label(default = tool) for tool in tools}
+
+def tool_arguments(ctx, tool):
+    """Returns the arguments with which Python starts the tool of this name."""
+    folders = {file.dirname: None for file in getattr(ctx.files, "_" + tool)}
+    return ["-B", "-S", "-X", "utf8", "-c", _START, ":".join(folders), tool]
+
+def run_python_tool(ctx, tool, arguments, tools = [], **kwargs):
+    """As ctx.actions.run. `tools` is a list of depsets."""
+    python = ctx.attr._python[PythonRuntimeInfo]
+    ctx.actions.run(
+        executable = python.executable,
+        arguments = tool_arguments(ctx, tool) + arguments,
+        tools = depset(getattr(ctx.files, "_" + tool), transitive = [python.files] + tools),
+        # The seed keeps .pyc files reproducible.
+        env = {"PATH": "/usr/bin:/bin", "PYTHONHASHSEED": "0"},
+        **kwargs
+    )

@@ -1,0 +1,31 @@
+"""@pytorch_settings: what the workspace asked for. It reads no lock, so loading the rules fetches nothing."""
+
+load(":flags.bzl", "BUILT_IN_ACCELERATORS", "fail_choice")
+
+def _settings_repository_impl(repository_ctx):
+    attr = repository_ctx.attr
+    for name in attr.vendors:
+        if name in BUILT_IN_ACCELERATORS or not name.replace("_", "").isalnum():
+            fail("accelerators: {} cannot be a name. Use letters, digits and _, and none of {}.".format(
+                repr(name),
+                ", ".join(BUILT_IN_ACCELERATORS),
+            ))
+    for name in attr.locked:
+        if name not in BUILT_IN_ACCELERATORS + attr.vendors:
+            fail_choice("accelerator in `locks`", name, BUILT_IN_ACCELERATORS + attr.vendors)
+    is_environment = attr.is_environment or bool(repository_ctx.getenv("PYTORCH_PYTHON"))
+    repository_ctx.file("BUILD.bazel")
+    repository_ctx.file("settings.bzl", "IS_ENVIRONMENT = {}\nLOCKED = {}\nVENDORS = {}\n".format(
+        is_environment,
+        [] if is_environment else attr.locked,
+        attr.vendors,
+    ))
+
+settings_repository = repository_rule(
+    implementation = _settings_repository_impl,
+    attrs = {
+        "is_environment": attr.bool(),
+        "locked": attr.string_list(doc = "The accelerators that have a lock."),
+        "vendors": attr.string_list(doc = "The names of the workspace's own accelerators."),
+    },
+)

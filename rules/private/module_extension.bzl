@@ -1,0 +1,50 @@
+"""The module extension: pytorch_repositories, for Bzlmod."""
+
+load(":repositories.bzl", "pytorch_repositories", "rules_pytorch_dependencies")
+
+def _program(tag, name):
+    """A string cannot name another repository: only a label attribute knows the module's names."""
+    text, target = getattr(tag, name), getattr(tag, name + "_target")
+    if text and target:
+        fail("pytorch.configure has both `{0}` and `{0}_target`. Keep one.".format(name))
+    if text.startswith("@") and not text[1:].startswith(("@", "//")):
+        fail("pytorch.configure takes a file of another repository as `{}_target = {}`.".format(name, repr(text)))
+    return target or text
+
+def _arguments(modules):
+    """Modules come root first, so the nearest one that configures decides."""
+    for module in modules:
+        if len(module.tags.configure) > 1:
+            fail("The module {} calls pytorch.configure more than once. Keep one call.".format(repr(module.name)))
+        for tag in module.tags.configure:
+            same = ["accelerators", "cuda_toolkit", "locks", "python_version", "rocm_toolkit"]
+            return {name: getattr(tag, name) for name in same} | {name: _program(tag, name) for name in ("environment", "interpreter")}
+    return {}
+
+def _pytorch_impl(module_ctx):
+    rules_pytorch_dependencies()
+    pytorch_repositories(**_arguments(module_ctx.modules))
+
+    # Keeps the wheels' slots out of MODULE.bazel.lock.
+    return module_ctx.extension_metadata(reproducible = True)
+
+_configure = tag_class(
+    doc = "Chooses Python and torch, with the arguments of `pytorch_repositories`.",
+    attrs = {
+        "accelerators": attr.string_keyed_label_dict(doc = "`torch_accelerator` targets, by the name that the accelerator flag takes."),
+        "cuda_toolkit": attr.string(doc = "The folder of a local CUDA toolkit, in place of the nvcc wheels."),
+        "environment": attr.string(doc = "The python of a whole environment, with torch: a path, or a label of the root module."),
+        "environment_target": attr.label(doc = "`environment`, as a file of any repository."),
+        "interpreter": attr.string(doc = "Your own CPython, with a shared libpython: a path, or a label of the root module."),
+        "interpreter_target": attr.label(doc = "`interpreter`, as a file of any repository."),
+        "locks": attr.string_keyed_label_dict(doc = "Requirements files with hashes, by accelerator."),
+        "python_version": attr.string(doc = "The pinned CPython to use, \"3.11\" (the default) to \"3.14\"."),
+        "rocm_toolkit": attr.string(doc = "The folder that has bin/hipcc."),
+    },
+)
+
+pytorch = module_extension(
+    implementation = _pytorch_impl,
+    doc = "Declares @pytorch. The root module's `configure` holds, or else that of the nearest dependency.",
+    tag_classes = {"configure": _configure},
+)

@@ -1,0 +1,125 @@
+"""@pytorch: the targets that users name. It reads the locks, and fetches no wheel."""
+
+load("//rules/private/common:repository_tool.bzl", "environment_python", "read_python", "run_tool", "watched_path", "write_file")
+load("//rules/private/python:python_repository.bzl", "DEFAULT_PYTHON_VERSION")
+load("//rules/private/toolchain:toolkits.bzl", "link_cuda_toolkit", "link_rocm_toolkit")
+load(":wheel.bzl", "SLOT_COUNT", "slot_name")
+
+DEFAULT_LOCKS = {
+    "cpu": Label("//third_party:locks/cpu.txt"),
+    "cuda": Label("//third_party:locks/cuda.txt"),
+}
+_OLDEST_TORCH = [2, 11]
+
+# torch_pytest needs these. They are pure Python, so our pins fit any lock that lacks them.
+_PYTEST_PACKAGES = ["iniconfig", "packaging", "pluggy", "pygments", "pytest"]
+
+_BUILD = """\
+load("//:locks.bzl", "HUB")
+load({rule}, {macro})
+
+{call}(name = "targets", hub = HUB)
+"""
+
+_PACKAGES = {
+    "BUILD.bazel": "root_targets",
+    "cuda/BUILD.bazel": "cuda_targets",
+    "pkg/BUILD.bazel": "package_targets",
+}
+
+_DESCRIPTION = """\
+LOCKS = {locks}
+VENDORS = {vendors}
+HUB = struct(
+    locks = LOCKS,
+    vendors = VENDORS,
+    environment = {environment},
+    cuda_toolkit = {cuda_toolkit},
+    rocm_toolkit = {rocm_toolkit},
+)
+"""
+
+def _check_torch(version, source):
+    if [int(part) for part in version.split(".")[:2]] < _OLDEST_TORCH:
+        fail("{} has torch {}. rules_pytorch needs 2.11 or later.".format(source, version))
+
+def _read_lock(repository_ctx, python, lock):
+    arguments = [watched_path(repository_ctx, lock)]
+    read = json.decode(run_tool(repository_ctx, python["path"], "pypi/read_lock", arguments, pinned_packages = True, imports = ["pypi/requirements_file"]))
+    for included in read["files"]:
+        repository_ctx.watch(included)
+    return {pin["name"]: pin for pin in read["pins"]}
+
+def _claim_slot(slots, pin):
+    # By a hash of the name, so that a change to one pin does not move, and refetch, the others.
+    for step in range(SLOT_COUNT):
+        slot = (hash(pin["name"]) + step) % SLOT_COUNT
+        if slots.setdefault(slot, pin) == pin:
+            return slot_name(slot)
+    fail("The locks pin more than {} different wheels. Remove some.".format(SLOT_COUNT))
+
+def _assign_slots(repository_ctx, python, slots):
+    """Returns {accelerator: {distribution: its slot}}, and fills `slots` with the pins."""
+    locks = {name: Label(lock) for name, lock in repository_ctx.attr.locks.items()}
+    if not locks and python["version"] != DEFAULT_PYTHON_VERSION:
+        fail(("The default locks hold wheels for Python {}, and this is Python {}. " +
+              "Give pytorch_repositories or pytorch.configure `locks` made for it (torch_locks makes them), or an `environment`.").format(
+            DEFAULT_PYTHON_VERSION,
+            python["version"],
+        ))
+    defaults = _read_lock(repository_ctx, python, DEFAULT_LOCKS["cpu"])
+    assigned = {}
+    for accelerator, lock in (locks or DEFAULT_LOCKS).items():
+        pins = {name: defaults[name] for name in _PYTEST_PACKAGES}
+        pins.update(_read_lock(repository_ctx, python, lock))
+        if "torch" not in pins:
+            fail("The lock {} does not pin torch. Add it.".format(lock))
+        _check_torch(pins["torch"]["version"], lock)
+        assigned[accelerator] = {name: _claim_slot(slots, pin) for name, pin in pins.items()}
+    return assigned
+
+def _describe_environment(repository_ctx, python, program):
+    for folder in python["site_folders"]:
+        repository_ctx.path(folder).readdir(watch = "yes")
+    environment = json.decode(run_tool(repository_ctx, program, "python/probe_environment", imports = ["python/probe_python"]))
+    _check_torch(environment["torch_version"], program)
+    for name, path in environment["build_files"].items():
+        repository_ctx.symlink(path, "environment/site-packages/" + name)
+    repository_ctx.symlink("environment/site-packages/torch/include/ATen/dlpack.h", "environment/dlpack/dlpack.h")
+    return environment
+
+def _hub_repository_impl(repository_ctx):
+    python = read_python(repository_ctx)
+    program = environment_python(repository_ctx)
+    slots = {}
+    environment = _describe_environment(repository_ctx, python, program) if program else None
+    locks = {} if program else _assign_slots(repository_ctx, python, slots)
+
+    for slot in range(SLOT_COUNT):
+        write_file(repository_ctx, "slots/{}.json".format(slot), json.encode(slots.get(slot)))
+    has_nvcc = "nvidia-cuda-nvcc" in (environment["distributions"] if environment else locks.get("cuda", {}))
+    write_file(repository_ctx, "locks.bzl", _DESCRIPTION.format(
+        locks = locks,
+        vendors = repository_ctx.attr.accelerators,
+        environment = environment,
+        cuda_toolkit = repr(link_cuda_toolkit(repository_ctx, has_nvcc)),
+        rocm_toolkit = repr(link_rocm_toolkit(repository_ctx)),
+    ))
+    for path, macro in _PACKAGES.items():
+        repository_ctx.file(path, _BUILD.format(
+            rule = repr(str(Label("//rules/private/pypi:hub_targets.bzl"))),
+            macro = repr(macro),
+            call = macro,
+        ))
+
+hub_repository = repository_rule(
+    implementation = _hub_repository_impl,
+    attrs = {
+        "accelerators": attr.string_dict(),
+        "cuda_toolkit": attr.string(),
+        "environment": attr.string(),
+        # Strings, because Bazel 7 has no dictionary of labels by name.
+        "locks": attr.string_dict(),
+        "rocm_toolkit": attr.string(),
+    },
+)

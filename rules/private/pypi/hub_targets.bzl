@@ -1,0 +1,138 @@
+"""The targets of @pytorch."""
+
+load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_python//python:defs.bzl", "py_library")
+load("//rules/private/cc:libtorch.bzl", "cxx_runtime", "libtorch", "pybind11_headers")
+load("//rules/private/common:flags.bzl", "FlagInfo")
+load("//rules/private/toolchain:cuda.bzl", "CUDA_LIBRARIES", "cuda_library", "cuda_toolkit")
+load("//rules/private/toolchain:rocm.bzl", "rocm_toolkit")
+load(":wheel_library.bzl", "installed_wheel")
+
+_PUBLIC = ["//visibility:public"]
+_PYTHON_HEADERS = Label("@pytorch_python//:headers")
+_NVCC_WHEELS = ["nvidia-cuda-cccl", "nvidia-cuda-crt", "nvidia-cuda-nvcc", "nvidia-nvvm"]
+
+def _unavailable_impl(ctx):
+    fail(ctx.attr.message.replace("{accelerator}", ctx.attr._accelerator[FlagInfo].value))
+
+_unavailable = rule(
+    implementation = _unavailable_impl,
+    attrs = {
+        "message": attr.string(),
+        "_accelerator": attr.label(default = "//rules/config:accelerator"),
+    },
+)
+
+def _by_accelerator(choices, default):
+    conditions = {Label("//rules/config:is_" + name): choice for name, choice in choices.items()}
+    return select(conditions | {"//conditions:default": default})
+
+def _environment_targets(environment):
+    installed_wheel(
+        name = "installed_torch",
+        srcs = native.glob(["environment/site-packages/**"], exclude = ["**/__pycache__/**"]),
+        distribution = "torch",
+        site = environment["site"],
+        version = environment["torch_version"],
+    )
+    cc_library(
+        name = "dlpack",
+        hdrs = ["environment/dlpack/dlpack.h"],
+        strip_include_prefix = "environment",
+        visibility = _PUBLIC,
+    )
+
+# buildifier: disable=unused-variable
+def root_targets(name, hub):
+    """Declares the targets of the root package.
+
+    Args:
+      name: unused.
+      hub: what hub.bzl found. Its `locks` are {accelerator: {distribution: slot}}.
+    """
+    native.alias(name = "torch", actual = "//pkg:torch", visibility = _PUBLIC)
+    native.alias(name = "python_headers", actual = _PYTHON_HEADERS, visibility = _PUBLIC)
+    if hub.environment:
+        _environment_targets(hub.environment)
+    else:
+        native.alias(name = "dlpack", actual = Label("@pytorch_dlpack//:dlpack"), visibility = _PUBLIC)
+    environment = hub.environment or {}
+    libtorch(
+        name = "libtorch",
+        library_folder = environment.get("library_folder"),
+        wheel = ":installed_torch" if environment else ":torch",
+        visibility = _PUBLIC,
+    )
+    cxx_runtime(name = "cxx_runtime", folder = environment.get("cxx_runtime_folder"), visibility = _PUBLIC)
+    pybind11_headers(name = "pybind11", torch = ":libtorch", visibility = _PUBLIC)
+    rocm_toolkit(
+        name = "rocm_toolkit",
+        folder = hub.rocm_toolkit,
+        local_files = native.glob(["rocm/**"], allow_empty = True),
+        tags = ["manual"],
+        visibility = _PUBLIC,
+    )
+    native.alias(
+        name = "accelerator",
+        actual = _by_accelerator(
+            {"cuda": "//cuda:toolkit", "rocm": ":rocm_toolkit"} | hub.vendors,
+            Label("//rules/private/toolchain:no_accelerator"),
+        ),
+        visibility = _PUBLIC,
+    )
+
+# buildifier: disable=unused-variable
+def cuda_targets(name, hub):
+    """Declares the CUDA toolkit, and a target for each of its libraries.
+
+    Args:
+      name: unused.
+      hub: what hub.bzl found.
+    """
+    wheels = [] if hub.cuda_toolkit else [each for each in _NVCC_WHEELS if each in hub.locks.get("cuda", {})]
+    cuda_toolkit(
+        name = "toolkit",
+        folder = hub.cuda_toolkit,
+        local_files = native.glob(["local/**"], allow_empty = True),
+        torch = "//:libtorch",
+        wheels = ["//pkg:" + each for each in wheels],
+        tags = ["manual"],
+        visibility = _PUBLIC,
+    )
+    for library in CUDA_LIBRARIES:
+        cuda_library(name = library, toolkit = _by_accelerator({"cuda": ":toolkit"}, None), visibility = _PUBLIC)
+
+def _locked_package(distribution, hub):
+    pinned = {accelerator: slots[distribution] for accelerator, slots in hub.locks.items() if distribution in slots}
+    _unavailable(
+        name = distribution + ".unavailable",
+        message = ("No lock pins {} for the accelerator \"{{accelerator}}\" (only for: {}). " +
+                   "Give pytorch_repositories `locks` with an entry \"{{accelerator}}\" that pins it, " +
+                   "or an `environment`.").format(distribution, ", ".join(pinned)),
+        tags = ["manual"],
+    )
+    targets = {accelerator: "@{}//:{}".format(slot, accelerator) for accelerator, slot in pinned.items()}
+    if "cpu" in targets:
+        targets |= {vendor: targets["cpu"] for vendor in hub.vendors if vendor not in hub.locks}
+    native.alias(name = distribution, actual = _by_accelerator(targets, distribution + ".unavailable"), visibility = _PUBLIC)
+
+# buildifier: disable=unused-variable
+def package_targets(name, hub):
+    """Declares a target for each distribution.
+
+    Args:
+      name: unused.
+      hub: what hub.bzl found.
+    """
+    if hub.environment:
+        distributions = hub.environment["distributions"]
+    else:
+        distributions = {distribution: None for slots in hub.locks.values() for distribution in slots}
+    for distribution in distributions:
+        if hub.environment:
+            # The whole environment is on the import path.
+            py_library(name = distribution, visibility = _PUBLIC)
+        else:
+            _locked_package(distribution, hub)
+        if "-" in distribution:
+            native.alias(name = distribution.replace("-", "_"), actual = distribution, visibility = _PUBLIC)

@@ -1,0 +1,22 @@
+"""The Python packages that the other repository rules, and the lock command, run."""
+
+load("//rules/private/common:repository_tool.bzl", "run_tool", "system_python")
+
+_BUILD = """\
+filegroup(
+    name = "pip",
+    srcs = glob(["site/packaging/**", "site/pip/**"], exclude = ["**/*.pyc"]),
+    visibility = ["//visibility:public"],
+)
+"""
+
+def _tools_repository_impl(repository_ctx):
+    repository_ctx.report_progress("Fetching pip and py-rattler")
+    repository_ctx.template("lock.txt", repository_ctx.attr._lock, executable = False)
+    run_tool(repository_ctx, system_python(repository_ctx), "pypi/install_tools", ["lock.txt", "site"])
+    repository_ctx.file("BUILD.bazel", _BUILD)
+
+tools_repository = repository_rule(
+    implementation = _tools_repository_impl,
+    attrs = {"_lock": attr.label(default = "//third_party:locks/tools.txt")},
+)

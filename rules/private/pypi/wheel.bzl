@@ -1,0 +1,59 @@
+"""One wheel, in a repository of its own, so that it is fetched only when a target needs it.
+
+A WORKSPACE macro cannot read a lock, so it declares a fixed number of these repositories, the
+slots. @pytorch reads the locks, and tells each slot which wheel it holds.
+"""
+
+load("//rules/private/common:repository_tool.bzl", "read_python", "run_tool")
+
+SLOT_COUNT = 1024
+
+_CACHED = "download/cached"
+
+_BUILD = """\
+load("@pytorch//:locks.bzl", "LOCKS")
+load("@rules_pytorch_host//:wheel_targets.bzl", "wheel_targets")
+
+wheel_targets(name = {name}, version = {version}, slot = {slot}, needs = {needs}, locks = LOCKS)
+"""
+
+def slot_name(slot):
+    return "pytorch_wheel_{}".format(slot)
+
+def _restore(repository_ctx, pin, cache_id):
+    """Looks for the wheel in Bazel's repository cache."""
+    for kind, _, digest in [each.partition(":") for each in pin["hashes"]]:
+        if kind == "sha256" and repository_ctx.download([], _CACHED, sha256 = digest, canonical_id = cache_id, allow_fail = True).success:
+            return
+
+def _wheel_repository_impl(repository_ctx):
+    pin = json.decode(repository_ctx.read(repository_ctx.attr.pin))
+    if not pin:
+        repository_ctx.file("BUILD.bazel")
+        return
+    python = read_python(repository_ctx)
+    repository_ctx.report_progress("Fetching {name} {version}".format(**pin))
+
+    # A pin may have the hashes of wheels for other Pythons too.
+    cache_id = "{} {} for {}".format(pin["name"], pin["version"], python["extension_suffix"])
+    _restore(repository_ctx, pin, cache_id)
+    arguments = [repository_ctx.path(repository_ctx.attr.pin), _CACHED]
+    wheel = json.decode(run_tool(repository_ctx, python["path"], "pypi/fetch_wheel", arguments, pinned_packages = True, imports = ["python/bytecode", "pypi/pinned_pip"]))
+    if not repository_ctx.path(_CACHED).exists:
+        # The only way into that cache is a download, so this is one of pip's file.
+        repository_ctx.download(wheel["url"], _CACHED, sha256 = wheel["sha256"], canonical_id = cache_id, allow_fail = True)
+    repository_ctx.delete(_CACHED.partition("/")[0])
+    repository_ctx.file("BUILD.bazel", _BUILD.format(
+        name = repr(pin["name"]),
+        version = repr(pin["version"]),
+        slot = repr(slot_name(repository_ctx.attr.slot)),
+        needs = repr(wheel["needs"]),
+    ))
+
+wheel_repository = repository_rule(
+    implementation = _wheel_repository_impl,
+    attrs = {
+        "pin": attr.label(mandatory = True),
+        "slot": attr.int(mandatory = True),
+    },
+)

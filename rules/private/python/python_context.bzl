@@ -1,0 +1,118 @@
+"""What a program needs to import its Python dependencies: paths, runfiles and a launcher."""
+
+load("//rules/private/common:flags.bzl", "accelerator_transition")
+load("//rules/private/common:py_info.bzl", "ANY_PY_INFO", "py_info_of", "runfiles_path")
+load("//rules/private/pypi:wheel_library.bzl", "PACKAGES_FOLDER")
+load(":python_runtime.bzl", "PYTHON_ATTRIBUTE", "PythonRuntimeInfo")
+
+CONTEXT_ATTRIBUTES = PYTHON_ATTRIBUTE | {
+    "_launcher": attr.label(default = "//rules/private/python:launch/launcher.sh", allow_single_file = True),
+    "_sitecustomize": attr.label(default = "//rules/private/python:launch/sitecustomize.py", allow_single_file = True),
+}
+
+# For a rule whose Python dependencies follow its own `accelerator`, and not the flag.
+PY_DEPS_ATTRIBUTES = {
+    "accelerator": attr.string(),
+    "py_deps": attr.label_list(providers = ANY_PY_INFO, cfg = accelerator_transition),
+}
+
+_LAUNCHER_SUFFIX = ".python"
+
+def _quote(text):
+    return "'" + text.replace("'", "'\\''") + "'"
+
+def _shell_path(path):
+    return _quote(path) if path.startswith("/") else "\"$root\"/" + _quote(path)
+
+def _check_one_torch(ctx, infos):
+    for source in depset(transitive = [info.transitive_sources for info in infos]).to_list():
+        if source.path.endswith("site-packages/torch/__init__.py"):
+            fail(("{} depends on a second torch, {}. Depend on @pytorch//:torch in its place, " +
+                  "and put the packages that need torch in the `locks` of pytorch_repositories.").format(
+                ctx.label,
+                source.owner,
+            ))
+
+def _check_native_modules_fit(ctx, deps, suffix):
+    """pip.parse picks wheels for the user's Python toolchain, which may not be our Python."""
+    files = depset(transitive = [dep[DefaultInfo].default_runfiles.files for dep in deps]).to_list()
+    modules = [file for file in files if file.extension == "so" and ".cpython-3" in file.basename and "/site-packages/" in file.path]
+
+    # Some wheels have modules for several Pythons.
+    fitting = {file.owner.workspace_name: None for file in modules if file.basename.endswith(suffix)}
+    for file in modules:
+        if file.owner.workspace_name not in fitting:
+            fail(("{} depends on {}, which is built for another Python than ours ({}). Give pip.parse and " +
+                  "rules_pytorch the same `python_version`, or put the package in our `locks`.").format(
+                ctx.label,
+                file.short_path,
+                ctx.attr._python[PythonRuntimeInfo].version,
+            ))
+
+def declare_launcher(ctx, accelerator = ""):
+    """Declares a launcher that will be `sys.executable`."""
+    return ctx.actions.declare_file(ctx.label.name + ("." + accelerator if accelerator else "") + _LAUNCHER_SUFFIX)
+
+def _write_launcher(ctx, launcher, program, folders, sites):
+    name = runfiles_path(ctx, launcher)
+    hook_folder = runfiles_path(ctx, ctx.file._sitecustomize).rpartition("/")[0]
+    command = [ctx.attr._python[PythonRuntimeInfo].run_time_executable] + [runfiles_path(ctx, file) for file in program]
+    ctx.actions.expand_template(
+        template = ctx.file._launcher,
+        output = launcher,
+        is_executable = True,
+        substitutions = {
+            "%COMMAND%": " ".join([_shell_path(path) for path in command]),
+            "%IMPORTS%": ":".join([_shell_path(path) for path in [hook_folder] + folders]),
+            "%NAME%": _quote(name),
+            "%SITES%": ":".join([_shell_path(path) for path in depset(sites).to_list()]),
+        },
+    )
+    return name
+
+def python_context(ctx, deps, launcher, imports = [], program = [], accelerators = []):
+    """Writes a launcher. The rule needs CONTEXT_ATTRIBUTES.
+
+    Args:
+      ctx: the rule's context.
+      deps: targets with PyInfo.
+      launcher: the File to write. It runs the configured Python.
+      imports: more import folders, from the root of the runfiles.
+      program: Files that the launcher gives to Python before its own arguments.
+      accelerators: those of the interpreters that the program links. Each brings its own torch, of
+        which `deps` may know nothing, and so gets a launcher that puts that one first.
+
+    Returns:
+      A struct of `runfiles`, and `manifest`: the lines that interpreter/host/payload/layout.cc reads.
+    """
+    python = ctx.attr._python[PythonRuntimeInfo]
+    infos = [py_info_of(dep) for dep in deps]
+    _check_one_torch(ctx, infos)
+    _check_native_modules_fit(ctx, deps, python.extension_suffix)
+    folders = depset(imports, transitive = [info.imports for info in infos], order = "preorder").to_list()
+    sites = [folder for folder in folders if folder.startswith(PACKAGES_FOLDER + "/")]
+
+    # As for a py_binary, the main repository's root is importable, and so is each other one's.
+    repositories = {
+        runfiles_path(ctx, source).partition("/")[0]: None
+        for source in depset(program, transitive = [info.transitive_sources for info in infos]).to_list()
+    }
+    folders = [folder for folder in folders if folder not in sites] + ({ctx.workspace_name: None} | repositories).keys() + ["."]
+    sites += python.run_time_sites
+
+    launchers = [launcher]
+    manifest = ["launcher=" + _write_launcher(ctx, launcher, program, folders, sites)]
+    for accelerator in accelerators:
+        site = "{}/{}/{}/site-packages".format(PACKAGES_FOLDER, accelerator, python.stdlib)
+        if sites[:1] != [site] and not python.run_time_sites:
+            launchers.append(declare_launcher(ctx, accelerator))
+            manifest.append("launcher for {}={}".format(site, _write_launcher(ctx, launchers[-1], program, folders, [site] + sites)))
+    own = ctx.runfiles(launchers + [ctx.file._sitecustomize] + program)
+    return struct(
+        runfiles = own.merge_all([dep[DefaultInfo].default_runfiles for dep in deps + [ctx.attr._python]]),
+        manifest = manifest + ["import=" + folder for folder in folders] + ["site=" + site for site in sites],
+    )
+
+def only_starts_python(ctx, file):
+    """Whether a File of the runfiles is one that python_context adds for `sys.executable`."""
+    return file == ctx.file._sitecustomize or (not file.is_source and file.basename.endswith(_LAUNCHER_SUFFIX))

@@ -1,0 +1,43 @@
+"""@pytorch_python: the CPython that is embedded, and that runs our tools."""
+
+load("//rules/private/common:flags.bzl", "fail_choice")
+load("//rules/private/common:repository_tool.bzl", "environment_python", "find_program", "run_tool", "write_file")
+load("//rules/private/pypi:conda.bzl", "install_conda_lock")
+
+DEFAULT_PYTHON_VERSION = "3.11"
+_VERSIONS = ["3.11", "3.12", "3.13", "3.14"]
+
+_BUILD = """\
+load("@rules_pytorch_host//:python_targets.bzl", "python_targets")
+
+python_targets(name = "python", description = {description})
+"""
+
+def _python_repository_impl(repository_ctx):
+    version = repository_ctx.attr.python_version
+    if version and version not in _VERSIONS:
+        fail_choice("python_version", version, _VERSIONS)
+    environment = environment_python(repository_ctx)
+    if environment:
+        run_tool(repository_ctx, environment, "python/probe_python")
+    elif repository_ctx.attr.interpreter:
+        python = find_program(repository_ctx, repository_ctx.attr.interpreter, "`interpreter`")
+        run_tool(repository_ctx, python, "python/probe_python", ["--version=" + version])
+    else:
+        version = version or DEFAULT_PYTHON_VERSION
+        install_conda_lock(repository_ctx, Label("//third_party:conda/python-{}.lock".format(version)))
+        python = repository_ctx.path("prefix/bin/python" + version)
+        run_tool(repository_ctx, python, "python/probe_python", ["--pinned"], imports = ["python/bytecode"])
+
+    description = json.decode(repository_ctx.read("python.json"))
+    description["environment"] = str(environment or "")
+    write_file(repository_ctx, "BUILD.bazel", _BUILD.format(description = repr(description)))
+
+python_repository = repository_rule(
+    implementation = _python_repository_impl,
+    attrs = {
+        "environment": attr.string(),
+        "interpreter": attr.string(),
+        "python_version": attr.string(),
+    },
+)

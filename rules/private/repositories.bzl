@@ -1,0 +1,71 @@
+"""Declares our repositories, for WORKSPACE and Bzlmod alike."""
+
+load("//rules/private/common:host_repository.bzl", "host_repository")
+load("//rules/private/common:settings_repository.bzl", "settings_repository")
+load("//rules/private/pypi:conda.bzl", "conda_repository")
+load("//rules/private/pypi:hub.bzl", "DEFAULT_LOCKS", "hub_repository")
+load("//rules/private/pypi:tools.bzl", "tools_repository")
+load("//rules/private/pypi:wheel.bzl", "SLOT_COUNT", "slot_name", "wheel_repository")
+load("//rules/private/python:python_repository.bzl", "python_repository")
+
+# buildifier: disable=unnamed-macro
+def rules_pytorch_dependencies():
+    """Declares what loading the rules needs. rules_cc and rules_python are the workspace's own."""
+    host_repository(name = "rules_pytorch_host")
+
+def _as_string(label_or_path):
+    """A label keeps its meaning in our repository, and "//:x" means the main workspace."""
+    text = str(label_or_path or "")
+    if text.startswith(":"):
+        text = "//" + text
+    return "@" + text if text.startswith("//") else text
+
+# buildifier: disable=unnamed-macro
+def pytorch_repositories(python_version = None, locks = None, interpreter = None, environment = None, cuda_toolkit = None, rocm_toolkit = None, accelerators = None):
+    """Declares @pytorch: CPython, torch and the other wheels. Each is fetched on first use.
+
+    Args:
+      python_version: the pinned CPython to use, "3.11" (the default) to "3.14".
+      locks: requirements files with hashes, by accelerator: `{"cpu": "//:cpu.txt"}`.
+        The default ones hold torch 2.13.0, for Python 3.11.
+      interpreter: your own CPython in place of the pinned one, as a label or a path.
+        It needs a shared libpython.
+      environment: the python of a whole environment, with torch. Nothing is fetched.
+        `--repo_env=PYTORCH_PYTHON=PATH` takes its place.
+      cuda_toolkit: the folder of a local CUDA toolkit, in place of the nvcc wheels.
+        `--repo_env=PYTORCH_CUDA_TOOLKIT=PATH` takes its place.
+      rocm_toolkit: the folder that has bin/hipcc. By default ROCM_PATH, /opt/rocm or /usr.
+        `--repo_env=PYTORCH_ROCM_TOOLKIT=PATH` takes its place.
+      accelerators: `torch_accelerator` targets, by the name that the accelerator flag takes:
+        `{"acme": "@acme//:accelerator"}`. Each uses the lock of its name, or else the "cpu" one.
+    """
+    if environment and (locks or interpreter):
+        fail("`environment` brings its own Python and packages. Leave out `locks` and `interpreter`.")
+    settings_repository(
+        name = "pytorch_settings",
+        is_environment = bool(environment),
+        locked = (locks or DEFAULT_LOCKS).keys(),
+        vendors = (accelerators or {}).keys(),
+    )
+    tools_repository(name = "pytorch_tools")
+    python_repository(
+        name = "pytorch_python",
+        python_version = python_version or "",
+        interpreter = _as_string(interpreter),
+        environment = _as_string(environment),
+    )
+    conda_repository(
+        name = "pytorch_dlpack",
+        lock = Label("//third_party:conda/dlpack.lock"),
+        build_file = Label("//third_party:dlpack.BUILD"),
+    )
+    hub_repository(
+        name = "pytorch",
+        locks = {accelerator: _as_string(lock) for accelerator, lock in (locks or {}).items()},
+        environment = _as_string(environment),
+        cuda_toolkit = cuda_toolkit or "",
+        rocm_toolkit = rocm_toolkit or "",
+        accelerators = {name: _as_string(target) for name, target in (accelerators or {}).items()},
+    )
+    for slot in range(SLOT_COUNT):
+        wheel_repository(name = slot_name(slot), slot = slot, pin = "@pytorch//:slots/{}.json".format(slot))

@@ -1,0 +1,67 @@
+"""torch_accelerator: a vendor's compiler, flags and libraries."""
+
+load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common")
+load("//rules/private/cc:providers.bzl", "TorchAcceleratorInfo")
+
+def accelerator_info(kind, compiler = "", suffixes = [], copts = [], env = {}, files = depset(), cc_info = None, problem = ""):
+    return TorchAcceleratorInfo(
+        cc_info = cc_info or CcInfo(),
+        compiler = compiler,
+        copts = copts,
+        env = env,
+        files = files,
+        kind = kind,
+        problem = problem,
+        suffixes = suffixes,
+    )
+
+def _no_accelerator_impl(_ctx):
+    return [accelerator_info("none")]
+
+no_accelerator = rule(implementation = _no_accelerator_impl)
+
+def _torch_accelerator_impl(ctx):
+    if bool(ctx.attr.compiler) == bool(ctx.attr.compiler_path):
+        fail("Give either `compiler`, a target, or `compiler_path`, a program of the machine.")
+    for suffix in ctx.attr.suffixes:
+        if not suffix.startswith("."):
+            fail("suffixes: {} must start with a dot.".format(repr(suffix)))
+    own = CcInfo(
+        compilation_context = cc_common.create_compilation_context(defines = depset(ctx.attr.defines)),
+        linking_context = cc_common.create_linking_context(linker_inputs = depset([
+            cc_common.create_linker_input(owner = ctx.label, user_link_flags = ctx.attr.linkopts),
+        ])),
+    )
+    tool = ctx.attr.compiler[DefaultInfo] if ctx.attr.compiler else None
+    return [
+        accelerator_info(
+            "vendor",
+            cc_info = cc_common.merge_cc_infos(cc_infos = [own] + [dep[CcInfo] for dep in ctx.attr.deps]),
+            compiler = ctx.attr.compiler_path or ctx.executable.compiler.path,
+            copts = [ctx.expand_location(flag, ctx.attr.compiler_files) for flag in ctx.attr.copts],
+            env = ctx.attr.env,
+            files = depset(ctx.files.compiler_files, transitive = [tool.files, tool.default_runfiles.files] if tool else []),
+            suffixes = ctx.attr.suffixes,
+        ),
+        DefaultInfo(runfiles = ctx.runfiles().merge_all([dep[DefaultInfo].default_runfiles for dep in ctx.attr.deps])),
+    ]
+
+torch_accelerator = rule(
+    implementation = _torch_accelerator_impl,
+    doc = """A vendor's compiler and libraries. `pytorch_repositories(accelerators = ...)` names it.
+
+The compiler must take gcc's `-c`, `-o`, `-D`, `-I`, `-iquote`, `-isystem`, `-fPIC`, `-O3`, `-std`,
+`-MD` and `-MF`. The C++ toolchain compiles the other sources, and links.""",
+    attrs = {
+        "compiler": attr.label(executable = True, allow_files = True, cfg = "exec", doc = "The compiler."),
+        "compiler_files": attr.label_list(allow_files = True, cfg = "exec", doc = "Other files that it needs."),
+        "compiler_path": attr.string(doc = "A program of the machine, in place of `compiler`."),
+        "copts": attr.string_list(doc = "Its flags. `$(location)` finds `compiler_files`."),
+        "defines": attr.string_list(doc = "Defines for every source of the variant."),
+        "deps": attr.label_list(providers = [CcInfo], doc = "The vendor's headers and libraries."),
+        "env": attr.string_dict(doc = "The compiler's environment."),
+        "linkopts": attr.string_list(doc = "Flags for linking the variant."),
+        "suffixes": attr.string_list(mandatory = True, doc = "The sources that it compiles, such as `.sycl`. May hold `.cpp`."),
+    },
+    provides = [TorchAcceleratorInfo],
+)

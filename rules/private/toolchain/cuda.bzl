@@ -1,0 +1,143 @@
+"""The CUDA toolkit, from NVIDIA's wheels or a local folder, and its libraries by label."""
+
+load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common")
+load("//rules/private/cc:libtorch.bzl", "LibtorchInfo", "is_shared_library", "link_in_place", "linking")
+load("//rules/private/cc:providers.bzl", "TorchAcceleratorInfo", "TorchLibraryInfo")
+load("//rules/private/common:flags.bzl", "FlagInfo")
+load("//rules/private/pypi:wheel_library.bzl", "WheelInfo")
+load(":accelerator.bzl", "accelerator_info")
+load(":architectures.bzl", "gencode_flags")
+
+CUDA_LIBRARIES = [
+    "cublas",
+    "cublasLt",
+    "cudart",
+    "cudnn",
+    "cufft",
+    "cufile",
+    "cupti",
+    "curand",
+    "cusolver",
+    "cusparse",
+    "cusparseLt",
+    "nccl",
+    "nvJitLink",
+    "nvrtc",
+]
+
+CudaToolkitInfo = provider(
+    "What only CUDA has.",
+    fields = {
+        "device_runtime": "list of File: libcudadevrt.a, for relocatable device code.",
+        "gencodes": "list of str: the flags for cuda_archs.",
+        "libraries": "dict: LinkerInput by library name.",
+        "torch_major": "str: the major CUDA version of torch, or empty if its wheels do not tell.",
+    },
+)
+
+_NO_NVCC = ("nvcc was not found. Pin nvidia-cuda-nvcc, nvidia-cuda-crt, nvidia-cuda-cccl and nvidia-nvvm " +
+            "in the \"cuda\" lock (or install them in the environment), or name a local toolkit with " +
+            "`cuda_toolkit` or --repo_env=PYTORCH_CUDA_TOOLKIT=PATH.")
+_PROGRAMS = ["nvcc", "nvcc.profile", "cudafe++", "fatbinary", "nvlink", "ptxas", "bin2c"]
+
+def _place_in_toolkit(file):
+    if "/nvvm/" in file.path:
+        return "nvvm/" + file.path.rpartition("/nvvm/")[2]
+    if file.dirname.endswith("/bin/crt"):
+        return "bin/crt/" + file.basename
+    return "bin/" + file.basename if file.basename in _PROGRAMS else None
+
+def _gather_programs(ctx, files):
+    """nvcc finds its parts by its own path, but each wheel is a repository of its own."""
+    programs = {}
+    for file in files:
+        place = _place_in_toolkit(file)
+        if place and place not in programs:
+            programs[place] = ctx.actions.declare_file(ctx.label.name + "/" + place)
+            ctx.actions.symlink(output = programs[place], target_file = file)
+    return programs
+
+def _headers(files):
+    headers = [file for file in files if "/include/" in file.path and "/nvvm/" not in file.path]
+    folders = {}
+    for header in headers:
+        above, _, below = header.path.partition("/include/")
+        folders[above + "/include"] = None
+        if below.startswith("cccl/"):
+            folders[above + "/include/cccl"] = None
+    return cc_common.create_compilation_context(headers = depset(headers), system_includes = depset(folders.keys()))
+
+def _library_name(path):
+    return path.rpartition("/")[2].removeprefix("lib").partition(".so")[0]
+
+def _cuda_toolkit_impl(ctx):
+    torch = ctx.attr.torch[LibtorchInfo]
+    of_wheels = [file for wheel in ctx.attr.wheels for path, file in wheel[WheelInfo].files.items() if path.startswith("nvidia/")]
+    files = ctx.files.local_files + of_wheels + [file for path, file in torch.files.items() if path.startswith("nvidia/")]
+    programs = _gather_programs(ctx, files)
+
+    # torch's own copies win, so that a process has one of each library.
+    libraries = {
+        _library_name(file.path): link_in_place(ctx, file, ctx.attr.folder + "/lib64")
+        for file in ctx.files.local_files
+        if is_shared_library(file.path) and file.dirname.endswith("/local/lib64")
+    } | {_library_name(path): link for path, link in torch.links.items() if path.startswith("nvidia/")}
+    runtime = linking([libraries["cudart"]] if "cudart" in libraries else [])
+    gencodes = gencode_flags(ctx.attr._archs[FlagInfo].value)
+    return [
+        accelerator_info(
+            "nvcc",
+            cc_info = CcInfo(compilation_context = _headers(files), linking_context = runtime.linking_context),
+            compiler = programs["bin/nvcc"].path if "bin/nvcc" in programs else "",
+            copts = gencodes + [
+                "--expt-relaxed-constexpr",
+                "--extended-lambda",
+                "-D__CUDA_NO_HALF_OPERATORS__",
+                "-D__CUDA_NO_HALF_CONVERSIONS__",
+                "-D__CUDA_NO_HALF2_OPERATORS__",
+                "-D__CUDA_NO_BFLOAT16_CONVERSIONS__",
+            ],
+            files = depset(programs.values()),
+            problem = "" if "bin/nvcc" in programs and "nvvm/bin/cicc" in programs else _NO_NVCC,
+            suffixes = [".cu"],
+        ),
+        CudaToolkitInfo(
+            device_runtime = [file for file in files if file.basename == "libcudadevrt.a"][:1],
+            gencodes = gencodes,
+            libraries = libraries,
+            torch_major = ([path.rpartition(".")[2] for path in torch.links if "/libcudart.so." in path] + [""])[0],
+        ),
+        DefaultInfo(runfiles = ctx.attr.torch[DefaultInfo].default_runfiles),
+    ]
+
+cuda_toolkit = rule(
+    implementation = _cuda_toolkit_impl,
+    attrs = {
+        "folder": attr.string(),
+        "local_files": attr.label_list(allow_files = True),
+        "torch": attr.label(providers = [LibtorchInfo]),
+        "wheels": attr.label_list(providers = [WheelInfo]),
+        "_archs": attr.label(default = "//rules/config:cuda_archs"),
+    },
+)
+
+def _cuda_library_impl(ctx):
+    toolkit = ctx.attr.toolkit
+    if not toolkit:
+        return [CcInfo(), TorchLibraryInfo(accelerated = False, relocatable_objects = depset(), variants = {})]
+    libraries = toolkit[CudaToolkitInfo].libraries
+    if ctx.label.name not in libraries:
+        fail(("Neither torch's wheels nor the CUDA toolkit have lib{}.so. Use a torch that comes with it, " +
+              "or name a full toolkit with `cuda_toolkit`.").format(ctx.label.name))
+    link = linking([libraries[ctx.label.name]])
+    return [
+        cc_common.merge_cc_infos(cc_infos = [link, toolkit[TorchAcceleratorInfo].cc_info]),
+        DefaultInfo(runfiles = toolkit[DefaultInfo].default_runfiles),
+        TorchLibraryInfo(accelerated = True, relocatable_objects = depset(), variants = {"cuda": link}),
+    ]
+
+cuda_library = rule(
+    implementation = _cuda_library_impl,
+    doc = "One of CUDA's libraries. It is empty for other accelerators, and for the CPU variant.",
+    attrs = {"toolkit": attr.label(providers = [CudaToolkitInfo])},
+)
