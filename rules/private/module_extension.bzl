@@ -11,19 +11,28 @@ def _program(tag, name):
         fail("pytorch.configure takes a file of another repository as `{}_target = {}`.".format(name, repr(text)))
     return target or text
 
-def _arguments(modules):
-    """Modules come root first, so the nearest one that configures decides."""
+def _arguments(tag):
+    same = ["accelerators", "cuda_toolkit", "locks", "python_version", "rocm_toolkit"]
+    return {name: getattr(tag, name) for name in same} | {name: _program(tag, name) for name in ("environment", "interpreter")}
+
+def _root_arguments(modules):
+    """A build has one Python and one torch, so only the root module chooses them."""
     for module in modules:
         if len(module.tags.configure) > 1:
             fail("The module {} calls pytorch.configure more than once. Keep one call.".format(repr(module.name)))
         for tag in module.tags.configure:
-            same = ["accelerators", "cuda_toolkit", "locks", "python_version", "rocm_toolkit"]
-            return {name: getattr(tag, name) for name in same} | {name: _program(tag, name) for name in ("environment", "interpreter")}
+            if module.is_root:
+                return _arguments(tag)
+            chosen = ["{} = {}".format(name, repr(value)) for name, value in _arguments(tag).items() if value]
+            if chosen:
+                fail(("The module {} calls pytorch.configure({}), but only the root module chooses Python and torch. " +
+                      "Call pytorch.configure in your own MODULE.bazel: with those arguments, with others, " +
+                      "or with none for the defaults.").format(repr(module.name), ", ".join(chosen)))
     return {}
 
 def _pytorch_impl(module_ctx):
     rules_pytorch_dependencies()
-    pytorch_repositories(**_arguments(module_ctx.modules))
+    pytorch_repositories(**_root_arguments(module_ctx.modules))
 
     # Keeps the wheels' slots out of MODULE.bazel.lock.
     return module_ctx.extension_metadata(reproducible = True)
@@ -45,6 +54,6 @@ _configure = tag_class(
 
 pytorch = module_extension(
     implementation = _pytorch_impl,
-    doc = "Declares @pytorch. The root module's `configure` holds, or else that of the nearest dependency.",
+    doc = "Declares @pytorch. Only the root module's `configure` holds. It must have one if a dependency's has arguments.",
     tag_classes = {"configure": _configure},
 )
