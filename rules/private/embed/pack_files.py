@@ -8,7 +8,6 @@ interpreter/host/payload/payload.cc reads it.
 import argparse
 import importlib.util
 import marshal
-import os
 import struct
 import subprocess
 import tempfile
@@ -59,14 +58,22 @@ def pack(files: dict[str, bytes]) -> bytes:
     return b"".join([table, names, *map(padded, files.values())])
 
 
+def _files_below(name: str, path: Path, above: tuple[Path, ...]) -> Iterator[tuple[str, Path]]:
+    if not path.exists():
+        raise SetupError(f"{path} is a link that leads to nothing. Correct it, or remove it.")
+    if not path.is_dir():
+        yield name, path
+        return
+    if path.resolve() in above:
+        raise SetupError(f"{path} is a link to a folder that holds it. Remove the link.")
+    for child in path.iterdir():
+        yield from _files_below(f"{name}/{child.name}", child, (*above, path.resolve()))
+
+
 def expand_folders(pairs: list[list[str]]) -> Iterator[tuple[str, Path]]:
-    """A rule's output may be a whole folder."""
+    """An input may be a whole folder. What its links lead to counts as part of it."""
     for name, path in pairs:
-        if not os.path.isdir(path):
-            yield name, Path(path)
-        for folder, _, files in os.walk(path):
-            for file in (Path(folder, each) for each in files):
-                yield f"{name}/{file.relative_to(path)}", file
+        yield from _files_below(name, Path(path), ())
 
 
 def main() -> None:
