@@ -28,7 +28,7 @@ ODD_NAME = "Zoë's own" if LOCALE else "Zoe's own"
 
 def users_environment():
     # Bazel behaves differently inside a test, and would find the test's own packages.
-    foreign = ("TEST_", "PYTHON", "RUNFILES_", "RULES_PYTORCH_SITES", "XML_OUTPUT_FILE")
+    foreign = ("TEST_", "PYTHON", "RUNFILES_", "RULES_PYTORCH_LAUNCH_", "XML_OUTPUT_FILE")
     environment = {k: v for k, v in os.environ.items() if not k.startswith(foreign)}
     return environment | LOCALE | {"RULES_PYTORCH_TORCH_INDEX": "file:///no/index"}
 

@@ -2,6 +2,7 @@
 
 load("//rules/private/common:flags.bzl", "accelerator_transition")
 load("//rules/private/common:py_info.bzl", "ANY_PY_INFO", "py_info_of", "runfiles_path")
+load("//rules/private/common:shell.bzl", "quote")
 load("//rules/private/pypi:wheel_library.bzl", "PACKAGES_FOLDER")
 load(":python_runtime.bzl", "PYTHON_ATTRIBUTE", "PythonRuntimeInfo")
 
@@ -17,12 +18,10 @@ PY_DEPS_ATTRIBUTES = {
 }
 
 _LAUNCHER_SUFFIX = ".python"
-
-def _quote(text):
-    return "'" + text.replace("'", "'\\''") + "'"
+_USER_BASE = "pytorch_user_base"
 
 def _shell_path(path):
-    return _quote(path) if path.startswith("/") else "\"$root\"/" + _quote(path)
+    return quote(path) if path.startswith("/") else "\"$root\"/" + quote(path)
 
 def _check_one_torch(ctx, infos):
     for source in depset(transitive = [info.transitive_sources for info in infos]).to_list():
@@ -63,9 +62,11 @@ def _write_launcher(ctx, launcher, program, folders, sites):
         is_executable = True,
         substitutions = {
             "%COMMAND%": " ".join([_shell_path(path) for path in command]),
-            "%IMPORTS%": ":".join([_shell_path(path) for path in [hook_folder] + folders]),
-            "%NAME%": _quote(name),
-            "%SITES%": ":".join([_shell_path(path) for path in depset(sites).to_list()]),
+            "%IMPORTS%": quote(":".join(folders)),
+            "%NAME%": quote(name),
+            "%PYTHONPATH%": ":".join([_shell_path(path) for path in [hook_folder] + folders]),
+            "%SITES%": quote(":".join(depset(sites).to_list())),
+            "%USER_BASE%": _USER_BASE,
         },
     )
     return name
@@ -107,7 +108,8 @@ def python_context(ctx, deps, launcher, imports = [], program = [], accelerators
         if sites[:1] != [site] and not python.run_time_sites:
             launchers.append(declare_launcher(ctx, accelerator))
             manifest.append("launcher for {}={}".format(site, _write_launcher(ctx, launchers[-1], program, folders, [site] + sites)))
-    own = ctx.runfiles(launchers + [ctx.file._sitecustomize] + program)
+    user_hook = "{}/{}/site-packages/usercustomize.py".format(_USER_BASE, python.stdlib)
+    own = ctx.runfiles(launchers + [ctx.file._sitecustomize] + program, root_symlinks = {user_hook: ctx.file._sitecustomize})
     return struct(
         runfiles = own.merge_all([dep[DefaultInfo].default_runfiles for dep in deps + [ctx.attr._python]]),
         manifest = manifest + ["import=" + folder for folder in folders] + ["site=" + site for site in sites],

@@ -15,8 +15,14 @@ fi
 # A remote worker may run in /, and for Python, //folder is not /folder.
 case $root in //*) root=${root#/} ;; esac
 unset PYTHONHOME
-export RUNFILES_DIR="$root" PYTHONNOUSERSITE=1 PYTHONDONTWRITEBYTECODE=1
-export PYTHONPATH=%IMPORTS%"${PYTHONPATH:+:$PYTHONPATH}"
-sites=%SITES%
-export RULES_PYTORCH_SITES="${TORCH_DEPLOY_PACKAGES:-$sites}"
+export RUNFILES_DIR="$root" PYTHONDONTWRITEBYTECODE=1
+# For sitecustomize.py.
+export RULES_PYTORCH_LAUNCH_ROOT="$root" RULES_PYTORCH_LAUNCH_INHERITED="${PYTHONPATH-}"
+export RULES_PYTORCH_LAUNCH_IMPORTS=%IMPORTS% RULES_PYTORCH_LAUNCH_SITES=%SITES%
+export RULES_PYTORCH_LAUNCH_PACKAGES="${TORCH_DEPLOY_PACKAGES-}"
+case $root in
+  # PYTHONPATH cannot hold such a folder, so the hook comes from the user's site-packages.
+  *:*) unset PYTHONNOUSERSITE && export PYTHONUSERBASE="$root"/%USER_BASE% ;;
+  *) export PYTHONNOUSERSITE=1 PYTHONPATH=%PYTHONPATH%"${PYTHONPATH:+:$PYTHONPATH}" ;;
+esac
 exec %COMMAND% "$@"

@@ -1,0 +1,4 @@
+"""Keeps text from becoming shell syntax."""
+
+def quote(text):
+    return "'" + text.replace("'", "'\\''") + "'"
