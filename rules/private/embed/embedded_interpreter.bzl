@@ -84,12 +84,12 @@ def _find_problem(suffix, legacy, platforms):
 
 def _declare_library(name, variant, frozen, builtins, helper):
     """Returns the attributes that give `payload` its code and its modules."""
-    modules = [name + "_modules"] if frozen or builtins else []
+    modules = [name + ".modules"] if frozen or builtins else []
     if modules:
         payload_modules(name = modules[0], accelerator = variant.accelerator, frozen = frozen, builtins = builtins, **helper)
-        cc_library(name = name + "_builtins", srcs = modules, deps = modules, alwayslink = True, linkstatic = True, **helper)
-    payload_library(name = name + "_library", variant = variant, deps = [name + "_builtins"] if modules else [], **helper)
-    return {"library": name + "_library", "modules": modules}
+        cc_library(name = name + ".builtins", srcs = modules, deps = modules, alwayslink = True, linkstatic = True, **helper)
+    payload_library(name = name + ".library", variant = variant, deps = [name + ".builtins"] if modules else [], **helper)
+    return {"library": name + ".library", "modules": modules}
 
 def _declare_platforms(name, label, variant, platforms, parts, helper):
     """Declares NAME_payload, and returns the archive of each platform."""
@@ -156,19 +156,19 @@ def embedded_interpreter(
         payload(name = name + "_payload", variant = variant, **(parts | helper))
 
     payload_archive(name + "_archive", name + "_payload", archives[0], variant, **helper)
-    cc_import(name = name + "_whole", static_library = archives[0], alwayslink = True, **helper)
-    _payload_registration(name = name + "_registration", interpreter = label, variant = variant.name, **helper)
+    cc_import(name = name + ".whole", static_library = archives[0], alwayslink = True, **helper)
+    _payload_registration(name = name + ".registration", interpreter = label, variant = variant.name, **helper)
     registration_library(
-        name = name + "_linked",
-        source = name + "_registration",
-        deps = [name + "_whole", Label("@pytorch//:cxx_runtime")],
+        name = name + ".linked",
+        source = name + ".registration",
+        deps = [name + ".whole", Label("@pytorch//:cxx_runtime")],
         linkopts = ["-Wl,--export-dynamic"],
         **helper
     )
     _embedded_library(
         name = name,
         archives = archives,
-        deps = [name + "_linked"] + exported_deps,
+        deps = [name + ".linked"] + exported_deps,
         exported_external_deps = exported_external_deps,
         payload = name + "_payload",
         **kwargs

@@ -3,6 +3,7 @@
 load("@rules_cc//cc:find_cc_toolchain.bzl", "find_cc_toolchain", "use_cc_toolchain")
 load("//rules/private/common:python_tool.bzl", "python_tool_attributes", "run_python_tool")
 load("//rules/private/python:python_runtime.bzl", "PythonRuntimeInfo")
+load("//rules/private/toolchain:binutils.bzl", "binutil")
 
 # On sys.path; see interpreter/guest/native/entry.cc.
 MODULES_FOLDER = "lib/embedded/"
@@ -24,7 +25,7 @@ def pack_files(ctx, files, toolchain = None):
     arguments = ctx.actions.args().use_param_file("@%s", use_always = True).set_param_file_format("multiline")
     arguments.add("--output", pack)
     if toolchain:
-        arguments.add("--objcopy", toolchain.objcopy_executable)
+        arguments.add("--objcopy", binutil(ctx, "objcopy"))
     for name, file in files.items():
         arguments.add_all("--file", [name, file], expand_directories = False)
     run_python_tool(
@@ -48,6 +49,7 @@ standard_library_pack = rule(
     implementation = _standard_library_pack_impl,
     doc = "libpython, the standard library, and the libraries that they need.",
     attrs = PACK_ATTRIBUTES,
+    fragments = ["cpp"],
     toolchains = use_cc_toolchain(),
 )
 

@@ -5,6 +5,7 @@ load("@rules_cc//cc:find_cc_toolchain.bzl", "find_cc_toolchain", "use_cc_toolcha
 load("//rules/private/common:python_tool.bzl", "python_tool_attributes", "run_python_tool")
 load("//rules/private/python:python_context.bzl", "CONTEXT_ATTRIBUTES", "PY_DEPS_ATTRIBUTES", "python_context")
 load("//rules/private/python:python_runtime.bzl", "PythonRuntimeInfo")
+load("//rules/private/toolchain:binutils.bzl", "binutil")
 load(":file_pack.bzl", "PACK_ATTRIBUTES", "pack_files")
 load(":payload_modules.bzl", "PayloadModulesInfo")
 load(":payload_platforms.bzl", "platform_transition")
@@ -32,7 +33,7 @@ def _payload_impl(ctx):
 
     payload = ctx.actions.declare_file(ctx.label.name + ".so")
     toolchain = find_cc_toolchain(ctx)
-    arguments = ctx.actions.args().add_all([toolchain.objcopy_executable, ctx.file.library, payload] + packs)
+    arguments = ctx.actions.args().add_all([binutil(ctx, "objcopy"), ctx.file.library, payload] + packs)
     arguments.add_all(carried, before_each = "--carry")
     if ctx.attr.is_open:
         arguments.add("--open")
@@ -57,6 +58,7 @@ _payload = rule(
         "packs": attr.label_list(allow_files = True),
         "platform": attr.label(),
     },
+    fragments = ["cpp"],
     toolchains = use_cc_toolchain(),
 )
 

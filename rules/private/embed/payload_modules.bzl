@@ -7,6 +7,7 @@ load("//rules/private/common:py_info.bzl", "ANY_PY_INFO", "merged_py_infos", "py
 load("//rules/private/common:python_tool.bzl", "python_tool_attributes", "run_python_tool")
 load("//rules/private/pypi:wheel_library.bzl", "PACKAGES_FOLDER", "WheelInfo")
 load("//rules/private/python:python_context.bzl", "CONTEXT_ATTRIBUTES", "python_context")
+load("//rules/private/toolchain:binutils.bzl", "binutil")
 load(":file_pack.bzl", "PACK_ATTRIBUTES", "pack_files")
 
 PayloadModulesInfo = provider("What a payload takes in beside the linked code.", fields = {
@@ -60,7 +61,7 @@ def _write_module_table(ctx, linked, folders, files):
     source = ctx.actions.declare_file(ctx.label.name + ".cc")
     toolchain = find_cc_toolchain(ctx)
     arguments = ctx.actions.args().use_param_file("@%s", use_always = True).set_param_file_format("multiline")
-    arguments.add("--output", source).add("--nm", toolchain.nm_executable)
+    arguments.add("--output", source).add("--nm", binutil(ctx, "nm"))
     arguments.add_all(folders, format_each = "--folder=%s")
     for path, file in files.items():
         arguments.add_all("--frozen", [path, file.short_path])
@@ -118,5 +119,6 @@ payload_modules = rule(
         "builtins": attr.label_list(providers = ANY_PY_INFO + [[CcInfo]], cfg = accelerator_transition),
         "frozen": attr.label_list(providers = ANY_PY_INFO, cfg = accelerator_transition),
     },
+    fragments = ["cpp"],
     toolchains = use_cc_toolchain(),
 )

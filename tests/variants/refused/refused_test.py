@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from pack_files import expand_folders
 
 HERE = Path("tests/variants/refused")
 FAILURES = json.loads((HERE / "failures.json").read_text())
@@ -56,6 +57,23 @@ def test_a_syntax_error_names_the_file_and_the_line(tmp_path):
     assert f"{tmp_path}/broken.py:3: SyntaxError" in tool_failure("pack_files", *arguments)
 
 
+def test_a_linked_subfolder_is_packed_unless_it_leads_nowhere_or_back(tmp_path):
+    folder, elsewhere = tmp_path / "folder", tmp_path / "elsewhere"
+    folder.mkdir()
+    elsewhere.mkdir()
+    (folder / "linked").symlink_to(elsewhere)
+    (elsewhere / "weights.txt").touch()
+    packed = dict(expand_folders([["data", folder]]))
+    assert packed == {"data/linked/weights.txt": folder / "linked/weights.txt"}
+
+    arguments = ["pack_files", "--output", tmp_path / "out", "--file", "data", folder]
+    (elsewhere / "back").symlink_to(folder)
+    assert "linked/back is a link to a folder that holds it" in tool_failure(*arguments)
+    (elsewhere / "back").unlink()
+    (elsewhere / "lost").symlink_to("absent")
+    assert "linked/lost is a link that leads to nothing" in tool_failure(*arguments)
+
+
 @pytest.mark.parametrize("second", ["b/util.py", "b/util/__init__.py", "b/util.so", "a/util.so"])
 def test_two_frozen_modules_with_one_name(tmp_path, second):
     arguments = ["--folder=a", "--folder=b", *frozen("a/util.py"), *frozen(second)]
@@ -91,7 +109,7 @@ def test_all_refuses_a_library_that_it_could_not_be_supplied_with(tmp_path):
 
 def test_common_attributes_reach_every_target():
     declared = json.loads((HERE / "declared.json").read_text())
-    assert {"marked", "marked_archive", "marked_modules", "marked_payload_for_linux"} < set(
+    assert {"marked", "marked_archive", "marked.modules", "marked_payload_for_linux"} < set(
         declared
     )
     expected = {"tags": ["manual", "mark"], "testonly": True, "visibility": ["//tests:__pkg__"]}
