@@ -1,9 +1,12 @@
 """The doctor's report. GPUs are described to it, as the machine need not have one."""
 
+import contextlib
+import json
 import os
 import platform
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 import torch
@@ -63,7 +66,7 @@ def test_an_accelerator_without_a_lock_still_gets_a_whole_report():
 
 def test_a_torch_that_does_not_import_is_reported(tmp_path):
     (tmp_path / "torch.py").write_text("raise ImportError('libfoo.so is missing')")
-    _, text = report("tests/doctor/with_ops", PYTHONPATH=str(tmp_path))
+    _, text = report("tests/doctor/with_ops", TORCH_DEPLOY_PACKAGES=str(tmp_path))
     assert "UNUSABLE: It does not import: ImportError: libfoo.so is missing Put a torch" in text
 
 
@@ -75,6 +78,18 @@ def test_a_compiler_that_fails_is_reported(compiler, flags, cause):
     build = {"cxx": {"compiler": compiler, "env": {}, "flags": flags}, "toolkit": None}
     (finding,) = compiler_findings(build)
     assert cause in finding.problem and "--repo_env=CC=PATH" in finding.problem
+
+
+@pytest.mark.parametrize(
+    ("pretence", "cause"),
+    [("-D__GNUC__=9", "needs GCC 10 or later"), ("-D_LIBCPP_VERSION=1", "uses libc++, but torch")],
+)
+def test_an_unsupported_compiler_is_reported(pretence, cause):
+    build = json.loads(Path("tests/doctor/with_ops.json").read_text()) | {"toolkit": None}
+    build["cxx"]["flags"] += ["-w", "-E", "-U__clang__", pretence]
+    with contextlib.chdir(Path(os.environ["TEST_SRCDIR"], build["compiler_root"])):
+        (finding,) = compiler_findings(build)
+    assert cause in finding.problem
 
 
 @pytest.mark.parametrize(

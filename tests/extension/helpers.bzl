@@ -33,6 +33,10 @@ def _configured_impl(ctx):
 
 configured = rule(implementation = _configured_impl, attrs = _ATTRIBUTES, doc = "A target, built with other flags.")
 
+def _details(step):
+    needs = [file.short_path for file in step.all_inputs.to_list() if not file.short_path.startswith("../")]
+    return describe_step(step) | {"mnemonic": step.mnemonic, "needs": needs}
+
 def _analysed_impl(ctx):
     target = ctx.attr.target[0]
     if AnalysisFailureInfo in target:
@@ -42,7 +46,7 @@ def _analysed_impl(ctx):
         result = {
             "modules": {name: file.short_path for name, file in extension.modules.items()} if extension else {},
             "problem": extension.problem if extension else "",
-            "steps": [describe_step(step) | {"mnemonic": step.mnemonic} for step in target[BuildStepsInfo].steps.to_list()],
+            "steps": [_details(step) for step in target[BuildStepsInfo].steps.to_list()],
         }
     output = ctx.actions.declare_file(ctx.label.name + ".json")
     ctx.actions.write(output, json.encode(result))

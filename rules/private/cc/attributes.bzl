@@ -6,6 +6,7 @@ load(":providers.bzl", "PrecompiledHeaderInfo", "TorchAcceleratorInfo")
 load(":step.bzl", "STEP_ATTRIBUTES")
 
 COMPILE_ATTRIBUTES = STEP_ATTRIBUTES | {
+    "additional_compiler_inputs": attr.label_list(allow_files = True),
     "copts": attr.string_list(),
     "cpu_isa": attr.string(),
     "defines": attr.string_list(),

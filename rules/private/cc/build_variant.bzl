@@ -25,11 +25,11 @@ def variant_runfiles(ctx):
 def _joined(*parts):
     return "/".join([part for part in parts if part]) or "."
 
-def _own_headers(ctx, variant, headers, roots):
+def _own_headers(ctx, settings, variant, headers, roots):
     repository = ctx.label.workspace_root
     folders = [folder_in_repository(ctx, "includes", each) for each in ctx.attr.includes]
     return cc_common.create_compilation_context(
-        defines = depset(ctx.attr.defines + ([] if variant == "cpu" else ["WITH_" + variant.upper()])),
+        defines = depset(settings.own.defines + ([] if variant == "cpu" else ["WITH_" + variant.upper()])),
         headers = depset(headers),
         includes = depset([_joined(root, repository, folder) for folder in folders for root in roots]),
         quote_includes = depset([_joined(root, repository) for root in roots]),
@@ -100,7 +100,7 @@ def build_variant(ctx, settings, variant, local_defines = []):
         sources, headers = [hipified.files[each] for each in sources], [hipified.files[each] for each in headers]
         roots, steps = [hipified.root], hipified.steps
 
-    own = CcInfo(compilation_context = _own_headers(ctx, variant, headers, roots), linking_context = _own_link(ctx, settings))
+    own = CcInfo(compilation_context = _own_headers(ctx, settings, variant, headers, roots), linking_context = _own_link(ctx, settings))
     interface = cc_common.merge_cc_infos(direct_cc_infos = [own], cc_infos = [cc_info_of(dep, variant) for dep in ctx.attr.deps])
     runtime = _runtime(settings.torch, toolkit, variant)
     preprocessor = preprocessor_inputs(settings, interface.compilation_context, [runtime.compilation_context], local_defines)

@@ -3,6 +3,7 @@
 load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common")
 load("//rules/private/toolchain:cuda.bzl", "CudaToolkitInfo")
 load(":libtorch.bzl", "linking")
+load(":nvcc_flags.bzl", "nvcc_command")
 load(":providers.bzl", "TorchAcceleratorInfo")
 load(":step.bzl", "run_step")
 
@@ -16,7 +17,8 @@ def preprocessor_inputs(settings, users, runtimes, local_defines):
       local_defines: more defines.
 
     Returns:
-      A struct of `define_flags`, `include_flags`, all `headers`, and the `user_headers` among them.
+      A struct of `define_flags`, `include_flags`, all `headers` and other inputs, and the
+      `user_headers` among them, which count only if a source includes them.
     """
     merged = cc_common.merge_compilation_contexts(compilation_contexts = settings.torch_headers + runtimes + [users])
     first = settings.torch.pybind11.includes if settings.torch else depset()
@@ -27,9 +29,9 @@ def preprocessor_inputs(settings, users, runtimes, local_defines):
     ]
     return struct(
         define_flags = ["-D" + define for define in settings.abi_defines + merged.defines.to_list() + local_defines],
-        headers = merged.headers,
+        headers = depset(settings.own.inputs, transitive = [merged.headers]),
         include_flags = [word for flag, each in folders for folder in each.to_list() for word in (flag, folder)],
-        user_headers = users.headers,
+        user_headers = depset([file for file in users.headers.to_list() if file not in settings.own.inputs]) if settings.own.inputs else users.headers,
     )
 
 def _compile(ctx, mnemonic, preprocessor, source, output, command, env, tools, inputs = [], build_only = [], options = [], local = False):
@@ -85,19 +87,19 @@ def compile_host(ctx, settings, preprocessor, source, output, precompiled_header
     """
     is_c = source.extension == "c"
     language = settings.c if is_c else settings.cxx
-    copts = [flag for flag in ctx.attr.copts if not flag.startswith("-std=") or ("++" in flag) != is_c]
+    copts = [flag for flag in settings.own.copts if not flag.startswith("-std=") or ("++" in flag) != is_c]
     build_only, inputs = ["-frandom-seed=" + output.short_path], []
     if precompiled_header and not is_c:
         copts = precompiled_header.copts + copts
         build_only += ["-include", precompiled_header.header.path, "-Werror=invalid-pch"]
-        inputs = [precompiled_header.header, precompiled_header.compiled]
+        inputs = [precompiled_header.header, precompiled_header.compiled] + precompiled_header.inputs
     command = _host_command(ctx, settings, language, preprocessor, copts)
     tools = [settings.toolchain.all_files]
     return _compile(ctx, "TorchCompile", preprocessor, source, output, command, language.env, tools, inputs, build_only, local = settings.is_native)
 
 def precompile_header(ctx, settings, preprocessor, header, output):
     flags = ["-fpch-instantiate-templates", "-Xclang", "-fno-pch-timestamp"] if settings.is_clang else []
-    command = _host_command(ctx, settings, settings.cxx, preprocessor, ctx.attr.copts) + flags + ["-x", "c++-header"]
+    command = _host_command(ctx, settings, settings.cxx, preprocessor, settings.own.copts) + flags + ["-x", "c++-header"]
     tools = [settings.toolchain.all_files]
     return _compile(ctx, "TorchPrecompile", preprocessor, header, output, command, settings.cxx.env, tools, local = settings.is_native)
 
@@ -121,16 +123,6 @@ def compile_module_entry(ctx, settings, folder, defines):
     tools = [settings.toolchain.all_files]
     return _compile(ctx, "TorchModuleEntry", preprocessor, ctx.file._module_entry, output, command, settings.c.env, tools)
 
-def _is_plain(flag):
-    return flag.replace("_", "").replace("=", "").replace("-", "").replace(".", "").isalnum()
-
-def _nvcc_host(ctx, settings, output, flags):
-    """nvcc splits flags at commas and hands them to a shell, so the host compiler's go in a file."""
-    flags = [flag for flag in settings.cxx.flags if not flag.startswith("-std=")] + flags
-    file = ctx.actions.declare_file(output.basename + ".host_flags", sibling = output)
-    ctx.actions.write(file, "".join(['"{}"\n'.format(flag.replace("\\", "\\\\").replace('"', '\\"')) for flag in flags]))
-    return struct(file = file, flags = ["-ccbin", settings.cxx.compiler, "-Xcompiler", "@" + file.path])
-
 def _usable_toolkit(ctx):
     toolkit = ctx.attr.toolkit[TorchAcceleratorInfo]
     return fail(toolkit.problem) if toolkit.problem else toolkit
@@ -139,16 +131,14 @@ def _standard_unless_given(settings, copts):
     return [] if [flag for flag in copts if flag.startswith(("-std", "--std"))] else [settings.standard]
 
 def _compile_cuda(ctx, settings, toolkit, preprocessor, source, output):
-    plain = [flag for flag in preprocessor.define_flags if _is_plain(flag)]
-    others = [flag for flag in preprocessor.define_flags if flag not in plain]
-    host = _nvcc_host(ctx, settings, output, settings.openmp_flags + others + _file_name_flags(ctx, preprocessor))
-    includes = ["-I" if word == "-iquote" else word for word in preprocessor.include_flags]
-    command = [toolkit.compiler] + host.flags + _standard_unless_given(settings, ctx.attr.cuda_copts) + toolkit.copts
-    command += ["-rdc=true"] if ctx.attr.relocatable_device_code else []
-    command += plain + includes + ctx.attr.cuda_copts
+    flags = _standard_unless_given(settings, settings.own.cuda_copts) + toolkit.copts
+    flags += ["-rdc=true"] if ctx.attr.relocatable_device_code else []
+    flags += preprocessor.define_flags + ["-I" if word == "-iquote" else word for word in preprocessor.include_flags]
+    host_flags = settings.openmp_flags + _file_name_flags(ctx, preprocessor)
+    nvcc = nvcc_command(ctx, settings, toolkit.compiler, flags + settings.own.cuda_copts, host_flags, [source, output])
     options = ["--compiler=nvcc", "--cuda-major=" + ctx.attr.toolkit[CudaToolkitInfo].torch_major]
     tools = [toolkit.files, settings.toolchain.all_files]
-    return _compile(ctx, "CudaCompile", preprocessor, source, output, command, settings.cxx.env, tools, [host.file], options = options)
+    return _compile(ctx, "CudaCompile", preprocessor, source, output, nvcc.command, settings.cxx.env, tools, [nvcc.host_flags], options = options)
 
 def compile_device(ctx, settings, preprocessor, source, output):
     """Compiles a source with the accelerator's compiler.
@@ -169,7 +159,7 @@ def compile_device(ctx, settings, preprocessor, source, output):
     is_hip = toolkit.kind == "hipcc"
     command = [toolkit.compiler, "-fPIC"] + ([] if source.extension == "c" else [settings.standard]) + settings.optimisation
     command += toolkit.copts + preprocessor.define_flags + preprocessor.include_flags
-    command += ctx.attr.hip_copts + ["-x", "hip"] if is_hip else ctx.attr.copts
+    command += settings.own.hip_copts + ["-x", "hip"] if is_hip else settings.own.copts
     mnemonic = "HipCompile" if is_hip else "VendorCompile"
     return _compile(ctx, mnemonic, preprocessor, source, output, command, toolkit.env, [toolkit.files], options = ["--compiler=" + toolkit.kind])
 
@@ -189,18 +179,17 @@ def link_device_code(ctx, settings, built):
         return struct(cc_info = CcInfo(), objects = [], steps = [])
     toolkit, cuda = _usable_toolkit(ctx), ctx.attr.toolkit[CudaToolkitInfo]
     output = ctx.actions.declare_file(built.folder + "/device_link.o")
-    host = _nvcc_host(ctx, settings, output, [])
     headers = toolkit.cc_info.compilation_context
-    command = [toolkit.compiler, "--device-link"] + host.flags + cuda.gencodes
-    command += ["-I" + folder for folder in headers.system_includes.to_list()]
-    command += ["-L" + file.dirname for file in cuda.device_runtime] + [file.path for file in objects] + ["-o", output.path]
+    flags = ["--device-link"] + cuda.gencodes + ["-I" + folder for folder in headers.system_includes.to_list()]
+    nvcc = nvcc_command(ctx, settings, toolkit.compiler, flags, [], objects + [output])
+    command = nvcc.command + ["-L" + file.dirname for file in cuda.device_runtime] + [file.path for file in objects] + ["-o", output.path]
     step = run_step(
         ctx,
         "run_compiler",
         ["--compiler=nvcc"],
         command = command,
         env = settings.cxx.env,
-        inputs = objects + cuda.device_runtime + [host.file],
+        inputs = objects + cuda.device_runtime + [nvcc.host_flags],
         message = "Linking the device code of %{label}",
         mnemonic = "CudaDeviceLink",
         other_inputs = [toolkit.files, headers.headers, settings.toolchain.all_files],

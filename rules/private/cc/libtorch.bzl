@@ -95,7 +95,7 @@ def _libtorch_impl(ctx):
     accelerator = built_for[0] if built_for else "cpu"
     include = wheel.files[_INCLUDE + "torch/library.h"].path.removesuffix("/torch/library.h")
     headers = cc_common.create_compilation_context(
-        headers = depset([file for path, file in wheel.files.items() if path.startswith(_INCLUDE)]),
+        headers = depset([file for path, file in wheel.files.items() if path.startswith(_INCLUDE)], transitive = [ctx.attr._supported_compiler[CcInfo].compilation_context.headers]),
         system_includes = depset([include, include + "/torch/csrc/api/include"]),
         defines = depset(_DEFINES + (_ROCM_DEFINES if accelerator == "rocm" else [])),
     )
@@ -120,6 +120,7 @@ libtorch = rule(
     attrs = {
         "library_folder": attr.string(doc = "Where an environment's torch loads its libraries from."),
         "wheel": attr.label(providers = [WheelInfo]),
+        "_supported_compiler": attr.label(default = "//rules/private/toolchain:supported_compiler"),
     },
     fragments = ["cpp"],
     toolchains = use_cc_toolchain(),

@@ -17,13 +17,14 @@ def _torch_precompiled_header_impl(ctx):
     ctx.actions.write(header, "".join(["#include <{}>\n".format(name) for name in ctx.attr.headers]))
     compiled = ctx.actions.declare_file(header.basename + ".gch", sibling = header)
     deps = cc_common.merge_cc_infos(cc_infos = [CcInfo()] + [cc_info_of(dep, "cpu") for dep in ctx.attr.deps])
-    preprocessor = preprocessor_inputs(settings, deps.compilation_context, [], ctx.attr.defines)
+    preprocessor = preprocessor_inputs(settings, deps.compilation_context, [], settings.own.defines)
     return [
         DefaultInfo(files = depset([compiled])),
         PrecompiledHeaderInfo(
             compiled = compiled,
-            copts = ["-D" + define for define in ctx.attr.defines] + ctx.attr.copts,
+            copts = ["-D" + define for define in settings.own.defines] + settings.own.copts,
             header = header,
+            inputs = settings.own.inputs,
             settings = settings.shared_with_precompiled_header,
         ),
         steps_info([precompile_header(ctx, settings, preprocessor, header, compiled)], []),

@@ -42,6 +42,7 @@ PrecompiledHeaderInfo = provider(
         "compiled": "File: the compiled header. It lies beside `header`.",
         "copts": "list of str: flags that its users must have too.",
         "header": "File: what to pass to -include.",
+        "inputs": "list of File: those that `copts` name.",
         "settings": "dict: the attributes on which it and its users must agree.",
     },
 )

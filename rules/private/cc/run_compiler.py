@@ -23,6 +23,22 @@ def unused_headers(headers: list[str], depfile: str) -> list[str]:
     return [header for header in headers if os.path.realpath(header) not in read]
 
 
+def check_glibc(command: list[str], nvcc: tuple[int, int]) -> None:
+    """Since 2.42 glibc declares rsqrt, and until 13.2 CUDA's headers contradict it."""
+    if nvcc >= (13, 2):
+        return
+    compiler = command[command.index("-ccbin") + 1]
+    flags = [word.strip('"') for word in command if word.startswith(("@", '"@'))]
+    macros = output_of([compiler, *flags, "-E", "-dM", "-xc++", "-includefeatures.h", os.devnull])
+    minor = re.search(r"^#define __GLIBC_MINOR__ (\d+)", macros, re.MULTILINE)
+    if minor and int(minor[1]) >= 42:
+        raise SetupError(
+            f"nvcc {nvcc[0]}.{nvcc[1]} cannot compile with the headers of glibc 2.{minor[1]}. Use"
+            " CUDA 13.2 or later, by pinning its nvidia-cuda-nvcc, nvidia-cuda-crt and nvidia-nvvm"
+            " or with `cuda_toolkit`. Or use a C++ toolchain whose sysroot has glibc 2.41 or older."
+        )
+
+
 def run_nvcc(command: list[str], cuda_major: str, system_libraries: list[str]) -> None:
     release = re.search(r"release (\d+)\.(\d+)", output_of([command[0], "--version"]))
     if not release:
@@ -32,6 +48,8 @@ def run_nvcc(command: list[str], cuda_major: str, system_libraries: list[str]) -
             f"nvcc is from CUDA {release[1]}.{release[2]}, but torch was built with CUDA"
             f" {cuda_major}. Use a CUDA {cuda_major} toolkit, or a torch for CUDA {release[1]}."
         )
+    version = int(release[1]), int(release[2])
+    check_glibc(command, version)
     # nvcc's temporary files are named after its process id. That name would end up in the
     # object, and is the same in every sandbox. Kept files have fixed names, in a folder of ours.
     output = command[-1]
@@ -42,7 +60,7 @@ def run_nvcc(command: list[str], cuda_major: str, system_libraries: list[str]) -
     # Private symbols carry a hash of the source's absolute path, which differs between checkouts.
     identity = zlib.crc32(output.encode())
     flags += [f"-X{tool}=--orig_src_path_name={identity}" for tool in ("cudafe", "cicc")]
-    if (int(release[1]), int(release[2])) >= (12, 9):
+    if version >= (12, 9):
         flags.append(f"--frandom-seed={identity}")
     try:
         run_or_explain([command[0], *flags, *command[1:]], system_libraries)

@@ -1,18 +1,16 @@
 """The compiler settings of one target: what the toolchain, torch and the attributes ask for."""
 
-load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common")
+load("@rules_cc//cc:defs.bzl", "CcInfo")
 load("@rules_cc//cc:find_cc_toolchain.bzl", "find_cc_toolchain")
 load("@rules_pytorch_host//:host.bzl", "HOST_ISA")
 load("//rules/private/common:flags.bzl", "FlagInfo", "fail_choice")
 load("//rules/private/python:python_runtime.bzl", "PythonRuntimeInfo")
+load("//rules/private/toolchain:cc_command.bzl", "compile_command", "compile_features")
 load("//rules/private/toolchain:cpu_isa.bzl", "CPU_ISAS", "check_simd_defines", "isa_flags")
 load(":libtorch.bzl", "LibtorchInfo")
 
 _FIRST_TORCH_WITH_CXX20 = [2, 12]
 _AFTER_CXX20 = ("++23", "++2b", "++26", "++2c")
-
-# These need outputs or inputs that only Bazel's own C++ actions have.
-_UNSUPPORTED_FEATURES = ["coverage", "header_modules", "layering_check", "module_maps", "per_object_debug_info", "thin_lto"]
 
 def _minor_version(attribute, value, major, oldest, newest):
     choices = ["{}.{}".format(major, minor) for minor in range(oldest, newest + 1)]
@@ -43,19 +41,18 @@ def _standard(ctx, torch):
         return asked[-1]
     return "-std=c++20" if torch and torch.version >= _FIRST_TORCH_WITH_CXX20 else "-std=c++17"
 
-def _command(toolchain, features, action, flags):
-    variables = cc_common.create_compile_variables(
-        feature_configuration = features,
-        cc_toolchain = toolchain,
-        user_compile_flags = flags,
-        use_pic = True,
-    )
-    query = {"action_name": action, "feature_configuration": features}
-    return struct(
-        compiler = cc_common.get_tool_for_action(**query),
-        flags = list(cc_common.get_memory_inefficient_command_line(variables = variables, **query)),
-        env = cc_common.get_environment_variables(variables = variables, **query),
-    )
+def _expanded(ctx):
+    """Returns the lists of flags and defines with `$(location)` expanded, and the `inputs` of these."""
+    named = [target for name in ("additional_compiler_inputs", "data", "hdrs") for target in getattr(ctx.attr, name, [])]
+    named = {target.label: target for target in named}.values()
+    lists, changed = {}, []
+    for name in ("copts", "cuda_copts", "defines", "hip_copts"):
+        written = getattr(ctx.attr, name, [])
+        lists[name] = [ctx.expand_location(flag, named) for flag in written]
+        changed += [flag for flag in lists[name] if flag not in written]
+    files = [file for name in ("data", "hdrs", "srcs") for file in getattr(ctx.files, name, [])] if changed else []
+    inputs = [file for file in files if any([file.path in flag for flag in changed])]
+    return struct(inputs = ctx.files.additional_compiler_inputs + inputs, **lists)
 
 def compiler_settings(ctx):
     """Reads COMPILE_ATTRIBUTES.
@@ -64,21 +61,19 @@ def compiler_settings(ctx):
       ctx: the rule's context.
 
     Returns:
-      A struct. `c` and `cxx` have the toolchain's compiler, flags and env.
+      A struct. `c` and `cxx` have the toolchain's compiler, flags and env, and `own` the target's flags.
     """
     toolchain = find_cc_toolchain(ctx)
-    features = cc_common.configure_features(
-        ctx = ctx,
-        cc_toolchain = toolchain,
-        requested_features = ctx.features,
-        unsupported_features = ctx.disabled_features + _UNSUPPORTED_FEATURES,
-    )
+    features = compile_features(ctx, toolchain)
+    own = _expanded(ctx)
     torch = ctx.attr.libtorch[LibtorchInfo] if ctx.attr.libtorch else None
     asked_isa = ctx.attr.cpu_isa or ctx.attr._cpu_isa[FlagInfo].value
     if asked_isa not in CPU_ISAS:
         fail_choice("cpu_isa", asked_isa, CPU_ISAS)
     isa = HOST_ISA if asked_isa == "native" else asked_isa
-    check_simd_defines(ctx.attr.defines + [flag[2:] for flag in ctx.attr.copts if flag.startswith("-D")], isa)
+    check_simd_defines(own.defines + [flag[2:] for flag in own.copts if flag.startswith("-D")], isa)
+    if torch and "-stdlib=libc++" in own.copts:
+        fail("copts asks for libc++, but torch's wheels use libstdc++, and the two do not mix. Remove -stdlib=libc++.")
 
     # clang cannot use torch's libgomp, and would bring a second runtime.
     is_clang = "clang" in toolchain.compiler
@@ -90,8 +85,8 @@ def compiler_settings(ctx):
     standard = _standard(ctx, torch)
     return struct(
         abi_defines = _abi_defines(ctx, torch),
-        c = _command(toolchain, features, "c-compile", optimisation + options.copts + options.conlyopts),
-        cxx = _command(toolchain, features, "c++-compile", optimisation + options.copts + options.cxxopts + [standard]),
+        c = compile_command(toolchain, features, "c-compile", optimisation + options.copts + options.conlyopts),
+        cxx = compile_command(toolchain, features, "c++-compile", optimisation + options.copts + options.cxxopts + [standard]),
         features = features,
         is_clang = is_clang,
         is_native = asked_isa == "native",
@@ -99,6 +94,7 @@ def compiler_settings(ctx):
         isa_flags = isa_flags(isa) + (["-march=native"] if asked_isa == "native" else []),
         openmp_flags = ["-fopenmp"] if openmp else [],
         optimisation = optimisation,
+        own = own,
         shared_with_precompiled_header = {
             "cpu_isa": asked_isa,
             "openmp": openmp,

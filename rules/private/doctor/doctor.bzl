@@ -45,7 +45,7 @@ def _torch_doctor_impl(ctx):
     description = ctx.actions.declare_file(ctx.label.name + ".json")
     ctx.actions.write(description, json.encode({
         "compiler_root": root,
-        "cxx": {"compiler": settings.cxx.compiler, "env": settings.cxx.env, "flags": settings.cxx.flags + settings.openmp_flags},
+        "cxx": {"compiler": settings.cxx.compiler, "env": settings.cxx.env, "flags": settings.cxx.flags + settings.openmp_flags + ["-include", ctx.file._supported_compiler.path]},
         "extensions": _describe_extensions(ctx.attr.targets),
         "flags": {name: getattr(ctx.attr, "_" + name)[FlagInfo].value for name in _FLAGS},
         "has_torch": bool(ctx.attr.torch),
@@ -57,7 +57,7 @@ def _torch_doctor_impl(ctx):
 
     # The compilers' flags name files as an action sees them.
     tools = [settings.toolchain.all_files] + ([toolkit.files, toolkit.cc_info.compilation_context.headers] if toolkit else [])
-    links = {root + "/" + file.path: file for file in depset([description], transitive = tools).to_list()}
+    links = {root + "/" + file.path: file for file in depset([description, ctx.file._supported_compiler], transitive = tools).to_list()}
     launcher = ctx.actions.declare_file(ctx.label.name)
     imports = [runfiles_path(ctx, file).rpartition("/")[0] for file in ctx.files._modules]
     context = python_context(ctx, [ctx.attr.torch] if ctx.attr.torch else [], launcher, imports, [ctx.file._tool, description])
@@ -70,6 +70,7 @@ _torch_doctor = rule(
         "toolkit": attr.label(providers = [TorchAcceleratorInfo]),
         "torch": attr.label(providers = ANY_PY_INFO),
         "_modules": attr.label_list(default = ["//rules/private/doctor"]),
+        "_supported_compiler": attr.label(default = "//rules/private/toolchain:supported_compiler.cc", allow_single_file = True),
         "_tool": attr.label(default = "//rules/private/doctor:doctor.py", allow_single_file = True),
     },
     executable = True,

@@ -25,7 +25,7 @@ def registration_library(name, source, deps = [], **kwargs):
     cc_library(
         name = name,
         srcs = [source],
-        deps = deps + [Label("//interpreter/host:registry")],
+        deps = deps + [Label("//interpreter/host:registry"), Label("//rules/private/toolchain:supported_compiler")],
         copts = ["-std=c++17"],
         alwayslink = True,
         linkstatic = True,

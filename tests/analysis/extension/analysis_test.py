@@ -36,7 +36,9 @@ def last_standard(command):
         ("bad_source", r"no compiler takes a\.f90"),
         ("bad_stable_abi", r"Choose one of: 2\.9, 2\.10, 2\.11"),
         ("bad_variant", r'Unknown variant "gpu"\. Choose one of: cpu, cuda, rocm, acme'),
+        ("cuda_copts_for_a_shell", r'nvcc would hand "-Xptxas=-v;true" to a shell'),
         ("cuda_on_cpu_torch", r"needs a torch built for cuda.* is built for cpu"),
+        ("libcxx", r"asks for libc\+\+, but torch's wheels use libstdc\+\+"),
         ("lone_simd_define", r'__AVX256__ is defined.*set cpu_isa = "avx2"'),
         ("no_hipcc", r"hipcc was not found.*rocm_toolkit"),
         ("no_nvcc", r"nvcc was not found.*nvidia-cuda-nvcc.*cuda_toolkit"),
@@ -110,6 +112,18 @@ def test_a_simd_define_comes_with_its_flags():
 def test_openmp_can_be_switched_off():
     assert "-fopenmp" not in commands("no_openmp", "TorchCompile")[0]
     assert "gomp" not in " ".join(commands("no_openmp", "TorchLink")[0])
+
+
+def test_flags_name_files_by_location_and_the_compiler_gets_those():
+    host, device = steps("locations", "TorchCompile")[0], steps("locations", "CudaCompile")[0]
+    assert "-include tests/analysis/extension/forced.h" in " ".join(host["command"])
+    assert "-DTABLE=tests/analysis/extension/table" in device["command"]
+    assert "tests/analysis/extension/table" in device["needs"]
+
+
+def test_the_toolchain_is_checked_before_anything_compiles():
+    for step in steps("cuda_default", "TorchCompile") + steps("cuda_default", "CudaCompile"):
+        assert "rules/private/toolchain/supported_compiler.h" in step["needs"]
 
 
 def test_each_spelling_of_cuda_archs():

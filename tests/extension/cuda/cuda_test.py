@@ -88,14 +88,25 @@ def test_an_unknown_architecture_lists_those_of_nvcc(replay):
     assert re.search(r"does not know sm_99\. Set cuda_archs to some of: .*9\.0, 9\.0a", message)
 
 
-def test_an_unsupported_host_compiler_is_named(replay, tmp_path):
+def failure_with_host_compiler(replay, wrapper, flags):
     step = replay.step("clear.cu")
     compiler = step["command"][step["command"].index("-ccbin") + 1]
-    future = tmp_path / "gcc"
-    future.write_text(f'#!/bin/sh\nexec {compiler} -w -U__GNUC__ -D__GNUC__=99 "$@"\n')
-    future.chmod(0o755)
-    message = replay.run(step, lambda word: str(future) if word == compiler else word).stderr
-    assert f"nvcc cannot use {future}, the compiler of Bazel's C++ toolchain" in message
+    wrapper.write_text(f'#!/bin/sh\nexec {compiler} -w {flags} "$@"\n')
+    wrapper.chmod(0o755)
+    return replay.run(step, lambda word: str(wrapper) if word == compiler else word).stderr
+
+
+def test_an_unsupported_host_compiler_is_named(replay, tmp_path):
+    message = failure_with_host_compiler(replay, tmp_path / "gcc", "-U__GNUC__ -D__GNUC__=99")
+    assert f"nvcc cannot use {tmp_path}/gcc, the compiler of Bazel's C++ toolchain" in message
+
+
+def test_a_glibc_that_is_too_new_for_nvcc_is_named(replay, tmp_path):
+    (tmp_path / "features.h").write_text(
+        "#include_next <features.h>\n#undef __GLIBC_MINOR__\n#define __GLIBC_MINOR__ 42\n"
+    )
+    message = failure_with_host_compiler(replay, tmp_path / "gcc", f"-I{tmp_path}")
+    assert "nvcc 13.0 cannot compile with the headers of glibc 2.42. Use CUDA 13.2" in message
 
 
 def test_a_toolkit_of_another_major_version_names_both(replay):
