@@ -116,6 +116,9 @@ def _macro(name: str, source: Source, macro: ast.FunctionDef) -> Entry:
 
 
 def _entries(name: str, source: Source, node: ast.AST) -> Iterator[Entry]:
+    # A macro with no docstring only hands its arguments to the rule of its name.
+    if isinstance(node, ast.FunctionDef) and not ast.get_docstring(node):
+        node = source.definitions.get(f"_{node.name}", node)
     if isinstance(node, ast.FunctionDef):
         yield _macro(name, source, node)
         return

@@ -1,6 +1,6 @@
 """The module extension: pytorch_repositories, for Bzlmod."""
 
-load(":repositories.bzl", "pytorch_repositories", "rules_pytorch_dependencies")
+load(":repositories.bzl", "declare_repositories", "rules_pytorch_dependencies")
 
 def _program(tag, name):
     """A string cannot name another repository: only a label attribute knows the module's names."""
@@ -32,7 +32,7 @@ def _root_arguments(modules):
 
 def _pytorch_impl(module_ctx):
     rules_pytorch_dependencies()
-    pytorch_repositories(**_root_arguments(module_ctx.modules))
+    declare_repositories(**_root_arguments(module_ctx.modules))
 
     # Keeps the wheels' slots out of MODULE.bazel.lock.
     return module_ctx.extension_metadata(reproducible = True)

@@ -39,13 +39,20 @@ def pytorch_repositories(python_version = None, locks = None, interpreter = None
       accelerators: `torch_accelerator` targets, by the name that the accelerator flag takes:
         `{"acme": "@acme//:accelerator"}`. Each uses the lock of its name, or else the "cpu" one.
     """
+    declare_repositories(python_version, locks, interpreter, environment, cuda_toolkit, rocm_toolkit, accelerators)
+    native.register_toolchains(str(Label("//rules/toolchains:all")))
+
+# buildifier: disable=unnamed-macro
+# buildifier: disable=function-docstring-args
+def declare_repositories(python_version = None, locks = None, interpreter = None, environment = None, cuda_toolkit = None, rocm_toolkit = None, accelerators = None):
+    """The part of pytorch_repositories that a module extension can do too."""
     if environment and (locks or interpreter):
         fail("`environment` brings its own Python and packages. Leave out `locks` and `interpreter`.")
     settings_repository(
         name = "pytorch_settings",
         is_environment = bool(environment),
         locked = (locks or DEFAULT_LOCKS).keys(),
-        vendors = (accelerators or {}).keys(),
+        vendors = {name: _as_string(target) for name, target in (accelerators or {}).items()},
     )
     tools_repository(name = "pytorch_tools")
     python_repository(

@@ -94,7 +94,7 @@ def outcomes(command, module, imports, folder):
 def runs(request, imports, tmp_path_factory):
     """Many tests mostly sleep, so several modules run at once."""
     source = (HERE / "run_module.py").read_text()
-    commands = [[f"{HOST}_context.cpu.python", "-c", source], [HOST, "1", source]]
+    commands = [[f"{HOST}.context.cpu.python", "-c", source], [HOST, "1", source]]
     with ThreadPoolExecutor(3) as threads:
         yield {
             module: [

@@ -13,15 +13,24 @@ load("//rules/private/common:py_info.bzl", "merged_py_infos")
 
 _FLAGS = ["//rules/config:" + name for name in ("accelerator", "cpu_isa", "cuda_archs", "ops", "rocm_archs", "variants")]
 _ALLOW_FAILURES = "//command_line_option:allow_analysis_failures"
+_PLATFORMS = "//command_line_option:platforms"
+_TOOLCHAINS = "//command_line_option:extra_toolchains"
+_SETTINGS = _FLAGS + [_PLATFORMS, _TOOLCHAINS]
 
 def _with_flags_impl(settings, attr):
     flags = {flag: attr.flags.get(flag.partition(":")[2], settings[flag]) for flag in _FLAGS}
-    return flags | {_ALLOW_FAILURES: getattr(attr, "may_fail", False)}
+    return flags | {
+        _ALLOW_FAILURES: getattr(attr, "may_fail", False),
+        _PLATFORMS: [attr.platform] if attr.platform else settings[_PLATFORMS],
+        _TOOLCHAINS: attr.extra_toolchains or settings[_TOOLCHAINS],
+    }
 
-_with_flags = transition(implementation = _with_flags_impl, inputs = _FLAGS, outputs = _FLAGS + [_ALLOW_FAILURES])
+_with_flags = transition(implementation = _with_flags_impl, inputs = _SETTINGS, outputs = _SETTINGS + [_ALLOW_FAILURES])
 
 _ATTRIBUTES = {
+    "extra_toolchains": attr.string_list(),
     "flags": attr.string_dict(doc = "Values for the flags of //rules/config."),
+    "platform": attr.label(),
     "target": attr.label(cfg = _with_flags),
 }
 

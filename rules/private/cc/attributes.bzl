@@ -1,16 +1,16 @@
 """The attributes that the extension rules share. macros.bzl describes them."""
 
-load("@rules_cc//cc:defs.bzl", "CcInfo")
+load("//rules/private/toolchain:device_compiler.bzl", "DEVICE_ATTRIBUTES")
+load(":dependencies.bzl", "DEPENDENCY_ATTRIBUTES")
 load(":libtorch.bzl", "LibtorchInfo")
-load(":providers.bzl", "PrecompiledHeaderInfo", "TorchAcceleratorInfo")
+load(":providers.bzl", "PrecompiledHeaderInfo")
 load(":step.bzl", "STEP_ATTRIBUTES")
 
-COMPILE_ATTRIBUTES = STEP_ATTRIBUTES | {
+COMPILE_ATTRIBUTES = DEPENDENCY_ATTRIBUTES | STEP_ATTRIBUTES | {
     "additional_compiler_inputs": attr.label_list(allow_files = True),
     "copts": attr.string_list(),
     "cpu_isa": attr.string(),
     "defines": attr.string_list(),
-    "deps": attr.label_list(providers = [CcInfo]),
     "libtorch": attr.label(providers = [LibtorchInfo]),
     "openmp": attr.string(default = "auto", values = ["auto", "off", "on"]),
     "py_limited_api": attr.string(),
@@ -19,7 +19,7 @@ COMPILE_ATTRIBUTES = STEP_ATTRIBUTES | {
     "_python_headers": attr.label(default = "@pytorch_python//:headers"),
 }
 
-VARIANT_ATTRIBUTES = COMPILE_ATTRIBUTES | {
+VARIANT_ATTRIBUTES = COMPILE_ATTRIBUTES | DEVICE_ATTRIBUTES | {
     "cuda_copts": attr.string_list(),
     "data": attr.label_list(allow_files = True),
     "hdrs": attr.label_list(allow_files = True),
@@ -31,8 +31,6 @@ VARIANT_ATTRIBUTES = COMPILE_ATTRIBUTES | {
     "relocatable_device_code": attr.bool(),
     "srcs": attr.label_list(allow_files = True),
     "system_libraries": attr.string_list(),
-    "toolkit": attr.label(default = "@pytorch//:accelerator", providers = [TorchAcceleratorInfo]),
     "variants": attr.string_list(),
-    "_accelerator": attr.label(default = "//rules/config:accelerator"),
     "_variants": attr.label(default = "//rules/config:variants"),
 }

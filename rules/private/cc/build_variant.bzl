@@ -2,25 +2,20 @@
 
 load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common")
 load(":compile.bzl", "compile_device", "compile_host", "preprocessor_inputs")
+load(":dependencies.bzl", "accelerated_code", "cc_info_of", "dependencies")
 load(":hipify.bzl", "hipify")
 load(":libtorch.bzl", "linking")
 load(":placement.bzl", "folder_in_repository")
-load(":providers.bzl", "BuildStepsInfo", "PrecompiledHeaderInfo", "TorchAcceleratorInfo", "TorchLibraryInfo")
+load(":providers.bzl", "BuildStepsInfo", "PrecompiledHeaderInfo")
 load(":variants.bzl", "HEADER_SUFFIXES", "HOST_SUFFIXES", "check_torch_fits", "with_suffix")
-
-def cc_info_of(dep, variant):
-    if TorchLibraryInfo not in dep:
-        return dep[CcInfo]
-    variants = dep[TorchLibraryInfo].variants
-    return variants.get(variant, variants.get("cpu", CcInfo()))
 
 def steps_info(steps, targets):
     below = [target[BuildStepsInfo].steps for target in targets if target and BuildStepsInfo in target]
-    return BuildStepsInfo(steps = depset(steps, transitive = below))
+    return BuildStepsInfo(steps = depset(steps, transitive = below + [accelerated_code(targets).steps]))
 
-def variant_runfiles(ctx):
-    targets = ctx.attr.deps + ctx.attr.data + [ctx.attr.toolkit]
-    return ctx.runfiles(ctx.files.data).merge_all([target[DefaultInfo].default_runfiles for target in targets])
+def variant_runfiles(ctx, settings, variants):
+    targets = dependencies(ctx, *variants) + ctx.attr.data
+    return ctx.runfiles(ctx.files.data).merge_all([settings.toolkit.runfiles] + [target[DefaultInfo].default_runfiles for target in targets])
 
 def _joined(*parts):
     return "/".join([part for part in parts if part]) or "."
@@ -89,7 +84,7 @@ def build_variant(ctx, settings, variant, local_defines = []):
       `objects`, and `runtime`, for torch and the accelerator.
     """
     check_torch_fits(settings.torch, variant)
-    toolkit = ctx.attr.toolkit[TorchAcceleratorInfo]
+    toolkit, deps = settings.toolkit, dependencies(ctx, variant)
     device_suffixes = () if variant == "cpu" else tuple(toolkit.suffixes)
     folder = "_objs/{}/{}".format(ctx.label.name, variant)
     headers = ctx.files.hdrs + with_suffix(ctx.files.srcs, HEADER_SUFFIXES)
@@ -101,7 +96,7 @@ def build_variant(ctx, settings, variant, local_defines = []):
         roots, steps = [hipified.root], hipified.steps
 
     own = CcInfo(compilation_context = _own_headers(ctx, settings, variant, headers, roots), linking_context = _own_link(ctx, settings))
-    interface = cc_common.merge_cc_infos(direct_cc_infos = [own], cc_infos = [cc_info_of(dep, variant) for dep in ctx.attr.deps])
+    interface = cc_common.merge_cc_infos(direct_cc_infos = [own], cc_infos = [cc_info_of(dep, variant) for dep in deps])
     runtime = _runtime(settings.torch, toolkit, variant)
     preprocessor = preprocessor_inputs(settings, interface.compilation_context, [runtime.compilation_context], local_defines)
     precompiled_header = _precompiled_header(ctx, settings, variant)
@@ -117,14 +112,13 @@ def build_variant(ctx, settings, variant, local_defines = []):
         else:
             steps.append(compile_host(ctx, settings, preprocessor, source, objects[-1], precompiled_header))
 
-    libraries = [dep[TorchLibraryInfo] for dep in ctx.attr.deps if TorchLibraryInfo in dep]
     return struct(
         folder = folder,
         interface = interface,
         objects = objects,
         relocatable_objects = depset(
             device_objects if ctx.attr.relocatable_device_code else [],
-            transitive = [library.relocatable_objects for library in libraries],
+            transitive = [accelerated_code(deps).relocatable_objects],
         ) if variant == "cuda" else depset(),
         runtime = runtime,
         steps = steps,

@@ -1,10 +1,8 @@
 """The commands that compile C, C++, CUDA, HIP and a vendor's sources."""
 
 load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common")
-load("//rules/private/toolchain:cuda.bzl", "CudaToolkitInfo")
 load(":libtorch.bzl", "linking")
 load(":nvcc_flags.bzl", "nvcc_command")
-load(":providers.bzl", "TorchAcceleratorInfo")
 load(":step.bzl", "run_step")
 
 def preprocessor_inputs(settings, users, runtimes, local_defines):
@@ -34,7 +32,7 @@ def preprocessor_inputs(settings, users, runtimes, local_defines):
         user_headers = depset([file for file in users.headers.to_list() if file not in settings.own.inputs]) if settings.own.inputs else users.headers,
     )
 
-def _compile(ctx, mnemonic, preprocessor, source, output, command, env, tools, inputs = [], build_only = [], options = [], local = False):
+def _compile(ctx, mnemonic, preprocessor, source, output, command, env, tools, inputs = [], build_only = [], options = [], local = False, programs = []):
     """`build_only` flags are kept from editors."""
     depfile = output.path + ".d"
     files = ["-c", source.path, "-o", output.path]
@@ -57,6 +55,7 @@ def _compile(ctx, mnemonic, preprocessor, source, output, command, env, tools, i
         mnemonic = mnemonic,
         other_inputs = [preprocessor.headers] + tools,
         outputs = [output],
+        programs = programs,
     )
 
 def _file_name_flags(ctx, preprocessor):
@@ -123,9 +122,8 @@ def compile_module_entry(ctx, settings, folder, defines):
     tools = [settings.toolchain.all_files]
     return _compile(ctx, "TorchModuleEntry", preprocessor, ctx.file._module_entry, output, command, settings.c.env, tools)
 
-def _usable_toolkit(ctx):
-    toolkit = ctx.attr.toolkit[TorchAcceleratorInfo]
-    return fail(toolkit.problem) if toolkit.problem else toolkit
+def _usable_toolkit(settings):
+    return fail(settings.toolkit.problem) if settings.toolkit.problem else settings.toolkit
 
 def _standard_unless_given(settings, copts):
     return [] if [flag for flag in copts if flag.startswith(("-std", "--std"))] else [settings.standard]
@@ -136,9 +134,9 @@ def _compile_cuda(ctx, settings, toolkit, preprocessor, source, output):
     flags += preprocessor.define_flags + ["-I" if word == "-iquote" else word for word in preprocessor.include_flags]
     host_flags = settings.openmp_flags + _file_name_flags(ctx, preprocessor)
     nvcc = nvcc_command(ctx, settings, toolkit.compiler, flags + settings.own.cuda_copts, host_flags, [source, output])
-    options = ["--compiler=nvcc", "--cuda-major=" + ctx.attr.toolkit[CudaToolkitInfo].torch_major]
+    options = ["--compiler=nvcc", "--cuda-major=" + (settings.torch or toolkit).cuda_major]
     tools = [toolkit.files, settings.toolchain.all_files]
-    return _compile(ctx, "CudaCompile", preprocessor, source, output, nvcc.command, settings.cxx.env, tools, [nvcc.host_flags], options = options)
+    return _compile(ctx, "CudaCompile", preprocessor, source, output, nvcc.command, settings.cxx.env | toolkit.env, tools, [nvcc.host_flags], options = options, programs = toolkit.tools)
 
 def compile_device(ctx, settings, preprocessor, source, output):
     """Compiles a source with the accelerator's compiler.
@@ -153,7 +151,7 @@ def compile_device(ctx, settings, preprocessor, source, output):
     Returns:
       The step.
     """
-    toolkit = _usable_toolkit(ctx)
+    toolkit = _usable_toolkit(settings)
     if toolkit.kind == "nvcc":
         return _compile_cuda(ctx, settings, toolkit, preprocessor, source, output)
     is_hip = toolkit.kind == "hipcc"
@@ -161,7 +159,7 @@ def compile_device(ctx, settings, preprocessor, source, output):
     command += toolkit.copts + preprocessor.define_flags + preprocessor.include_flags
     command += settings.own.hip_copts + ["-x", "hip"] if is_hip else settings.own.copts
     mnemonic = "HipCompile" if is_hip else "VendorCompile"
-    return _compile(ctx, mnemonic, preprocessor, source, output, command, toolkit.env, [toolkit.files], options = ["--compiler=" + toolkit.kind])
+    return _compile(ctx, mnemonic, preprocessor, source, output, command, toolkit.env, [toolkit.files], options = ["--compiler=" + toolkit.kind], programs = toolkit.tools)
 
 def link_device_code(ctx, settings, built):
     """Links a variant's relocatable device code, if it has any.
@@ -177,27 +175,31 @@ def link_device_code(ctx, settings, built):
     objects = built.relocatable_objects.to_list()
     if not objects:
         return struct(cc_info = CcInfo(), objects = [], steps = [])
-    toolkit, cuda = _usable_toolkit(ctx), ctx.attr.toolkit[CudaToolkitInfo]
+    toolkit = _usable_toolkit(settings)
+    if not toolkit.device_runtime:
+        fail("relocatable_device_code needs nvcc, with libcudadevrt.a among the files of its toolchain.")
     output = ctx.actions.declare_file(built.folder + "/device_link.o")
     headers = toolkit.cc_info.compilation_context
-    flags = ["--device-link"] + cuda.gencodes + ["-I" + folder for folder in headers.system_includes.to_list()]
+    flags = ["--device-link"] + [flag for flag in toolkit.copts if flag.startswith("-gencode")]
+    flags += ["-I" + folder for folder in headers.system_includes.to_list()]
     nvcc = nvcc_command(ctx, settings, toolkit.compiler, flags, [], objects + [output])
-    command = nvcc.command + ["-L" + file.dirname for file in cuda.device_runtime] + [file.path for file in objects] + ["-o", output.path]
+    command = nvcc.command + ["-L" + file.dirname for file in toolkit.device_runtime] + [file.path for file in objects] + ["-o", output.path]
     step = run_step(
         ctx,
         "run_compiler",
         ["--compiler=nvcc"],
         command = command,
-        env = settings.cxx.env,
-        inputs = objects + cuda.device_runtime + [nvcc.host_flags],
+        env = settings.cxx.env | toolkit.env,
+        inputs = objects + toolkit.device_runtime + [nvcc.host_flags],
         message = "Linking the device code of %{label}",
         mnemonic = "CudaDeviceLink",
         other_inputs = [toolkit.files, headers.headers, settings.toolchain.all_files],
         outputs = [output],
+        programs = toolkit.tools,
     )
     runtime = cc_common.create_linker_input(
         owner = ctx.label,
-        user_link_flags = [file.path for file in cuda.device_runtime],
-        additional_inputs = depset(cuda.device_runtime),
+        user_link_flags = [file.path for file in toolkit.device_runtime],
+        additional_inputs = depset(toolkit.device_runtime),
     )
     return struct(cc_info = linking([runtime]), objects = [output], steps = [step])

@@ -4,9 +4,11 @@ load("@rules_cc//cc:defs.bzl", "cc_common")
 load("@rules_cc//cc:find_cc_toolchain.bzl", "use_cc_toolchain")
 load("//rules/private/common:py_info.bzl", "merged_py_infos")
 load("//rules/private/python:python_runtime.bzl", "PythonRuntimeInfo")
+load("//rules/private/toolchain:device_compiler.bzl", "DEVICE_TOOLCHAINS", "find_device_compiler")
 load(":attributes.bzl", "VARIANT_ATTRIBUTES")
 load(":build_variant.bzl", "build_variant", "steps_info", "variant_runfiles")
 load(":compile.bzl", "compile_module_entry", "link_device_code")
+load(":dependencies.bzl", "dependencies")
 load(":link.bzl", "link_module")
 load(":placement.bzl", "import_roots", "module_parts")
 load(":providers.bzl", "TorchExtensionInfo")
@@ -65,19 +67,20 @@ def _build_module(ctx, settings, variant):
     )
 
 def _torch_extension_impl(ctx):
-    settings = compiler_settings(ctx)
-    variants = choose_variants(ctx)
+    settings = compiler_settings(ctx, find_device_compiler(ctx, ctx.attr.accelerator))
+    variants = choose_variants(ctx, settings.toolkit)
     has_many = "{variant}" in ctx.attr.module
-    modules = [_build_module(ctx, settings, each) for each in (variants.wanted if has_many else variants.wanted[-1:])]
+    wanted = variants.wanted if has_many else variants.wanted[-1:]
+    modules = [_build_module(ctx, settings, each) for each in wanted]
     files = [module.library for module in modules] or [failing_output(ctx, variants.problem)]
     python_deps = [ctx.attr._torch] + ([ctx.attr._torch_variants] if has_many else [])
-    runfiles = variant_runfiles(ctx).merge_all(
+    runfiles = variant_runfiles(ctx, settings, wanted).merge_all(
         [module.runfiles for module in modules] + [dep[DefaultInfo].default_runfiles for dep in python_deps],
     )
     return merged_py_infos(python_deps, imports = [folder for module in modules for folder in module.imports]) + [
         DefaultInfo(files = depset(files), runfiles = runfiles if modules else ctx.runfiles(files)),
         TorchExtensionInfo(modules = {module.name: module.library for module in modules}, problem = variants.problem),
-        steps_info([step for module in modules for step in module.steps], ctx.attr.deps + [ctx.attr.precompiled_header]),
+        steps_info([step for module in modules for step in module.steps], dependencies(ctx, *wanted) + [ctx.attr.precompiled_header]),
     ]
 
 torch_extension = rule(
@@ -93,5 +96,5 @@ torch_extension = rule(
     },
     fragments = ["cpp"],
     provides = [TorchExtensionInfo],
-    toolchains = use_cc_toolchain(),
+    toolchains = use_cc_toolchain() + DEVICE_TOOLCHAINS,
 )

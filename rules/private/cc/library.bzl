@@ -2,9 +2,11 @@
 
 load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common")
 load("@rules_cc//cc:find_cc_toolchain.bzl", "use_cc_toolchain")
+load("//rules/private/toolchain:device_compiler.bzl", "DEVICE_TOOLCHAINS", "find_device_compiler")
 load(":attributes.bzl", "VARIANT_ATTRIBUTES")
 load(":build_variant.bzl", "build_variant", "steps_info", "variant_runfiles")
 load(":compile.bzl", "link_device_code")
+load(":dependencies.bzl", "dependencies")
 load(":providers.bzl", "TorchLibraryInfo")
 load(":settings.bzl", "compiler_settings")
 load(":step.bzl", "failing_output")
@@ -30,8 +32,8 @@ def _archive(ctx, settings, name, objects, cc_info):
     return CcInfo(compilation_context = cc_info.compilation_context, linking_context = linking_context), [archive]
 
 def _torch_library_impl(ctx):
-    settings = compiler_settings(ctx)
-    variants = choose_variants(ctx, always_accelerated = True)
+    settings = compiler_settings(ctx, find_device_compiler(ctx, ctx.attr.accelerator))
+    variants = choose_variants(ctx, settings.toolkit, always_accelerated = True)
     if variants.problem:
         # A CPU variant can do without it. A program that wants its code cannot.
         failing = depset([failing_output(ctx, variants.problem)])
@@ -54,7 +56,7 @@ def _torch_library_impl(ctx):
         CcInfo(compilation_context = headers)
         for headers in settings.torch_headers
     ] + [archives[best][0], device_link.cc_info, built[best].runtime])
-    runfiles = variant_runfiles(ctx)
+    runfiles = variant_runfiles(ctx, settings, variants.possible)
     return [
         _archive(ctx, settings, "device_link", device_link.objects, complete)[0],
         DefaultInfo(
@@ -62,11 +64,11 @@ def _torch_library_impl(ctx):
             runfiles = runfiles.merge(ctx.attr.libtorch[DefaultInfo].default_runfiles) if settings.torch else runfiles,
         ),
         TorchLibraryInfo(
-            accelerated = variants.possible[-1] != "cpu" and has_accelerated_code(ctx),
+            accelerated = variants.possible[-1] != "cpu" and has_accelerated_code(ctx, settings.toolkit),
             relocatable_objects = built[variants.possible[-1]].relocatable_objects,
             variants = {variant: cc_info for variant, (cc_info, _) in archives.items()},
         ),
-        steps_info([step for each in built.values() for step in each.steps], ctx.attr.deps + [ctx.attr.precompiled_header]),
+        steps_info([step for each in built.values() for step in each.steps], dependencies(ctx, *variants.possible) + [ctx.attr.precompiled_header]),
     ]
 
 torch_library = rule(
@@ -74,5 +76,5 @@ torch_library = rule(
     attrs = VARIANT_ATTRIBUTES,
     fragments = ["cpp"],
     provides = [CcInfo, TorchLibraryInfo],
-    toolchains = use_cc_toolchain(),
+    toolchains = use_cc_toolchain() + DEVICE_TOOLCHAINS,
 )

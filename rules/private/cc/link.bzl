@@ -25,9 +25,20 @@ def _library_arguments(library):
     shared = library.resolved_symlink_dynamic_library or library.dynamic_library or library.interface_library
     return ["-L" + shared.dirname, "-l:" + shared.basename], [shared], shared
 
+def _once_each(linker_inputs):
+    """A library may come from two configurations; see dependencies.bzl. Its last place counts."""
+    copies = {}
+    for each in reversed(linker_inputs):
+        files = [file for library in each.libraries for file in _library_arguments(library)[1]]
+        key = each.owner, tuple([file.short_path for file in files] or each.user_link_flags)
+        copies.setdefault(key, {})[files[0].root.path if files else ""] = each
+
+    # The shortest folder is that of the command line's configuration, which others need too.
+    return [by_folder[min(by_folder, key = len)] for by_folder in reversed(copies.values())]
+
 def _dependencies(ctx, torch, cc_info):
     arguments, inputs, runfiles, site_folders = [], [], [], {"torch/lib": None}
-    for linker_input in cc_info.linking_context.linker_inputs.to_list():
+    for linker_input in _once_each(cc_info.linking_context.linker_inputs.to_list()):
         for library in linker_input.libraries:
             more_arguments, files, shared = _library_arguments(library)
             arguments += more_arguments

@@ -1,8 +1,10 @@
 """torch_extension, torch_library and torch_precompiled_header."""
 
+load("//rules/private/common:supported.bzl", "only_where_supported")
 load(":extension.bzl", _torch_extension = "torch_extension")
 load(":library.bzl", _torch_library = "torch_library")
 load(":precompiled_header.bzl", _torch_precompiled_header = "torch_precompiled_header")
+load(":variants.bzl", "ACCELERATOR")
 
 _LIBTORCH = Label("@pytorch//:libtorch")
 
@@ -26,17 +28,19 @@ def torch_extension(name, srcs, module = None, variants = None, openmp = None, *
     _torch_extension(
         name = name,
         srcs = srcs,
+        accelerator = ACCELERATOR,
         libtorch = _LIBTORCH,
         module = module,
         openmp = _three_way(openmp),
         variants = variants,
-        **kwargs
+        **only_where_supported(kwargs)
     )
 
 def torch_library(name, srcs = [], variants = None, openmp = None, uses_torch = True, **kwargs):
     """C++ and device code that extensions and programs share.
 
-    Each variant of an extension links the same variant of this. Any other C++ target gets the best.
+    Each variant of an extension links the same variant of this, also through plain C++ libraries.
+    A C++ program gets the best.
 
     Args:
       name: the target's name.
@@ -49,10 +53,11 @@ def torch_library(name, srcs = [], variants = None, openmp = None, uses_torch = 
     _torch_library(
         name = name,
         srcs = srcs,
+        accelerator = ACCELERATOR,
         libtorch = _LIBTORCH if uses_torch else None,
         openmp = _three_way(openmp),
         variants = variants,
-        **kwargs
+        **only_where_supported(kwargs)
     )
 
 def torch_precompiled_header(name, headers = ["torch/extension.h"], openmp = None, **kwargs):
@@ -65,4 +70,11 @@ def torch_precompiled_header(name, headers = ["torch/extension.h"], openmp = Non
       **kwargs: `cpu_isa`, `py_limited_api`, `torch_stable_abi` and `deps` as for its users;
         `copts` and `defines`, which they inherit; and common attributes.
     """
-    _torch_precompiled_header(name = name, headers = headers, libtorch = _LIBTORCH, openmp = _three_way(openmp), **kwargs)
+    _torch_precompiled_header(
+        name = name,
+        accelerator = ACCELERATOR,
+        headers = headers,
+        libtorch = _LIBTORCH,
+        openmp = _three_way(openmp),
+        **only_where_supported(kwargs)
+    )

@@ -3,8 +3,9 @@
 load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common")
 load("@rules_cc//cc:find_cc_toolchain.bzl", "use_cc_toolchain")
 load(":attributes.bzl", "COMPILE_ATTRIBUTES")
-load(":build_variant.bzl", "cc_info_of", "steps_info")
+load(":build_variant.bzl", "steps_info")
 load(":compile.bzl", "precompile_header", "preprocessor_inputs")
+load(":dependencies.bzl", "cc_info_of", "dependencies")
 load(":providers.bzl", "PrecompiledHeaderInfo")
 load(":settings.bzl", "compiler_settings")
 
@@ -16,7 +17,7 @@ def _torch_precompiled_header_impl(ctx):
     header = ctx.actions.declare_file(ctx.label.name + ".precompiled.h")
     ctx.actions.write(header, "".join(["#include <{}>\n".format(name) for name in ctx.attr.headers]))
     compiled = ctx.actions.declare_file(header.basename + ".gch", sibling = header)
-    deps = cc_common.merge_cc_infos(cc_infos = [CcInfo()] + [cc_info_of(dep, "cpu") for dep in ctx.attr.deps])
+    deps = cc_common.merge_cc_infos(cc_infos = [CcInfo()] + [cc_info_of(dep, "cpu") for dep in dependencies(ctx, "cpu")])
     preprocessor = preprocessor_inputs(settings, deps.compilation_context, [], settings.own.defines)
     return [
         DefaultInfo(files = depset([compiled])),

@@ -22,12 +22,17 @@ TorchAcceleratorInfo = provider(
     fields = {
         "cc_info": "CcInfo: what every source of the variant sees, and what it links.",
         "compiler": "str: the program's path.",
+        "compiler_runfiles": "runfiles: those of the compiler.",
         "copts": "list of str: the compiler's flags.",
+        "cuda_major": "str: the major version that nvcc must have, or empty.",
+        "device_runtime": "list of File: libcudadevrt.a, for relocatable device code.",
         "env": "dict: the compiler's environment.",
         "files": "depset of File: all that the compiler needs to run.",
         "kind": "str: nvcc, hipcc, vendor, or none for the CPU.",
         "problem": "str: why the compiler cannot run, or empty.",
+        "runfiles": "runfiles: what the variant needs at run time.",
         "suffixes": "list of str: those of the sources that it compiles, such as .cu.",
+        "tools": "list of FilesToRunProvider: the compiler, if it is a target.",
     },
 )
 

@@ -54,11 +54,12 @@ def _expanded(ctx):
     inputs = [file for file in files if any([file.path in flag for flag in changed])]
     return struct(inputs = ctx.files.additional_compiler_inputs + inputs, **lists)
 
-def compiler_settings(ctx):
+def compiler_settings(ctx, toolkit = None):
     """Reads COMPILE_ATTRIBUTES.
 
     Args:
       ctx: the rule's context.
+      toolkit: from find_device_compiler, for a rule that compiles device code.
 
     Returns:
       A struct. `c` and `cxx` have the toolchain's compiler, flags and env, and `own` the target's flags.
@@ -103,6 +104,7 @@ def compiler_settings(ctx):
         },
         standard = standard,
         toolchain = toolchain,
+        toolkit = toolkit,
         torch = torch,
         # Before all others, so that torch's pybind11 wins.
         torch_headers = [

@@ -19,6 +19,7 @@ def run_step(
         outputs,
         command = [],
         other_inputs = [],
+        programs = [],
         env = {},
         compilation = None,
         local = False):
@@ -34,6 +35,7 @@ def run_step(
       outputs: Files.
       command: what the tool runs.
       other_inputs: depsets of headers and programs.
+      programs: the FilesToRunProvider of each one that needs its runfiles.
       env: more environment variables.
       compilation: a struct of `source`, `depfile`, `editor_command`, and `headers`: a depset of the
         inputs that only count if the depfile lists them.
@@ -58,6 +60,7 @@ def run_step(
         arguments = start + pruning + end,
         inputs = all_inputs,
         outputs = outputs + ([unused] if unused else []),
+        tools = programs,
         unused_inputs_list = unused,
         # Keeps the sandbox's path out of debug information and precompiled headers.
         env = env | {"PWD": "/proc/self/cwd"},

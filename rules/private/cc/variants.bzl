@@ -2,7 +2,7 @@
 
 load("@pytorch_settings//:settings.bzl", "VENDORS")
 load("//rules/private/common:flags.bzl", "BUILT_IN_ACCELERATORS", "FlagInfo", "fail_choice", "split_list")
-load(":providers.bzl", "TorchAcceleratorInfo", "TorchLibraryInfo")
+load(":dependencies.bzl", "accelerated_code", "dependencies")
 
 HOST_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C")
 HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl", ".ipp", ".tpp")
@@ -10,22 +10,19 @@ _GPU_SUFFIXES = (".cu", ".hip")
 _KNOWN = BUILT_IN_ACCELERATORS + VENDORS
 _FLAG = "--@rules_pytorch//rules/config:"
 
-def accelerator_of(ctx):
-    """Returns the name of the accelerator's variant, or "cpu"."""
-    kind = ctx.attr.toolkit[TorchAcceleratorInfo].kind
-    return {"hipcc": "rocm", "nvcc": "cuda"}.get(kind, ctx.attr._accelerator[FlagInfo].value)
+ACCELERATOR = select({Label("//rules/config:is_" + name): name for name in _KNOWN})
 
 def with_suffix(files, suffixes):
     return [file for file in files if file.basename.endswith(tuple(suffixes))]
 
-def has_accelerated_code(ctx):
+def has_accelerated_code(ctx, toolkit):
     """Whether the target, or a dependency, gives the accelerator's variant something of its own."""
-    if accelerator_of(ctx) in ctx.attr.variants or with_suffix(ctx.files.srcs, ctx.attr.toolkit[TorchAcceleratorInfo].suffixes):
+    if ctx.attr.accelerator in ctx.attr.variants or with_suffix(ctx.files.srcs, toolkit.suffixes):
         return True
-    return any([dep[TorchLibraryInfo].accelerated for dep in ctx.attr.deps if TorchLibraryInfo in dep])
+    return accelerated_code(dependencies(ctx, ctx.attr.accelerator)).accelerated
 
-def _check_inputs(ctx, flagged):
-    accelerator = accelerator_of(ctx)
+def _check_inputs(ctx, toolkit, flagged):
+    accelerator = ctx.attr.accelerator
     for variant in ctx.attr.variants + flagged:
         if variant not in _KNOWN:
             fail_choice("variant", variant, _KNOWN)
@@ -35,17 +32,18 @@ def _check_inputs(ctx, flagged):
 
     # Only the configured vendor's suffixes are known, so a target that names one may have any.
     if not [variant for variant in ctx.attr.variants if variant in VENDORS]:
-        suffixes = HOST_SUFFIXES + _GPU_SUFFIXES + tuple(ctx.attr.toolkit[TorchAcceleratorInfo].suffixes)
+        suffixes = HOST_SUFFIXES + _GPU_SUFFIXES + tuple(toolkit.suffixes)
         for file in ctx.files.srcs:
             if not file.basename.endswith(suffixes + HEADER_SUFFIXES):
                 fail(("srcs: no compiler takes {}. Sources end in one of: {}. Put other included files in " +
                       "`hdrs`, or name a vendor's accelerator in `variants`.").format(file.basename, ", ".join(suffixes)))
 
-def choose_variants(ctx, always_accelerated = False):
+def choose_variants(ctx, toolkit, always_accelerated = False):
     """Reads VARIANT_ATTRIBUTES.
 
     Args:
       ctx: the rule's context.
+      toolkit: from find_device_compiler.
       always_accelerated: offer the accelerator's variant even if it has no sources of its own.
 
     Returns:
@@ -53,8 +51,8 @@ def choose_variants(ctx, always_accelerated = False):
       last, and the `problem` if there are none.
     """
     flagged = split_list(ctx.attr._variants[FlagInfo].value)
-    _check_inputs(ctx, flagged)
-    accelerator = accelerator_of(ctx)
+    _check_inputs(ctx, toolkit, flagged)
+    accelerator = ctx.attr.accelerator
     supported = list(ctx.attr.variants)
     if not supported:
         gpu_sources = with_suffix(ctx.files.srcs, _GPU_SUFFIXES)
@@ -64,7 +62,7 @@ def choose_variants(ctx, always_accelerated = False):
             supported.append("cuda")
         if gpu_sources:
             supported.append("rocm")
-        if accelerator != "cpu" and (has_accelerated_code(ctx) or (always_accelerated and "cpu" in supported)):
+        if accelerator != "cpu" and (has_accelerated_code(ctx, toolkit) or (always_accelerated and "cpu" in supported)):
             supported.append(accelerator)
     possible = [variant for variant in depset(["cpu", accelerator]).to_list() if variant in supported]
     problem = "" if possible else "{} supports only {}, and the accelerator is {}. Build it with {}accelerator={}.".format(

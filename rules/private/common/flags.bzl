@@ -2,7 +2,6 @@
 
 FlagInfo = provider("The value of a build flag.", fields = ["value"])
 
-ACCELERATOR_FLAG = str(Label("//rules/config:accelerator"))
 BUILT_IN_ACCELERATORS = ["cpu", "cuda", "rocm"]
 
 def split_list(text):
@@ -24,15 +23,21 @@ string_flag = rule(
     attrs = {"values": attr.string_list(doc = "The valid values; empty for any.")},
 )
 
-def _accelerator_transition_impl(settings, attr):
-    return {ACCELERATOR_FLAG: attr.accelerator or settings[ACCELERATOR_FLAG]}
+def _accelerator_flag_impl(ctx):
+    value = ctx.attr.of_platform if ctx.build_setting_value == "auto" else ctx.build_setting_value
+    if value not in ctx.attr.values:
+        fail_choice(ctx.label.name, value, ctx.attr.values + ["auto"])
 
-# Follows the rule's `accelerator` attribute, unless that is empty.
-accelerator_transition = transition(
-    implementation = _accelerator_transition_impl,
-    inputs = [ACCELERATOR_FLAG],
-    outputs = [ACCELERATOR_FLAG],
+    # With this provider, a config_setting compares with what "auto" came to.
+    return [FlagInfo(value = value), config_common.FeatureFlagInfo(value = value)]
+
+accelerator_flag = rule(
+    implementation = _accelerator_flag_impl,
+    build_setting = config.string(flag = True),
+    attrs = {"of_platform": attr.string(doc = 'What "auto" means.'), "values": attr.string_list()},
 )
+
+PLATFORM_ACCELERATOR = select({Label("//rules/platforms:has_" + name): name for name in BUILT_IN_ACCELERATORS} | {"//conditions:default": "cpu"})
 
 _INCOMPATIBLE = [Label("@platforms//:incompatible")]
 

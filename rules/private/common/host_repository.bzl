@@ -1,6 +1,7 @@
 """Facts about the machine and its Bazel. Fetches nothing."""
 
 load("//rules/private/toolchain:cpu_isa.bzl", "best_isa")
+load(":supported.bzl", "is_supported_host")
 
 # Fetched repositories load our macros from here, so they hold no name that a workspace chose.
 _FORWARDED = {
@@ -9,19 +10,15 @@ _FORWARDED = {
 }
 
 def _host_repository_impl(repository_ctx):
-    if repository_ctx.os.name != "linux" or repository_ctx.os.arch not in ("amd64", "x86_64"):
-        fail("rules_pytorch supports Linux x86-64 only, and this is {} {}.".format(
-            repository_ctx.os.name,
-            repository_ctx.os.arch,
-        ))
     has_gpu = any([repository_ctx.path(node).exists for node in ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")])
     cpu_features = repository_ctx.execute(["grep", "-m1", "^flags", "/proc/cpuinfo"]).stdout.strip().split(" ")
     repository_ctx.file("BUILD.bazel")
     for macro, label in _FORWARDED.items():
         repository_ctx.file(macro + ".bzl", 'load({0}, _{1} = "{1}")\n{1} = _{1}\n'.format(repr(str(label)), macro))
-    repository_ctx.file("host.bzl", "HAS_GPU = {}\nHOST_ISA = {}\nBuiltinPyInfo = {}\n".format(
+    repository_ctx.file("host.bzl", "HAS_GPU = {}\nHOST_ISA = {}\nIS_SUPPORTED = {}\nBuiltinPyInfo = {}\n".format(
         has_gpu,
         repr(best_isa(cpu_features)),
+        is_supported_host(repository_ctx),
         "PyInfo" if native.bazel_version.startswith("7.") else None,
     ))
 

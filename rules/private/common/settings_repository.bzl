@@ -11,11 +11,11 @@ def _settings_repository_impl(repository_ctx):
                 ", ".join(BUILT_IN_ACCELERATORS),
             ))
     for name in attr.locked:
-        if name not in BUILT_IN_ACCELERATORS + attr.vendors:
-            fail_choice("accelerator in `locks`", name, BUILT_IN_ACCELERATORS + attr.vendors)
+        if name not in BUILT_IN_ACCELERATORS + attr.vendors.keys():
+            fail_choice("accelerator in `locks`", name, BUILT_IN_ACCELERATORS + attr.vendors.keys())
     is_environment = attr.is_environment or bool(repository_ctx.getenv("PYTORCH_PYTHON"))
     repository_ctx.file("BUILD.bazel")
-    repository_ctx.file("settings.bzl", "IS_ENVIRONMENT = {}\nLOCKED = {}\nVENDORS = {}\n".format(
+    repository_ctx.file("settings.bzl", "IS_ENVIRONMENT = {}\nLOCKED = {}\nVENDOR_TARGETS = {}\nVENDORS = VENDOR_TARGETS.keys()\n".format(
         is_environment,
         [] if is_environment else attr.locked,
         attr.vendors,
@@ -26,6 +26,6 @@ settings_repository = repository_rule(
     attrs = {
         "is_environment": attr.bool(),
         "locked": attr.string_list(doc = "The accelerators that have a lock."),
-        "vendors": attr.string_list(doc = "The names of the workspace's own accelerators."),
+        "vendors": attr.string_dict(doc = "The labels of the workspace's own accelerators, by name."),
     },
 )

@@ -8,17 +8,17 @@ load("//rules/private/cc:providers.bzl", "TorchAcceleratorInfo")
 load("//rules/private/cc:settings.bzl", "compiler_settings")
 load("//rules/private/common:flags.bzl", "BUILT_IN_ACCELERATORS", "FlagInfo")
 load("//rules/private/common:py_info.bzl", "ANY_PY_INFO", "runfiles_path")
+load("//rules/private/common:supported.bzl", "only_where_supported")
 load("//rules/private/python:native_code.bzl", "merged_native_code", "native_code_aspect")
 load("//rules/private/python:python_context.bzl", "CONTEXT_ATTRIBUTES", "python_context")
-load("//rules/private/toolchain:cuda.bzl", "CudaToolkitInfo")
+load("//rules/private/shipping:runfiles.bzl", "files_by_place")
 
 _FLAGS = ["accelerator", "cpu_isa", "cuda_archs", "ops", "rocm_archs", "variants"]
 
 def _describe_toolkit(target):
     toolkit = target[TorchAcceleratorInfo]
     headers = toolkit.cc_info.compilation_context
-    return {name: getattr(toolkit, name) for name in ("compiler", "copts", "env", "kind", "problem", "suffixes")} | {
-        "cuda_major": target[CudaToolkitInfo].torch_major if CudaToolkitInfo in target else "",
+    return {name: getattr(toolkit, name) for name in ("compiler", "copts", "cuda_major", "env", "kind", "problem", "suffixes")} | {
         "includes": headers.system_includes.to_list(),
     }
 
@@ -58,6 +58,8 @@ def _torch_doctor_impl(ctx):
     # The compilers' flags name files as an action sees them.
     tools = [settings.toolchain.all_files] + ([toolkit.files, toolkit.cc_info.compilation_context.headers] if toolkit else [])
     links = {root + "/" + file.path: file for file in depset([description, ctx.file._supported_compiler], transitive = tools).to_list()}
+    if toolkit:
+        links |= {"{}/{}.runfiles/{}".format(root, toolkit.compiler, place): file for place, file in files_by_place(ctx, toolkit.compiler_runfiles).items()}
     launcher = ctx.actions.declare_file(ctx.label.name)
     imports = [runfiles_path(ctx, file).rpartition("/")[0] for file in ctx.files._modules]
     context = python_context(ctx, [ctx.attr.torch] if ctx.attr.torch else [], launcher, imports, [ctx.file._tool, description])
@@ -103,5 +105,5 @@ def torch_doctor(name, targets = [], **kwargs):
         targets = targets,
         toolkit = _if_there_is_torch(Label("@pytorch//:accelerator"), also = ["rocm"]),
         torch = _if_there_is_torch(Label("@pytorch//:torch")),
-        **kwargs
+        **only_where_supported(kwargs)
     )

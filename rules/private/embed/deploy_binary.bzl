@@ -1,8 +1,11 @@
 """deploy_binary and deploy_test: C++ programs with interpreters in them."""
 
 load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_binary", "cc_test")
-load("//rules/private/common:flags.bzl", "accelerator_transition", "fail_choice")
+load("//rules/private/common:flags.bzl", "PLATFORM_ACCELERATOR", "fail_choice")
+load("//rules/private/common:flavour.bzl", "flavour_transition")
+load("//rules/private/common:supported.bzl", "only_where_supported")
 load("//rules/private/python:python_context.bzl", "CONTEXT_ATTRIBUTES", "PY_DEPS_ATTRIBUTES", "declare_launcher", "python_context")
+load(":for_accelerator.bzl", "for_accelerator", "forward_locations")
 load(":registration.bzl", "helper_attributes", "registration_library", "write_registration")
 load(":variants.bzl", "VARIANTS", "archive_name")
 
@@ -35,40 +38,46 @@ _program_context = rule(
     implementation = _program_context_impl,
     attrs = CONTEXT_ATTRIBUTES | PY_DEPS_ATTRIBUTES | {
         "cc_deps": attr.label_list(),
-        "torch": attr.label(cfg = accelerator_transition, doc = "Says so if the accelerator has no lock."),
+        "torch": attr.label(cfg = flavour_transition, doc = "Says so if the accelerator has no lock."),
     },
 )
 
 def _declare(cc_rule, name, srcs, deps, py_deps, accelerator, interpreter, kwargs):
     torch = None if interpreter else Label("@pytorch//:torch")
-    if interpreter and not accelerator and type(interpreter) != "select":
-        label = native.package_relative_label(interpreter)
-        accelerator = {variant.stock: variant.accelerator for variant in VARIANTS.values()}.get(label)
+    stock = {variant.stock: variant.accelerator for variant in VARIANTS.values()}
+    if interpreter and type(interpreter) != "select":
+        interpreter = native.package_relative_label(interpreter)
+        accelerator = accelerator or stock.get(interpreter)
     if accelerator and not interpreter and accelerator not in _STOCK_INTERPRETERS:
         fail_choice("accelerator", accelerator, _STOCK_INTERPRETERS)
     interpreter = interpreter or _STOCK_INTERPRETERS.get(accelerator, Label("//interpreter:embedded"))
 
+    kwargs = only_where_supported(kwargs)
     helper = helper_attributes(kwargs) | {"visibility": ["//visibility:private"]}
+    native.alias(name = name + ".interpreter", actual = interpreter, **helper)
+    linked = [name + ".interpreter", Label("//interpreter:runtime")]
+    if accelerator:
+        # An interpreter of the user's own may export libraries that follow the accelerator.
+        own = [] if type(interpreter) == "Label" and interpreter in stock else [linked.pop(0)]
+        for_accelerator(name + ".deps", accelerator, helper, supplied = linked, deps = deps + own)
+        for_accelerator(name + ".data", accelerator, helper, data = kwargs.get("data") or [])
+        for_accelerator(name + ".py_deps", accelerator, helper, py_deps = py_deps)
+        deps, py_deps = [name + ".deps", name + ".data"], [name + ".py_deps"]
+        kwargs |= forward_locations(name + ".location", accelerator, helper, kwargs)
     _program_context(
-        name = name + "_context",
+        name = name + ".context",
         accelerator = accelerator,
-        cc_deps = deps + [name + "_interpreter"],
+        cc_deps = deps + linked,
+        platform_accelerator = PLATFORM_ACCELERATOR,
         py_deps = py_deps,
         torch = torch,
         **helper
     )
-    native.alias(name = name + "_interpreter", actual = interpreter, **helper)
-    registration_library(
-        name = name + "_linked",
-        source = name + "_context",
-        data = [name + "_context"],
-        deps = [name + "_interpreter", Label("//interpreter:runtime")],
-        **helper
-    )
+    registration_library(name = name + ".linked", source = name + ".context", data = [name + ".context"], deps = linked, **helper)
     cc_rule(
         name = name,
         srcs = srcs,
-        deps = deps + [name + "_linked"],
+        deps = deps + [name + ".linked"],
         **(kwargs | {
             # First, so that a -std of the user's own wins.
             "cxxopts": ["$(CXX17_OR_LATER)"] + kwargs.get("cxxopts", []),
@@ -84,7 +93,8 @@ def deploy_binary(name, srcs, deps = [], py_deps = [], accelerator = None, inter
       srcs: its C++ sources.
       deps: C++ libraries.
       py_deps: Python libraries that its interpreters can import. torch and numpy always are.
-      accelerator: "cpu", "cuda" or "rocm". By default it follows the flag.
+      accelerator: "cpu", "cuda" or "rocm": what its interpreter, `deps`, `py_deps` and `data` are built
+        for. By default it follows the flag.
       interpreter: an `embedded_interpreter`, in place of the stock one for `accelerator`.
       **kwargs: cc_binary's other attributes.
     """
@@ -98,7 +108,8 @@ def deploy_test(name, srcs, deps = [], py_deps = [], accelerator = None, interpr
       srcs: its C++ sources.
       deps: C++ libraries.
       py_deps: Python libraries that its interpreters can import. torch and numpy always are.
-      accelerator: "cpu", "cuda" or "rocm". By default it follows the flag.
+      accelerator: "cpu", "cuda" or "rocm": what its interpreter, `deps`, `py_deps` and `data` are built
+        for. By default it follows the flag.
       interpreter: an `embedded_interpreter`, in place of the stock one for `accelerator`.
       **kwargs: cc_test's other attributes.
     """

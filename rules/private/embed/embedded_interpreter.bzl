@@ -1,6 +1,8 @@
 """embedded_interpreter: a Python interpreter as a static archive."""
 
 load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common", "cc_import", "cc_library")
+load("//rules/private/common:flags.bzl", "PLATFORM_ACCELERATOR")
+load("//rules/private/common:supported.bzl", "only_where_supported")
 load(":payload.bzl", "payload", "payload_library")
 load(":payload_archive.bzl", "payload_archive")
 load(":payload_modules.bzl", "payload_modules")
@@ -86,7 +88,7 @@ def _declare_library(name, variant, frozen, builtins, helper):
     """Returns the attributes that give `payload` its code and its modules."""
     modules = [name + ".modules"] if frozen or builtins else []
     if modules:
-        payload_modules(name = modules[0], accelerator = variant.accelerator, frozen = frozen, builtins = builtins, **helper)
+        payload_modules(name = modules[0], accelerator = variant.accelerator, platform_accelerator = PLATFORM_ACCELERATOR, frozen = frozen, builtins = builtins, **helper)
         cc_library(name = name + ".builtins", srcs = modules, deps = modules, alwayslink = True, linkstatic = True, **helper)
     payload_library(name = name + ".library", variant = variant, deps = [name + ".builtins"] if modules else [], **helper)
     return {"library": name + ".library", "modules": modules}
@@ -137,6 +139,7 @@ def embedded_interpreter(
       platforms: Bazel platforms. Each gets a payload, and the link picks the one that fits.
       **kwargs: common attributes, such as `tags`, `testonly` and `visibility`.
     """
+    kwargs = only_where_supported(kwargs)
     problem = _find_problem(suffix, legacy, platforms)
     if problem:
         _refused(name = name, problem = problem, **kwargs)

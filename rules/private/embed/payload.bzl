@@ -2,6 +2,8 @@
 
 load("@rules_cc//cc:defs.bzl", "cc_binary")
 load("@rules_cc//cc:find_cc_toolchain.bzl", "find_cc_toolchain", "use_cc_toolchain")
+load("//rules/private/common:flags.bzl", "PLATFORM_ACCELERATOR")
+load("//rules/private/common:flavour.bzl", "outer_flavour_transition")
 load("//rules/private/common:python_tool.bzl", "python_tool_attributes", "run_python_tool")
 load("//rules/private/python:python_context.bzl", "CONTEXT_ATTRIBUTES", "PY_DEPS_ATTRIBUTES", "python_context")
 load("//rules/private/python:python_runtime.bzl", "PythonRuntimeInfo")
@@ -55,7 +57,7 @@ _payload = rule(
         "is_open": attr.bool(),
         "library": attr.label(allow_single_file = True, cfg = platform_transition),
         "modules": attr.label_list(providers = [PayloadModulesInfo], cfg = platform_transition),
-        "packs": attr.label_list(allow_files = True),
+        "packs": attr.label_list(allow_files = True, cfg = outer_flavour_transition),
         "platform": attr.label(),
     },
     fragments = ["cpp"],
@@ -69,6 +71,7 @@ def payload(name, variant, **kwargs):
         accelerator = variant.accelerator,
         is_open = variant.is_open,
         packs = _COMMON_PACKS + variant.packs,
+        platform_accelerator = PLATFORM_ACCELERATOR,
         py_deps = [variant.torch],
         **kwargs
     )

@@ -2,7 +2,7 @@
 
 load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common")
 load("@rules_cc//cc:find_cc_toolchain.bzl", "find_cc_toolchain", "use_cc_toolchain")
-load("//rules/private/common:flags.bzl", "accelerator_transition")
+load("//rules/private/common:flavour.bzl", "flavour_attributes", "flavour_transition")
 load("//rules/private/common:py_info.bzl", "ANY_PY_INFO", "merged_py_infos", "py_info_of", "runfiles_path")
 load("//rules/private/common:python_tool.bzl", "python_tool_attributes", "run_python_tool")
 load("//rules/private/pypi:wheel_library.bzl", "PACKAGES_FOLDER", "WheelInfo")
@@ -114,10 +114,10 @@ def _payload_modules_impl(ctx):
 payload_modules = rule(
     implementation = _payload_modules_impl,
     doc = "Its file is a C++ source, and its CcInfo what that needs. Both go into the payload's library.",
-    attrs = CONTEXT_ATTRIBUTES | PACK_ATTRIBUTES | python_tool_attributes("//rules/private/embed:module_table") | {
+    attrs = CONTEXT_ATTRIBUTES | PACK_ATTRIBUTES | flavour_attributes() | python_tool_attributes("//rules/private/embed:module_table") | {
         "accelerator": attr.string(),
-        "builtins": attr.label_list(providers = ANY_PY_INFO + [[CcInfo]], cfg = accelerator_transition),
-        "frozen": attr.label_list(providers = ANY_PY_INFO, cfg = accelerator_transition),
+        "builtins": attr.label_list(providers = ANY_PY_INFO + [[CcInfo]], cfg = flavour_transition),
+        "frozen": attr.label_list(providers = ANY_PY_INFO, cfg = flavour_transition),
     },
     fragments = ["cpp"],
     toolchains = use_cc_toolchain(),

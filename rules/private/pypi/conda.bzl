@@ -1,6 +1,7 @@
 """Pinned conda-forge packages."""
 
 load("//rules/private/common:repository_tool.bzl", "run_tool", "system_python", "watched_path")
+load("//rules/private/common:supported.bzl", "is_supported_host", "write_skipped_targets")
 
 def install_conda_lock(repository_ctx, lock):
     """Installs the packages of a lock under prefix/."""
@@ -9,6 +10,10 @@ def install_conda_lock(repository_ctx, lock):
     run_tool(repository_ctx, system_python(repository_ctx), "pypi/conda_packages", arguments, pinned_packages = True)
 
 def _conda_repository_impl(repository_ctx):
+    if not is_supported_host(repository_ctx):
+        named = repository_ctx.read(repository_ctx.attr.build_file).split(' name = "')[1:]
+        write_skipped_targets(repository_ctx, [text.partition('"')[0] for text in named])
+        return
     install_conda_lock(repository_ctx, repository_ctx.attr.lock)
     repository_ctx.template("BUILD.bazel", repository_ctx.attr.build_file)
 

@@ -72,14 +72,7 @@ def root_targets(name, hub):
         tags = ["manual"],
         visibility = _PUBLIC,
     )
-    native.alias(
-        name = "accelerator",
-        actual = _by_accelerator(
-            {"cuda": "//cuda:toolkit", "rocm": ":rocm_toolkit"} | hub.vendors,
-            Label("//rules/private/toolchain:no_accelerator"),
-        ),
-        visibility = _PUBLIC,
-    )
+    native.alias(name = "accelerator", actual = Label("//rules/private/toolchain:device_compiler"), visibility = _PUBLIC)
 
 # buildifier: disable=unused-variable
 def cuda_targets(name, hub):

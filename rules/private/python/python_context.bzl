@@ -1,6 +1,6 @@
 """What a program needs to import its Python dependencies: paths, runfiles and a launcher."""
 
-load("//rules/private/common:flags.bzl", "accelerator_transition")
+load("//rules/private/common:flavour.bzl", "flavour_attributes", "flavour_transition")
 load("//rules/private/common:py_info.bzl", "ANY_PY_INFO", "py_info_of", "runfiles_path")
 load("//rules/private/common:shell.bzl", "quote")
 load("//rules/private/pypi:wheel_library.bzl", "PACKAGES_FOLDER")
@@ -12,9 +12,9 @@ CONTEXT_ATTRIBUTES = PYTHON_ATTRIBUTE | {
 }
 
 # For a rule whose Python dependencies follow its own `accelerator`, and not the flag.
-PY_DEPS_ATTRIBUTES = {
+PY_DEPS_ATTRIBUTES = flavour_attributes() | {
     "accelerator": attr.string(),
-    "py_deps": attr.label_list(providers = ANY_PY_INFO, cfg = accelerator_transition),
+    "py_deps": attr.label_list(providers = ANY_PY_INFO, cfg = flavour_transition),
 }
 
 _LAUNCHER_SUFFIX = ".python"

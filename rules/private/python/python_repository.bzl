@@ -2,6 +2,7 @@
 
 load("//rules/private/common:flags.bzl", "fail_choice")
 load("//rules/private/common:repository_tool.bzl", "environment_python", "find_program", "run_tool", "write_file")
+load("//rules/private/common:supported.bzl", "is_supported_host", "write_skipped_targets")
 load("//rules/private/pypi:conda.bzl", "install_conda_lock")
 
 DEFAULT_PYTHON_VERSION = "3.11"
@@ -17,6 +18,9 @@ def _python_repository_impl(repository_ctx):
     version = repository_ctx.attr.python_version
     if version and version not in _VERSIONS:
         fail_choice("python_version", version, _VERSIONS)
+    if not is_supported_host(repository_ctx):
+        write_skipped_targets(repository_ctx, ["headers", "python"])
+        return
     environment = environment_python(repository_ctx)
     if environment:
         run_tool(repository_ctx, environment, "python/probe_python")

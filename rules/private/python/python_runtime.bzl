@@ -2,6 +2,7 @@
 
 load("@rules_cc//cc:defs.bzl", "cc_library")
 load("//rules/private/common:py_info.bzl", "runfiles_path")
+load("//rules/private/common:supported.bzl", "ONLY_WHERE_SUPPORTED")
 
 PythonRuntimeInfo = provider(
     "The configured CPython. At run time, a path is absolute or from the root of the runfiles.",
@@ -69,12 +70,14 @@ def python_targets(name, description):
         library_files = ["prefix/" + path for path in description["library_files"]],
         # torch.compile needs the headers at run time.
         other_files = headers + native.glob(["prefix/{}/**/*.pyc".format(description["stdlib"])], allow_empty = True),
+        target_compatible_with = ONLY_WHERE_SUPPORTED,
         visibility = ["//visibility:public"],
     )
     cc_library(
         name = "headers",
         hdrs = headers,
         includes = ["prefix/" + description["include"]],
+        target_compatible_with = ONLY_WHERE_SUPPORTED,
         visibility = ["//visibility:public"],
     )
 

@@ -3,6 +3,7 @@ toolchain resolution may pick one that the wheels do not fit."""
 
 load("//rules/private/common:flags.bzl", "needs_gpu")
 load("//rules/private/common:py_info.bzl", "ANY_PY_INFO")
+load("//rules/private/common:supported.bzl", "only_where_supported")
 load(":python_context.bzl", "CONTEXT_ATTRIBUTES", "python_context")
 
 def _import_folder(ctx, folder):
@@ -82,7 +83,7 @@ def torch_py_binary(name, srcs, deps = [], main = None, **kwargs):
       main: the file to run. By default NAME.py, or the only source.
       **kwargs: `data`, `env` and `imports` as for py_binary, and common attributes.
     """
-    _torch_py_binary(name = name, srcs = srcs, deps = deps, main = main, **kwargs)
+    _torch_py_binary(name = name, srcs = srcs, deps = deps, main = main, **only_where_supported(kwargs))
 
 def torch_pytest(name, srcs, deps = [], data = [], requires_gpu = False, **kwargs):
     """Runs pytest on the configured Python and torch. `--test_arg` goes to pytest.
@@ -97,4 +98,4 @@ def torch_pytest(name, srcs, deps = [], data = [], requires_gpu = False, **kwarg
     """
     if requires_gpu:
         kwargs["target_compatible_with"] = kwargs.get("target_compatible_with", []) + needs_gpu()
-    _torch_pytest_test(name = name, srcs = srcs, deps = deps, data = data, **kwargs)
+    _torch_pytest_test(name = name, srcs = srcs, deps = deps, data = data, **only_where_supported(kwargs))

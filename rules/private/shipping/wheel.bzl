@@ -2,29 +2,22 @@
 
 load("@rules_cc//cc:find_cc_toolchain.bzl", "find_cc_toolchain", "use_cc_toolchain")
 load("//rules/private/cc:libtorch.bzl", "LibtorchInfo")
-load("//rules/private/common:flags.bzl", "ACCELERATOR_FLAG", "BUILT_IN_ACCELERATORS", "FlagInfo")
+load("//rules/private/common:flags.bzl", "BUILT_IN_ACCELERATORS", "FlagInfo", "PLATFORM_ACCELERATOR")
+load("//rules/private/common:flavour.bzl", "flavour_attributes", "flavour_transition")
 load("//rules/private/common:py_info.bzl", "ANY_PY_INFO")
 load("//rules/private/common:python_tool.bzl", "python_tool_attributes")
+load("//rules/private/common:supported.bzl", "only_where_supported")
 load("//rules/private/python:native_code.bzl", "native_code_aspect")
 load("//rules/private/python:python_context.bzl", "CONTEXT_ATTRIBUTES")
 load("//rules/private/python:python_runtime.bzl", "PythonRuntimeInfo")
+load("//rules/private/toolchain:binutils.bzl", "binutil")
 load("//rules/private/toolchain:cpu_isa.bzl", "CPU_ISAS")
 load(":tool.bzl", "write_archive")
 load(":torch_version.bzl", "TorchVersionInfo", "torch_version_aspect")
 load(":wheel_contents.bzl", "add_once", "wheel_contents")
 
-_ISA_FLAG = str(Label("//rules/config:cpu_isa"))
 _FLAVOUR = "{flavour}"
 _PYTHON_ONLY = "python"
-
-def _flavour_transition_impl(settings, attr):
-    return {ACCELERATOR_FLAG: attr.accelerator or settings[ACCELERATOR_FLAG], _ISA_FLAG: attr.cpu_isa or settings[_ISA_FLAG]}
-
-_flavour_transition = transition(
-    implementation = _flavour_transition_impl,
-    inputs = [ACCELERATOR_FLAG, _ISA_FLAG],
-    outputs = [ACCELERATOR_FLAG, _ISA_FLAG],
-)
 
 def _flavour_name(accelerator, isa):
     return accelerator + ("" if isa == "baseline" else "-" + isa)
@@ -101,7 +94,7 @@ def _torch_wheel_impl(ctx):
             "folder": "{}/{}.libs".format(site, name),
             "generated": [file.path for file in linked if not file.is_source],
             "local_folders": [folder for folder in (python.run_time_prefix, torch.run_time_site) if folder.startswith("/")],
-            "objcopy": toolchain.objcopy_executable,
+            "objcopy": binutil(ctx, "objcopy"),
             "torch_libraries": [site + "/" + path for path in torch.links],
         },
         "project": project,
@@ -121,13 +114,13 @@ def _torch_wheel_impl(ctx):
         tools = [toolchain.all_files],
     )
 
-torch_wheel = rule(
+_torch_wheel = rule(
     implementation = _torch_wheel_impl,
     doc = """A reproducible wheel of Python libraries and extensions, pinned to the configured torch.
 
 torch and other distributions stay out of it. In `distribution`, `version`, `requires`, `extras`
 and `provides`, `{flavour}` stands for this build, such as `cpu` or `cuda-avx2`. See docs/wheels.md.""",
-    attrs = CONTEXT_ATTRIBUTES | python_tool_attributes("//rules/private/shipping:write_wheel") | {
+    attrs = CONTEXT_ATTRIBUTES | flavour_attributes() | python_tool_attributes("//rules/private/shipping:write_wheel") | {
         "accelerator": attr.string(doc = "What to build `deps` for. By default it follows the flag."),
         "author": attr.string(doc = "A name, with or without `<address>`."),
         "classifiers": attr.string_list(doc = "Trove classifiers."),
@@ -135,7 +128,7 @@ and `provides`, `{flavour}` stands for this build, such as `cpu` or `cuda-avx2`.
         "cpu_isa": attr.string(values = [""] + CPU_ISAS, doc = "The instruction set of its extensions. By default it follows the flag."),
         # Bazel 9 crashes on a transition of such an attribute.
         "data_files": attr.label_keyed_string_dict(allow_files = True, aspects = [native_code_aspect], doc = "Files, each with its folder below the environment's prefix, such as `share/my_ops`."),
-        "deps": attr.label_list(aspects = [native_code_aspect], cfg = _flavour_transition, providers = ANY_PY_INFO, doc = "Python libraries and extensions. Their dependencies and data go in too."),
+        "deps": attr.label_list(aspects = [native_code_aspect], cfg = flavour_transition, providers = ANY_PY_INFO, doc = "Python libraries and extensions. Their dependencies and data go in too."),
         "distribution": attr.string(mandatory = True, doc = "The name that pip knows it by."),
         "entry_points": attr.string_list_dict(doc = "Lines of `name = module:object`, by group."),
         "extras": attr.string_list_dict(doc = "More requirements, by the name of the extra."),
@@ -151,9 +144,13 @@ and `provides`, `{flavour}` stands for this build, such as `cpu` or `cuda-avx2`.
         "summary": attr.string(doc = "One line about it."),
         "urls": attr.string_dict(doc = "Addresses, by label."),
         "version": attr.string(mandatory = True, doc = "In normal form, such as `1.2rc1` or `1.2+{flavour}`."),
-        "_accelerator": attr.label(default = "//rules/config:accelerator", cfg = _flavour_transition),
-        "_cpu_isa": attr.label(default = "//rules/config:cpu_isa", cfg = _flavour_transition),
-        "_torch": attr.label(default = "@pytorch//:libtorch", aspects = [torch_version_aspect], cfg = _flavour_transition),
+        "_accelerator": attr.label(default = "//rules/config:accelerator", cfg = flavour_transition),
+        "_cpu_isa": attr.label(default = "//rules/config:cpu_isa", cfg = flavour_transition),
+        "_torch": attr.label(default = "@pytorch//:libtorch", aspects = [torch_version_aspect], cfg = flavour_transition),
     },
+    fragments = ["cpp"],
     toolchains = use_cc_toolchain(),
 )
+
+def torch_wheel(name, **kwargs):
+    _torch_wheel(name = name, platform_accelerator = PLATFORM_ACCELERATOR, **only_where_supported(kwargs))

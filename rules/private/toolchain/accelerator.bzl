@@ -1,24 +1,8 @@
-"""torch_accelerator: a vendor's compiler, flags and libraries."""
+"""torch_accelerator: a device compiler of your own, with its flags and libraries."""
 
 load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common")
 load("//rules/private/cc:providers.bzl", "TorchAcceleratorInfo")
-
-def accelerator_info(kind, compiler = "", suffixes = [], copts = [], env = {}, files = depset(), cc_info = None, problem = ""):
-    return TorchAcceleratorInfo(
-        cc_info = cc_info or CcInfo(),
-        compiler = compiler,
-        copts = copts,
-        env = env,
-        files = files,
-        kind = kind,
-        problem = problem,
-        suffixes = suffixes,
-    )
-
-def _no_accelerator_impl(_ctx):
-    return [accelerator_info("none")]
-
-no_accelerator = rule(implementation = _no_accelerator_impl)
+load(":device_compiler.bzl", "device_compiler_providers")
 
 def _torch_accelerator_impl(ctx):
     if bool(ctx.attr.compiler) == bool(ctx.attr.compiler_path):
@@ -33,33 +17,36 @@ def _torch_accelerator_impl(ctx):
         ])),
     )
     tool = ctx.attr.compiler[DefaultInfo] if ctx.attr.compiler else None
-    return [
-        accelerator_info(
-            "vendor",
-            cc_info = cc_common.merge_cc_infos(cc_infos = [own] + [dep[CcInfo] for dep in ctx.attr.deps]),
-            compiler = ctx.attr.compiler_path or ctx.executable.compiler.path,
-            copts = [ctx.expand_location(flag, ctx.attr.compiler_files) for flag in ctx.attr.copts],
-            env = ctx.attr.env,
-            files = depset(ctx.files.compiler_files, transitive = [tool.files, tool.default_runfiles.files] if tool else []),
-            suffixes = ctx.attr.suffixes,
-        ),
-        DefaultInfo(runfiles = ctx.runfiles().merge_all([dep[DefaultInfo].default_runfiles for dep in ctx.attr.deps])),
-    ]
+    return device_compiler_providers(
+        ctx,
+        ctx.attr.kind,
+        cc_info = cc_common.merge_cc_infos(cc_infos = [own] + [dep[CcInfo] for dep in ctx.attr.deps]),
+        compiler = ctx.attr.compiler_path or ctx.executable.compiler.path,
+        compiler_runfiles = tool.default_runfiles if tool else ctx.runfiles(),
+        copts = [ctx.expand_location(flag, ctx.attr.compiler_files) for flag in ctx.attr.copts],
+        device_runtime = [file for file in ctx.files.compiler_files if file.basename == "libcudadevrt.a"][:1],
+        env = ctx.attr.env,
+        files = depset(ctx.files.compiler_files, transitive = [tool.files, tool.default_runfiles.files] if tool else []),
+        runfiles = ctx.runfiles().merge_all([dep[DefaultInfo].default_runfiles for dep in ctx.attr.deps]),
+        suffixes = ctx.attr.suffixes,
+        tools = [tool.files_to_run] if tool else [],
+    )
 
 torch_accelerator = rule(
     implementation = _torch_accelerator_impl,
-    doc = """A vendor's compiler and libraries. `pytorch_repositories(accelerators = ...)` names it.
+    doc = """A device compiler and its libraries, for a `toolchain` or `pytorch_repositories(accelerators = ...)`.
 
-The compiler must take gcc's `-c`, `-o`, `-D`, `-I`, `-iquote`, `-isystem`, `-fPIC`, `-O3`, `-std`,
+A vendor's compiler must take gcc's `-c`, `-o`, `-D`, `-I`, `-iquote`, `-isystem`, `-fPIC`, `-O3`, `-std`,
 `-MD` and `-MF`. The C++ toolchain compiles the other sources, and links.""",
     attrs = {
-        "compiler": attr.label(executable = True, allow_files = True, cfg = "exec", doc = "The compiler."),
+        "compiler": attr.label(executable = True, allow_files = True, cfg = "exec", doc = "The compiler. It runs with its runfiles."),
         "compiler_files": attr.label_list(allow_files = True, cfg = "exec", doc = "Other files that it needs."),
         "compiler_path": attr.string(doc = "A program of the machine, in place of `compiler`."),
         "copts": attr.string_list(doc = "Its flags. `$(location)` finds `compiler_files`."),
         "defines": attr.string_list(doc = "Defines for every source of the variant."),
         "deps": attr.label_list(providers = [CcInfo], doc = "The vendor's headers and libraries."),
         "env": attr.string_dict(doc = "The compiler's environment."),
+        "kind": attr.string(default = "vendor", values = ["hipcc", "nvcc", "vendor"], doc = "`nvcc` or `hipcc`, for one that takes their flags."),
         "linkopts": attr.string_list(doc = "Flags for linking the variant."),
         "suffixes": attr.string_list(mandatory = True, doc = "The sources that it compiles, such as `.sycl`. May hold `.cpp`."),
     },

@@ -1,5 +1,6 @@
-"""GPU targets, spelled as TORCH_CUDA_ARCH_LIST and PYTORCH_ROCM_ARCH allow.
+"""The flags of nvcc and hipcc: torch's own, and those for the GPU targets.
 
+Targets are spelled as TORCH_CUDA_ARCH_LIST and PYTORCH_ROCM_ARCH allow.
 Only the spelling is checked here. The compiler says which numbers it knows.
 """
 
@@ -34,14 +35,14 @@ def _cuda_number(name):
         _fail_cuda(name)
     return number.replace(".", "")
 
-def gencode_flags(text):
+def nvcc_flags(text):
     """Returns nvcc's flags for a value of cuda_archs.
 
     Args:
       text: the flag's value.
 
     Returns:
-      A sorted list, so that each spelling of one choice gives the same actions.
+      A list. Its targets are sorted, so that each spelling of one choice gives the same actions.
     """
     flags = {}
     for word in split_list(text) or [text]:
@@ -51,20 +52,33 @@ def gencode_flags(text):
                 flags["-gencode=arch=compute_{0},code=sm_{0}".format(number)] = None
             if name.startswith("compute_") or name.endswith("+PTX"):
                 flags["-gencode=arch=compute_{0},code=compute_{0}".format(number)] = None
-    return sorted(flags)
+    return sorted(flags) + [
+        "--expt-relaxed-constexpr",
+        "--extended-lambda",
+        "-D__CUDA_NO_HALF_OPERATORS__",
+        "-D__CUDA_NO_HALF_CONVERSIONS__",
+        "-D__CUDA_NO_HALF2_OPERATORS__",
+        "-D__CUDA_NO_BFLOAT16_CONVERSIONS__",
+    ]
 
-def offload_flags(text):
+def hipcc_flags(text):
     """Returns hipcc's flags for a value of rocm_archs.
 
     Args:
       text: the flag's value.
 
     Returns:
-      A sorted list.
+      A list.
     """
     names = split_list(text) or [text]
     for name in names:
         if not name.startswith("gfx") or not name[3:].replace(":", "").replace("+", "").replace("-", "").isalnum():
             fail(("Unknown ROCm architecture {} in rocm_archs. Choose from those of your hipcc, such as " +
                   "gfx908, gfx90a, gfx90a:xnack+, gfx942, gfx950, gfx1030, gfx1100 or gfx1200.").format(repr(name)))
-    return sorted({"--offload-arch=" + name: None for name in names})
+    return sorted({"--offload-arch=" + name: None for name in names}) + [
+        "-fno-gpu-rdc",
+        "-DCUDA_HAS_FP16=1",
+        "-D__HIP_NO_HALF_OPERATORS__=1",
+        "-D__HIP_NO_HALF_CONVERSIONS__=1",
+        "-DHIP_ENABLE_WARP_SYNC_BUILTINS=1",
+    ]

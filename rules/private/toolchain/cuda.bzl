@@ -3,10 +3,8 @@
 load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common")
 load("//rules/private/cc:libtorch.bzl", "LibtorchInfo", "is_shared_library", "link_in_place", "linking")
 load("//rules/private/cc:providers.bzl", "TorchAcceleratorInfo", "TorchLibraryInfo")
-load("//rules/private/common:flags.bzl", "FlagInfo")
 load("//rules/private/pypi:wheel_library.bzl", "WheelInfo")
-load(":accelerator.bzl", "accelerator_info")
-load(":architectures.bzl", "gencode_flags")
+load(":device_compiler.bzl", "device_compiler_providers")
 
 CUDA_LIBRARIES = [
     "cublas",
@@ -25,15 +23,7 @@ CUDA_LIBRARIES = [
     "nvrtc",
 ]
 
-CudaToolkitInfo = provider(
-    "What only CUDA has.",
-    fields = {
-        "device_runtime": "list of File: libcudadevrt.a, for relocatable device code.",
-        "gencodes": "list of str: the flags for cuda_archs.",
-        "libraries": "dict: LinkerInput by library name.",
-        "torch_major": "str: the major CUDA version of torch, or empty if its wheels do not tell.",
-    },
-)
+_LibrariesInfo = provider("The libraries of a CUDA toolkit.", fields = {"libraries": "dict: LinkerInput by name."})
 
 _NO_NVCC = ("nvcc was not found. Pin nvidia-cuda-nvcc, nvidia-cuda-crt, nvidia-cuda-cccl and nvidia-nvvm " +
             "in the \"cuda\" lock (or install them in the environment), or name a local toolkit with " +
@@ -83,32 +73,18 @@ def _cuda_toolkit_impl(ctx):
         if is_shared_library(file.path) and file.dirname.endswith("/local/lib64")
     } | {_library_name(path): link for path, link in torch.links.items() if path.startswith("nvidia/")}
     runtime = linking([libraries["cudart"]] if "cudart" in libraries else [])
-    gencodes = gencode_flags(ctx.attr._archs[FlagInfo].value)
-    return [
-        accelerator_info(
-            "nvcc",
-            cc_info = CcInfo(compilation_context = _headers(files), linking_context = runtime.linking_context),
-            compiler = programs["bin/nvcc"].path if "bin/nvcc" in programs else "",
-            copts = gencodes + [
-                "--expt-relaxed-constexpr",
-                "--extended-lambda",
-                "-D__CUDA_NO_HALF_OPERATORS__",
-                "-D__CUDA_NO_HALF_CONVERSIONS__",
-                "-D__CUDA_NO_HALF2_OPERATORS__",
-                "-D__CUDA_NO_BFLOAT16_CONVERSIONS__",
-            ],
-            files = depset(programs.values()),
-            problem = "" if "bin/nvcc" in programs and "nvvm/bin/cicc" in programs else _NO_NVCC,
-            suffixes = [".cu"],
-        ),
-        CudaToolkitInfo(
-            device_runtime = [file for file in files if file.basename == "libcudadevrt.a"][:1],
-            gencodes = gencodes,
-            libraries = libraries,
-            torch_major = ([path.rpartition(".")[2] for path in torch.links if "/libcudart.so." in path] + [""])[0],
-        ),
-        DefaultInfo(runfiles = ctx.attr.torch[DefaultInfo].default_runfiles),
-    ]
+    return [_LibrariesInfo(libraries = libraries)] + device_compiler_providers(
+        ctx,
+        "nvcc",
+        cc_info = CcInfo(compilation_context = _headers(files), linking_context = runtime.linking_context),
+        compiler = programs["bin/nvcc"].path if "bin/nvcc" in programs else "",
+        cuda_major = torch.cuda_major,
+        device_runtime = [file for file in files if file.basename == "libcudadevrt.a"][:1],
+        files = depset(programs.values()),
+        problem = "" if "bin/nvcc" in programs and "nvvm/bin/cicc" in programs else _NO_NVCC,
+        runfiles = ctx.attr.torch[DefaultInfo].default_runfiles,
+        suffixes = [".cu"],
+    )
 
 cuda_toolkit = rule(
     implementation = _cuda_toolkit_impl,
@@ -117,7 +93,6 @@ cuda_toolkit = rule(
         "local_files": attr.label_list(allow_files = True),
         "torch": attr.label(providers = [LibtorchInfo]),
         "wheels": attr.label_list(providers = [WheelInfo]),
-        "_archs": attr.label(default = "//rules/config:cuda_archs"),
     },
 )
 
@@ -125,19 +100,19 @@ def _cuda_library_impl(ctx):
     toolkit = ctx.attr.toolkit
     if not toolkit:
         return [CcInfo(), TorchLibraryInfo(accelerated = False, relocatable_objects = depset(), variants = {})]
-    libraries = toolkit[CudaToolkitInfo].libraries
+    libraries = toolkit[_LibrariesInfo].libraries
     if ctx.label.name not in libraries:
         fail(("Neither torch's wheels nor the CUDA toolkit have lib{}.so. Use a torch that comes with it, " +
               "or name a full toolkit with `cuda_toolkit`.").format(ctx.label.name))
     link = linking([libraries[ctx.label.name]])
     return [
         cc_common.merge_cc_infos(cc_infos = [link, toolkit[TorchAcceleratorInfo].cc_info]),
-        DefaultInfo(runfiles = toolkit[DefaultInfo].default_runfiles),
+        DefaultInfo(runfiles = toolkit[TorchAcceleratorInfo].runfiles),
         TorchLibraryInfo(accelerated = True, relocatable_objects = depset(), variants = {"cuda": link}),
     ]
 
 cuda_library = rule(
     implementation = _cuda_library_impl,
     doc = "One of CUDA's libraries. It is empty for other accelerators, and for the CPU variant.",
-    attrs = {"toolkit": attr.label(providers = [CudaToolkitInfo])},
+    attrs = {"toolkit": attr.label(providers = [_LibrariesInfo])},
 )

@@ -2,9 +2,7 @@
 
 load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common")
 load("//rules/private/cc:libtorch.bzl", "linking")
-load("//rules/private/common:flags.bzl", "FlagInfo")
-load(":accelerator.bzl", "accelerator_info")
-load(":architectures.bzl", "offload_flags")
+load(":device_compiler.bzl", "device_compiler_providers")
 
 _NO_HIPCC = ("hipcc was not found in ROCM_PATH, /opt/rocm or /usr. Install ROCm, and name its folder " +
              "with `rocm_toolkit` or --repo_env=PYTORCH_ROCM_TOOLKIT=PATH.")
@@ -14,7 +12,8 @@ def _rocm_toolkit_impl(ctx):
     headers = [file for file in ctx.files.local_files if "/rocm/include/" in file.path]
     search = [] if folder == "/usr" else ["-L{}/lib".format(folder), "-Xlinker", "-rpath", "-Xlinker", folder + "/lib"]
     runtime = cc_common.create_linker_input(owner = ctx.label, user_link_flags = search + ["-lamdhip64"])
-    return [accelerator_info(
+    return device_compiler_providers(
+        ctx,
         "hipcc",
         cc_info = CcInfo(
             compilation_context = cc_common.create_compilation_context(
@@ -26,24 +25,16 @@ def _rocm_toolkit_impl(ctx):
         ),
         # By its real path, because it finds the rest of ROCm from there.
         compiler = folder + "/bin/hipcc",
-        copts = offload_flags(ctx.attr._archs[FlagInfo].value) + [
-            "-fno-gpu-rdc",
-            "-DCUDA_HAS_FP16=1",
-            "-D__HIP_NO_HALF_OPERATORS__=1",
-            "-D__HIP_NO_HALF_CONVERSIONS__=1",
-            "-DHIP_ENABLE_WARP_SYNC_BUILTINS=1",
-        ],
         env = {"HIP_PLATFORM": "amd"},
         files = depset([file for file in ctx.files.local_files if file.basename == "hipcc"]),
         problem = "" if folder else _NO_HIPCC,
         suffixes = [".cu", ".hip"],
-    )]
+    )
 
 rocm_toolkit = rule(
     implementation = _rocm_toolkit_impl,
     attrs = {
         "folder": attr.string(),
         "local_files": attr.label_list(allow_files = True),
-        "_archs": attr.label(default = "//rules/config:rocm_archs"),
     },
 )

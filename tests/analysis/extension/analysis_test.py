@@ -46,7 +46,9 @@ def last_standard(command):
         ("ops_unbuildable", r"op fused cannot be built.*accelerator=cuda"),
         ("ops_unknown", r'Unknown op "adamw"\. Choose one of: all, adam, fused, lion'),
         ("other_precompiled_header", r'cpu_isa is "avx2" here, but "baseline"'),
+        ("platform_chooses", r'No lock pins torch for the accelerator "rocm"'),
         ("variant_without_accelerator", r"asks for cuda, but the accelerator is cpu"),
+        ("wrong_toolchain", r"accelerator is rocm, but the device compiler is nvcc.*:is_cuda"),
     ],
 )
 def test_bad_input_names_the_cause_and_the_remedy(name, message):
@@ -63,6 +65,8 @@ def test_bad_input_names_the_cause_and_the_remedy(name, message):
         ("only_cpu", ["pkg.m_cpu"]),
         ("only_cuda", ["pkg.m_cuda"]),
         ("cuda_only", []),
+        ("flag_beats_platform", ["tests.analysis.extension.default_target"]),
+        ("plain_only", ["pkg.m_cpu", "pkg.m_cuda"]),
     ],
 )
 def test_variants(name, modules):
@@ -72,6 +76,30 @@ def test_variants(name, modules):
 def test_a_module_without_variant_in_its_name_is_the_best_one():
     (command,) = commands("best_only", "TorchCompile")
     assert "-DWITH_CUDA" in command
+
+
+@pytest.mark.parametrize("name", ["plain_between", "plain_only"])
+def test_each_variant_links_its_own_through_a_plain_library(name):
+    cpu, cuda = ([Path(word).name for word in each] for each in commands(name, "TorchLink"))
+    assert [cpu.count(each) for each in ("k.cpp.o", "k.cu.o", "libcudart.so")] == [1, 0, 0]
+    assert [cuda.count(each) for each in ("k.cpp.o", "k.cu.o", "device_link.o")] == [1, 1, 1]
+    own = [step for step in steps(name, "TorchCompile") if step["source"].endswith("/a.cpp")]
+    assert ["-DWITH_CUDA" in step["command"] for step in own] == [False, True]
+    assert any(word.endswith("/k.cu.o") for word in commands(name, "CudaDeviceLink")[-1])
+
+
+def test_only_the_plain_library_that_follows_the_variant_is_built_for_each():
+    def archives(name):
+        return {w for each in commands("plain_between", "TorchLink") for w in each if name in w}
+
+    assert len(archives("/libbetween.")) == 2
+    assert len(archives("/libplain.")) == 1
+
+
+def test_a_registered_toolchain_takes_the_place_of_ours():
+    (step,) = steps("own_toolchain", "CudaCompile")
+    assert step["editor_command"][0] == "/own/nvcc"
+    assert "-gencode=arch=compute_90,code=sm_90" in step["command"]
 
 
 def test_a_target_with_no_variant_says_which_accelerator_it_needs():

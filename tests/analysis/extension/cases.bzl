@@ -1,9 +1,13 @@
 """The targets that analysis_test.py looks at. Nothing here is compiled."""
 
-load("//rules:defs.bzl", "torch_extension", "torch_op_set", "torch_precompiled_header")
+load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//rules:defs.bzl", "torch_accelerator", "torch_extension", "torch_op_set", "torch_precompiled_header")
 
 # buildifier: disable=bzl-visibility
 load("//rules/private/cc:extension.bzl", extension_rule = "torch_extension")
+
+# buildifier: disable=bzl-visibility
+load("//rules/private/cc:library.bzl", library_rule = "torch_library")
 
 # buildifier: disable=bzl-visibility
 load("//rules/private/toolchain:cuda.bzl", "cuda_toolkit")
@@ -14,8 +18,8 @@ load("//tests/extension:helpers.bzl", "analysed")
 load(":pretend.bzl", "empty_files", "pretend_torch")
 
 _MANUAL = {"tags": ["manual"]}
-_CUDA = {"libtorch": ":cuda_torch", "module": "pkg.m_{variant}", "srcs": ["a.cpp", "a.cu", "b.hip"], "toolkit": ":cuda"}
-_ROCM = _CUDA | {"hdrs": ["include/a.cuh"], "hip_copts": ["-DHIP_ONLY"], "includes": ["include"], "libtorch": ":rocm_torch", "toolkit": ":rocm"}
+_CUDA = {"accelerator": "cuda", "libtorch": ":cuda_torch", "module": "pkg.m_{variant}", "srcs": ["a.cpp", "a.cu", "b.hip"], "toolkit": "cuda"}
+_ROCM = _CUDA | {"accelerator": "rocm", "hdrs": ["include/a.cuh"], "hip_copts": ["-DHIP_ONLY"], "includes": ["include"], "libtorch": ":rocm_torch", "toolkit": "rocm"}
 
 # name: (attributes, flags)
 _EXTENSIONS = {
@@ -39,15 +43,19 @@ _EXTENSIONS = {
     "libcxx": ({"copts": ["-stdlib=libc++"]}, {}),
     "locations": (_CUDA | {"copts": ["-include", "$(location forced.h)"], "cuda_copts": ["-DTABLE=$(location :table)"], "data": ["table"], "hdrs": ["forced.h"]}, {}),
     "lone_simd_define": ({"defines": ["__AVX256__"]}, {}),
-    "no_hipcc": (_ROCM | {"toolkit": ":rocm_without_hipcc"}, {}),
-    "no_nvcc": (_CUDA | {"toolkit": ":cuda_without_nvcc"}, {}),
+    "no_hipcc": (_ROCM | {"toolkit": "rocm_without_hipcc"}, {}),
+    "no_nvcc": (_CUDA | {"toolkit": "cuda_without_nvcc"}, {}),
     "no_openmp": ({"openmp": False}, {}),
     "no_rocm_torch": ({"srcs": ["a.cpp", "a.cu"]}, {"accelerator": "rocm"}),
     "only_cpu": (_CUDA, {"variants": "cpu"}),
     "only_cuda": (_CUDA, {"variants": "cuda"}),
     "other_precompiled_header": ({"cpu_isa": "avx2", "precompiled_header": ":header"}, {}),
+    "own_toolchain": (_CUDA | {"toolkit": "own_nvcc"}, {"cuda_archs": "9.0"}),
+    "plain_between": (_CUDA | {"deps": [":between", ":kernels", ":plain"], "srcs": ["a.cpp"]}, {}),
+    "plain_only": (_CUDA | {"deps": [":between"], "srcs": ["a.cpp"]}, {}),
     "rocm_default": (_ROCM, {"rocm_archs": "gfx942;gfx90a:xnack+"}),
     "variant_without_accelerator": ({}, {"variants": "cuda"}),
+    "wrong_toolchain": (_ROCM | {"toolkit": "own_nvcc"}, {}),
 }
 
 _OPS = {
@@ -58,6 +66,14 @@ _OPS = {
     "ops_unknown": "adamw",
 }
 
+# name: the accelerator flag
+_ON_ROCM_MACHINE = {"flag_beats_platform": "cpu", "platform_chooses": "auto"}
+
+def _libraries():
+    library_rule(name = "kernels", accelerator = "cuda", libtorch = ":cuda_torch", relocatable_device_code = True, srcs = ["k.cpp", "k.cu"], **_MANUAL)
+    cc_library(name = "plain", srcs = ["plain.cc"], **_MANUAL)
+    cc_library(name = "between", srcs = ["between.cc"], deps = [":kernels", ":plain"], **_MANUAL)
+
 def cases(name):
     """Declares a filegroup with CASE.json for each case.
 
@@ -66,23 +82,32 @@ def cases(name):
     """
     pretend_torch("cuda_torch", "2.11.0+cu130", ["c10_cuda", "torch_cuda"])
     pretend_torch("rocm_torch", "2.13.0a0+rocm7", ["amdhip64", "c10_hip", "torch_hip"])
-    empty_files("nvcc", ["local/bin/nvcc", "local/nvvm/bin/cicc", "local/lib64/libcudart.so", "local/include/cccl/cuda/version"])
+    empty_files("nvcc", ["local/bin/nvcc", "local/nvvm/bin/cicc", "local/lib64/libcudadevrt.a", "local/lib64/libcudart.so", "local/include/cccl/cuda/version"])
     cuda_toolkit(name = "cuda", folder = "/cuda", local_files = [":nvcc"], torch = ":cuda_torch", **_MANUAL)
     cuda_toolkit(name = "cuda_without_nvcc", torch = ":cuda_torch", **_MANUAL)
     rocm_toolkit(name = "rocm", folder = "/rocm", **_MANUAL)
     rocm_toolkit(name = "rocm_without_hipcc", **_MANUAL)
+    torch_accelerator(name = "own_nvcc", compiler_path = "/own/nvcc", kind = "nvcc", suffixes = [".cu"], **_MANUAL)
+    for toolkit in ("cuda", "cuda_without_nvcc", "own_nvcc", "rocm", "rocm_without_hipcc"):
+        native.toolchain(name = toolkit + "_toolchain", toolchain = toolkit, toolchain_type = "//rules/toolchains:device_compiler_type")
     torch_precompiled_header(name = "header", **_MANUAL)
+    native.platform(name = "rocm_machine", constraint_values = ["//rules/platforms:rocm"], parents = ["//tests/variants/platforms:linux"])
+    _libraries()
 
     for case, (attributes, flags) in _EXTENSIONS.items():
-        declare = extension_rule if "toolkit" in attributes else torch_extension
         attributes = {"srcs": ["a.cpp"]} | attributes | _MANUAL
-        if "toolkit" in attributes:
-            attributes["import_root"] = case
-        declare(name = case + "_target", **attributes)
-        analysed(name = case, flags = {"accelerator": "cpu"} | flags, target = case + "_target")
+        toolkit = attributes.pop("toolkit", None)
+        if toolkit:
+            extension_rule(name = case + "_target", import_root = case, **attributes)
+        else:
+            torch_extension(name = case + "_target", **attributes)
+        toolchains = ["//{}:{}_toolchain".format(native.package_name(), toolkit)] if toolkit else []
+        analysed(name = case, extra_toolchains = toolchains, flags = {"accelerator": "cpu"} | flags, target = case + "_target")
+    for case, flag in _ON_ROCM_MACHINE.items():
+        analysed(name = case, flags = {"accelerator": flag}, platform = ":rocm_machine", target = ":default_target")
 
     torch_op_set(name = "ops", ops = {"adam": ":default_target", "fused": ":cuda_only_target", "lion": ":no_openmp_target"}, **_MANUAL)
     for case, switches in _OPS.items():
         analysed(name = case, flags = {"accelerator": "cpu", "ops": switches}, target = ":ops")
     analysed(name = "bad_accelerator", flags = {"accelerator": "tpu"}, target = "//rules/config:accelerator")
-    native.filegroup(name = name, srcs = _EXTENSIONS.keys() + _OPS.keys() + ["bad_accelerator"])
+    native.filegroup(name = name, srcs = _EXTENSIONS.keys() + _OPS.keys() + _ON_ROCM_MACHINE.keys() + ["bad_accelerator"])

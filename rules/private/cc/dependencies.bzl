@@ -1,0 +1,128 @@
+"""The `deps` of each variant of a torch_extension or torch_library.
+
+A torch_library offers all its variants at once. A plain C++ library is built once in each
+configuration, with the best variant of any torch_library below it. So `deps` are analysed in a
+configuration for each variant. Where that changes nothing, the one of the command line is taken,
+and the library is built only once.
+"""
+
+load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common")
+load("//rules/private/common:flags.bzl", "FlagInfo", "split_list")
+load("//rules/private/common:flavour.bzl", "FLAVOUR_FLAGS", "with_outer_isa")
+load(":libtorch.bzl", "linking")
+load(":providers.bzl", "BuildStepsInfo", "TorchLibraryInfo")
+
+_VARIANTS = str(Label("//rules/config:variants"))
+_CC_TOOLCHAIN = Label("@bazel_tools//tools/cpp:toolchain_type")
+
+# The keys of the split besides the variants' names.
+_UNCHANGED = "as it is"
+_OUTER = "without the wheel's cpu_isa"
+
+_BelowInfo = provider(
+    "What a target, and all below it, comes to in one configuration.",
+    fields = {
+        "accelerated": "bool: as in TorchLibraryInfo.",
+        "fingerprint": "int: the same in two configurations if it does the same in both.",
+        "relocatable_objects": "depset of File: as in TorchLibraryInfo.",
+        "steps": "depset: as in BuildStepsInfo.",
+    },
+)
+
+def _split_impl(settings, attr):
+    same = dict(settings)
+    splits = {_OUTER: same | with_outer_isa(settings)}
+    if attr.accelerator != "cpu":
+        only_cpu = split_list(settings[_VARIANTS]) == ["cpu"]
+        splits |= {attr.accelerator: same | {_VARIANTS: ""}} if only_cpu else {"cpu": same | {_VARIANTS: "cpu"}}
+
+    # Bazel would keep just one of two keys with the same settings.
+    return {_UNCHANGED: same} | {key: each for key, each in splits.items() if each != same}
+
+_split = transition(implementation = _split_impl, inputs = FLAVOUR_FLAGS + [_VARIANTS], outputs = FLAVOUR_FLAGS + [_VARIANTS])
+
+def _infos(value):
+    """Those of the targets in an attribute's value."""
+    if type(value) == "dict":
+        value = value.keys() + value.values()
+    return [each[_BelowInfo] for each in (value if type(value) == "list" else [value]) if type(each) == "Target" and _BelowInfo in each]
+
+def _merged(infos, fingerprint = 0):
+    return _BelowInfo(
+        accelerated = any([info.accelerated for info in infos]),
+        fingerprint = fingerprint,
+        relocatable_objects = depset(transitive = [info.relocatable_objects for info in infos]),
+        steps = depset(transitive = [info.steps for info in infos]),
+    )
+
+def _below_aspect_impl(target, ctx):
+    # A flag reaches a target as a dependency, through a select(), or by its toolchain.
+    values = [getattr(ctx.rule.attr, name) for name in dir(ctx.rule.attr)]
+    toolchain = ctx.toolchains[_CC_TOOLCHAIN]
+    fingerprint = hash(str([
+        target[FlagInfo].value if FlagInfo in target else None,
+        [(value, [info.fingerprint for info in _infos(value)]) for value in values],
+        getattr(toolchain, "cc", toolchain).toolchain_id if toolchain else None,
+    ]))
+    if TorchLibraryInfo not in target:
+        return [_merged([info for name in ("deps", "implementation_deps") for info in _infos(getattr(ctx.rule.attr, name, []))], fingerprint)]
+    return [_BelowInfo(
+        accelerated = target[TorchLibraryInfo].accelerated,
+        fingerprint = fingerprint,
+        relocatable_objects = target[TorchLibraryInfo].relocatable_objects,
+        steps = target[BuildStepsInfo].steps if BuildStepsInfo in target else depset(),
+    )]
+
+_below_aspect = aspect(
+    implementation = _below_aspect_impl,
+    apply_to_generating_rules = True,
+    attr_aspects = ["*"],
+    toolchains = [config_common.toolchain_type(_CC_TOOLCHAIN, mandatory = False)],
+)
+
+DEPENDENCY_ATTRIBUTES = {
+    "accelerator": attr.string(default = "cpu", doc = "The configured one, which a transition cannot read."),
+    "deps": attr.label_list(aspects = [_below_aspect], cfg = _split, providers = [CcInfo]),
+}
+
+def _chosen(variant, outer, unchanged, wanted):
+    if TorchLibraryInfo in wanted and variant == "cpu":
+        return unchanged
+    return [each for each in (outer, unchanged, wanted) if each[_BelowInfo].fingerprint == wanted[_BelowInfo].fingerprint][0]
+
+def dependencies(ctx, *variants):
+    """Returns the targets that these variants depend on. The rule needs DEPENDENCY_ATTRIBUTES."""
+    splits = ctx.split_attr.deps
+
+    # A split that changes nothing has no keys.
+    unchanged = splits.get(_UNCHANGED, ctx.attr.deps)
+    return [
+        _chosen(variant, *same_label)
+        for variant in variants
+        for same_label in zip(splits.get(_OUTER, unchanged), unchanged, splits.get(variant, unchanged))
+    ]
+
+def accelerated_code(deps):
+    """Returns a struct of `accelerated`, `relocatable_objects` and `steps`, for every torch_library in or below `deps`."""
+    return _merged(_infos(deps))
+
+def _is_device_link(linker_input):
+    return any([file.basename == "device_link.o" for library in linker_input.libraries for file in library.pic_objects or []])
+
+def cc_info_of(dep, variant):
+    """Returns what a variant takes of one of its dependencies.
+
+    Args:
+      dep: from `dependencies`.
+      variant: its name.
+
+    Returns:
+      A CcInfo with no device link, as a module has one for all its relocatable code.
+    """
+    if TorchLibraryInfo in dep:
+        variants = dep[TorchLibraryInfo].variants
+        return variants.get(variant, variants.get("cpu", CcInfo()))
+    if variant != "cuda" or not dep[_BelowInfo].relocatable_objects:
+        return dep[CcInfo]
+    kept = [each for each in dep[CcInfo].linking_context.linker_inputs.to_list() if not _is_device_link(each)]
+    return cc_common.merge_cc_infos(direct_cc_infos = [CcInfo(compilation_context = dep[CcInfo].compilation_context), linking(kept)])
