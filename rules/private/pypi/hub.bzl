@@ -1,8 +1,10 @@
 """@pytorch: the targets that users name. It reads the locks, and fetches no wheel."""
 
 load("//rules/private/common:repository_tool.bzl", "environment_python", "read_python", "run_tool", "watched_path", "write_file")
+load("//rules/private/common:supported.bzl", "is_supported_host")
 load("//rules/private/python:python_repository.bzl", "DEFAULT_PYTHON_VERSION")
 load("//rules/private/toolchain:toolkits.bzl", "link_cuda_toolkit", "link_rocm_toolkit")
+load(":unsupported_hub.bzl", "write_skipped_packages")
 load(":wheel.bzl", "SLOT_COUNT", "slot_name")
 
 DEFAULT_LOCKS = {
@@ -89,11 +91,11 @@ def _describe_environment(repository_ctx, python, program):
     return environment
 
 def _hub_repository_impl(repository_ctx):
-    python = read_python(repository_ctx)
+    python = read_python(repository_ctx) if is_supported_host(repository_ctx) else None
     program = environment_python(repository_ctx)
     slots = {}
-    environment = _describe_environment(repository_ctx, python, program) if program else None
-    locks = {} if program else _assign_slots(repository_ctx, python, slots)
+    environment = _describe_environment(repository_ctx, python, program) if python and program else None
+    locks = _assign_slots(repository_ctx, python, slots) if python and not program else {}
 
     for slot in range(SLOT_COUNT):
         write_file(repository_ctx, "slots/{}.json".format(slot), json.encode(slots.get(slot)))
@@ -111,6 +113,8 @@ def _hub_repository_impl(repository_ctx):
             macro = repr(macro),
             call = macro,
         ))
+    if not python:
+        write_skipped_packages(repository_ctx, DEFAULT_LOCKS.values() + [Label(lock) for lock in repository_ctx.attr.locks.values()], program)
 
 hub_repository = repository_rule(
     implementation = _hub_repository_impl,
