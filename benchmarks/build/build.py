@@ -102,7 +102,7 @@ def measure_bazel(sources: Path, compiler: str, jobs: int, output_base: Path) ->
         after_rebuild = server_seconds(output_base)
     finally:
         run([*bazel, "shutdown"], workspace, environment)
-    for library in output_base.glob("execroot/*/bazel-out/*/bin/external/torch_scatter/*/*.so"):
+    for library in output_base.glob("execroot/*/bazel-out/*/bin/external/*torch_scatter/*/*.so"):
         shutil.copy(library, sources / "torch_scatter")
     return [
         Cost(cold.wall, cold.cpu + after_cold),

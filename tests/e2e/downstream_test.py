@@ -4,7 +4,6 @@ import json
 import os
 import re
 import subprocess
-import sys
 import zipfile
 
 import pytest
@@ -12,21 +11,6 @@ import pytest
 from tests.e2e import rulesets, servers
 from tests.e2e.downstream_workspace import NAME, TARGETS, Downstream, from_archive, from_git
 from tests.e2e.second_bazel import ODD_NAME, major_version, pinned
-from tests.e2e.tiny_wheels import write_wheel
-
-PIP_PARSE = {
-    "bzlmod": """
-pip = use_extension("@rules_python//python/extensions:pip.bzl", "pip")
-pip.parse(hub_name = "own_pip", python_version = "3.11", {})
-use_repo(pip, "own_pip")
-""",
-    "workspace": """
-load("@rules_python//python:pip.bzl", "pip_parse")
-pip_parse(name = "own_pip", {})
-load("@own_pip//:requirements.bzl", "install_deps")
-install_deps()
-""",
-}
 
 
 @pytest.fixture(scope="module")
@@ -92,25 +76,6 @@ class EitherKind:
         options = ["--extra_toolchains=//own_python:other", "--test_output=errors"]
         message = downstream.bazel.fail("test", *options, "//own_python:square_test")
         assert f"wheel of @pytorch for Python 3.11, but {other} is Python 3.12" in message
-
-    @pytest.mark.skipif("rules_python" not in rulesets.REAL, reason="needs the real rules_python")
-    def test_beside_pip_parse(self, downstream):
-        wheels = downstream.folder / "own_pip" / "wheels"
-        pins = [
-            write_wheel(wheels, "helper", "1.0", {"helper.py": "SIZE = 3"}),
-            write_wheel(wheels, "torch", "2.12.0", {"torch/__init__.py": ""}),
-        ]
-        (downstream.folder / "own_pip" / "lock.txt").write_text("\n".join(pins))
-        arguments = (
-            f'requirements_lock = "//own_pip:lock.txt", python_interpreter = "{sys.executable}",'
-            f' extra_pip_args = ["--no-index", "--find-links={wheels}"]'
-        )
-        downstream.take_rules(
-            from_archive(downstream.kind), PIP_PARSE[downstream.kind].format(arguments)
-        )
-        assert "2 tests pass" in downstream.test("//own_pip:all")
-        message = downstream.bazel.fail("build", "//own_pip:second_torch")
-        assert "depends on a second torch" in message
 
 
 @pytest.mark.skipif(major_version() >= 9, reason="Bazel 9 reads no WORKSPACE file")

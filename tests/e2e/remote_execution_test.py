@@ -1,12 +1,9 @@
 """Every action declares all that it uses: a worker sees nothing else but the system."""
 
-import pytest
-
 from tests.e2e import servers
 from tests.e2e.downstream_workspace import TARGETS, Downstream
 
 
-@pytest.mark.skipif(not servers.has_bubblewrap(), reason="needs a bubblewrap that works")
 def test_builds_and_tests_run_on_a_remote_worker(tmp_path, start_bazel):
     downstream = Downstream("bzlmod", tmp_path, start_bazel)
     downstream.borrow()

@@ -64,27 +64,33 @@ class Bazel:
     checkout = CHECKOUT
     # The repositories that the first Bazel has fetched.
     fetched = next(p for p in Path(torch.__file__).resolve().parents if p.name == "external")
+    # What their names start with, under Bzlmod.
+    own_prefix = Path(torch.__file__).resolve().relative_to(fetched).parts[0]
+    own_prefix = own_prefix.rpartition("pytorch_wheel_")[0]
 
     def __init__(self, workspace, output_base, options=OFFLINE):
+        self.startup = []
         self.workspace = workspace
         self.output_base = output_base
         self.options = options
 
     def borrow(self, *patterns, prefix=""):
         """Options that use the first Bazel's repositories, rather than fetch them again."""
-        folders = [path for pattern in patterns for path in self.fetched.glob(pattern)]
-        return [f"--override_repository={prefix}{path.name}={path}" for path in folders]
+        folders = [path for each in patterns for path in self.fetched.glob(self.own_prefix + each)]
+        names = {path.name.removeprefix(self.own_prefix): path for path in folders}
+        return [f"--override_repository={prefix}{name}={path}" for name, path in names.items()]
 
     def wheel_repositories(self, *distributions):
         """The names of those that this test runs with: others may be out of date."""
         files = [p for name in distributions or "*" for p in SITE.glob(f"{name}-*-info/METADATA")]
-        return [file.resolve().relative_to(self.fetched).parts[0] for file in files]
+        names = [file.resolve().relative_to(self.fetched).parts[0] for file in files]
+        return [name.removeprefix(self.own_prefix) for name in names]
 
     def start(self, *arguments, env=None):
         startup = [f"--output_base={self.output_base}", "--ignore_all_rc_files"]
         # The server lives too briefly for Java's optimising compiler to pay.
         startup += ["--host_jvm_args=-XX:TieredStopAtLevel=1", "--max_idle_secs=300"]
-        command = [CHECKOUT / "tools" / "bazel", *startup, arguments[0]]
+        command = [CHECKOUT / "tools" / "bazel", *startup, *self.startup, arguments[0]]
         return subprocess.Popen(
             [*command, *self.options * (arguments[0] != "shutdown"), *arguments[1:]],
             cwd=self.workspace,

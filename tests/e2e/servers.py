@@ -61,11 +61,6 @@ def remote_cache(folder):
         yield [f"--remote_cache=http://127.0.0.1:{port}"]
 
 
-def has_bubblewrap():
-    command = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "true"]
-    return shutil.which("bwrap") and not subprocess.run(command, capture_output=True).returncode
-
-
 @contextlib.contextmanager
 def remote_executor(folder):
     """Yields Bazel's options for BuildBox, which runs each action in a root of its own."""

@@ -128,7 +128,8 @@ def test_the_program_is_stored_once(entries):
 
 def test_the_empty_files_of_a_py_binary_lie_in_their_own_repository(entries):
     names = {entry.name for entry in entries}
-    assert f"{FOLDER}/runner.runfiles/pytorch_python/__init__.py" in names
+    python = Path(os.environ["TEST_SRCDIR"]).glob("*pytorch_python")
+    assert f"{FOLDER}/runner.runfiles/{next(python).name}/__init__.py" in names
     assert not [name for name in names if re.search(r"\.runfiles/[^/]*/(external|\.\.)/", name)]
 
 

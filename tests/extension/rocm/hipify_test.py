@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-ORIGINAL = Path("../torch_scatter/csrc")
-TRANSLATED = Path("tests/extension/rocm/scatter/external/torch_scatter/csrc")
+(ORIGINAL,) = Path("..").glob("*torch_scatter/csrc")
+(TRANSLATED,) = Path("tests/extension/rocm/scatter/external").glob("*torch_scatter/csrc")
 
 
 @pytest.mark.parametrize("name", ["scatter", "segment_coo", "segment_csr"])
