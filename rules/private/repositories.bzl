@@ -30,7 +30,7 @@ def pytorch_repositories(python_version = None, locks = None, interpreter = None
         The default ones hold torch 2.13.0, for Python 3.11.
       interpreter: your own CPython in place of the pinned one, as a label or a path.
         It needs a shared libpython.
-      environment: the python of a whole environment, with torch. Nothing is fetched.
+      environment: the python of a whole environment, with torch. Only our own small tools are fetched.
         `--repo_env=PYTORCH_PYTHON=PATH` takes its place.
       cuda_toolkit: the folder of a local CUDA toolkit, in place of the nvcc wheels.
         `--repo_env=PYTORCH_CUDA_TOOLKIT=PATH` takes its place.

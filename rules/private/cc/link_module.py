@@ -4,13 +4,31 @@ import argparse
 from pathlib import Path
 
 from build_failures import run_or_explain
-from dynamic_symbols import defined_symbols, weaken_references
+from linked_file import Linked, mapped
 from setup_error import SetupError, run_main
+
+STB_WEAK = 2
+INFO_OFFSET = 4
+
+
+def defined_symbols(path: Path) -> set[str]:
+    library = mapped(path)
+    return {library.string(symbol.name) for symbol in library.symbols() if symbol.is_defined}
+
+
+def weaken_references(path: Path, names: set[str]) -> None:
+    library = Linked(path.read_bytes())
+    edited = bytearray(library.contents)
+    for symbol in library.symbols():
+        if not symbol.is_defined and library.string(symbol.name) in names:
+            info = symbol.offset + INFO_OFFSET
+            edited[info] = STB_WEAK << 4 | edited[info] & 0xF
+    path.write_bytes(edited)
 
 
 def check_module_name(library: Path, module: str, own_init: str) -> None:
     """Sources that define a module of another name would import as an empty one."""
-    defined = {name.decode() for name in defined_symbols(library)}
+    defined = defined_symbols(library)
     modules = {name.removeprefix("PyInit_") for name in defined if name.startswith("PyInit_")}
     others = sorted(modules - {module.rpartition(".")[2]})
     if others and own_init not in defined:

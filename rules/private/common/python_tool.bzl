@@ -1,6 +1,7 @@
 """Runs a Python tool of ours in an action, with the configured Python.
 
-A tool is a filegroup: the module of the same name, and those that it imports.
+A tool is a filegroup: the module of the same name, and those that it imports. Some of these may be
+packages of @pytorch_tools, below its folder site.
 """
 
 load("//rules/private/python:python_runtime.bzl", "PYTHON_ATTRIBUTE", "PythonRuntimeInfo")
@@ -14,7 +15,7 @@ def python_tool_attributes(*tools):
 
 def tool_arguments(ctx, tool):
     """Returns the arguments with which Python starts the tool of this name."""
-    folders = {file.dirname: None for file in getattr(ctx.files, "_" + tool)}
+    folders = {"".join(file.dirname.partition("/site/")[:2]): None for file in getattr(ctx.files, "_" + tool)}
     return ["-B", "-S", "-X", "utf8", "-c", _START, ":".join(folders), tool]
 
 def run_python_tool(ctx, tool, arguments, tools = [], **kwargs):

@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from dynamic_section import DynamicSection
+from linked_file import Linked
 from pack_files import pack
 from setup_error import SetupError, run_main
 
@@ -18,12 +18,12 @@ SECTION = ".torch_deploy_files"
 def carried_libraries(paths: list[Path]) -> dict[str, bytes]:
     """By the names that the payload knows them by."""
     libraries = {path.name: path.read_bytes() for path in paths}
-    return {DynamicSection(data).soname() or name: data for name, data in libraries.items()}
+    return {Linked(data).soname() or name: data for name, data in libraries.items()}
 
 
-def check_can_be_supplied(dynamic: DynamicSection, carried: dict[str, bytes]) -> None:
+def check_can_be_supplied(dynamic: Linked, carried: dict[str, bytes]) -> None:
     # ld.so looks for versions by the library's name, and an interpreter's own copy has another.
-    if versioned := sorted(carried.keys() & dynamic.needed_by_version()):
+    if versioned := sorted(carried.keys() & {name for name, _ in dynamic.needed_versions()}):
         raise SetupError(
             f"The builtins use versioned symbols of {', '.join(versioned)}, which a payload with"
             ' suffix = "all" cannot be supplied with. Link that statically, or use "cuda".'
@@ -41,12 +41,12 @@ def main() -> None:
     arguments = parser.parse_args()
 
     library = arguments.library.read_bytes()
-    dynamic = DynamicSection(library)
+    dynamic = Linked(library)
     carried = carried_libraries(arguments.carry)
     linking = [f"needed={name}" for name in dynamic.needed()]
     if arguments.open:
         check_can_be_supplied(dynamic, carried)
-        library = dynamic.without_needed()
+        library = dynamic.with_entries(each for each in dynamic.entries if each[0] != "DT_NEEDED")
         linking.append("open=yes")
     files = {f"builtins/{name}": data for name, data in carried.items()}
     files["linking"] = "\n".join(linking).encode()

@@ -1,13 +1,14 @@
-"""The Python packages that the other repository rules, and the lock command, run."""
+"""The Python packages that our own tools import."""
 
 load("//rules/private/common:repository_tool.bzl", "run_tool", "system_python")
 
 _BUILD = """\
-filegroup(
-    name = "pip",
-    srcs = glob(["site/packaging/**", "site/pip/**"], exclude = ["**/*.pyc"]),
-    visibility = ["//visibility:public"],
-)
+package(default_visibility = ["//visibility:public"])
+
+[
+    filegroup(name = name, srcs = glob(["site/{}/**".format(name)], exclude = ["**/*.pyc"]))
+    for name in ["elftools", "installer", "packaging", "pip", "rattler"]
+]
 """
 
 def _tools_repository_impl(repository_ctx):

@@ -36,7 +36,7 @@ _ATTRIBUTES = PYTHON_ATTRIBUTE | {
     "remedy": attr.string(),
     "src": attr.label(allow_single_file = True),
     "_modules": attr.label(default = "//rules/private/pypi:lock_command"),
-    "_pip": attr.label(default = "@pytorch_tools//:pip"),
+    "_pip": attr.label_list(default = ["@pytorch_tools//:pip", "@pytorch_tools//:packaging"]),
 }
 
 _update = rule(implementation = _lock_command_impl, attrs = _ATTRIBUTES, executable = True)
@@ -57,6 +57,8 @@ def torch_locks(name, src, locks, data = [], **kwargs):
     for lock in locks.values():
         if lock.startswith(("/", "@")):
             fail("locks: {} is not a path in this package. Write it as \"cpu.txt\".".format(repr(lock)))
+        if lock.endswith(".toml"):
+            fail("locks: torch_locks writes requirements files, so {} cannot be one. uv and pip write a pylock.toml.".format(repr(lock)))
     paths = {accelerator: lock.removeprefix(":") for accelerator, lock in locks.items()}
     _update(name = name + ".update", src = src, locks = paths, **kwargs)
     _fresh_test(

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection
 
+from linked_file import Linked
 from setup_error import SetupError
-from shipped_files import Linked
 
 # The newest symbol versions that systems with glibc 2.N have, from that N on.
 NEWEST_VERSIONS = {

@@ -1,13 +1,18 @@
-"""The text files of a wheel's .dist-info folder. It checks what the user wrote for them.
+"""The text files of a wheel's .dist-info folder. It checks what the user wrote for them."""
 
-Actions have only the standard library, as a user's environment need not have `packaging`.
-"""
-
+import contextlib
+import importlib.metadata
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TypedDict
 
+from packaging.licenses import canonicalize_license_expression
+from packaging.markers import Marker
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
 from setup_error import SetupError
 
 
@@ -31,65 +36,73 @@ class Project(TypedDict):
     version: str
 
 
-_NAME = r"[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?"
-_NUMBER = r"(?:0|[1-9][0-9]*)"
-_LOCAL_PART = rf"(?:{_NUMBER}|[0-9]*[a-z][a-z0-9]*)"
-_VERSION = (
-    rf"(?:[1-9][0-9]*!)?{_NUMBER}(?:\.{_NUMBER})*(?:(?:a|b|rc){_NUMBER})?(?:\.post{_NUMBER})?"
-    rf"(?:\.dev{_NUMBER})?(?:\+{_LOCAL_PART}(?:\.{_LOCAL_PART})*)?"
-)
-_BOUND = r"(?:===?|~=|!=|<=?|>=?)\s*v?[0-9][\w.*+!-]*"
-_BOUNDS = rf"{_BOUND}(?:\s*,\s*{_BOUND})*"
-_VARIABLE = (
-    r"(?:python_(?:full_)?version|os_name|sys_platform|implementation_(?:name|version)|extra"
-    r"|platform_(?:release|system|version|machine|python_implementation))"
-)
-_VALUE = rf"""(?:{_VARIABLE}|"[^"\n]*"|'[^'\n]*')"""
-_COMPARISON = rf"[(\s]*{_VALUE}\s*(?:===?|~=|!=|<=?|>=?|in|not\s+in)\s*{_VALUE}[)\s]*"
-_REQUIREMENT = re.compile(
-    rf"(?P<wanted>{_NAME}\s*(?:\[\s*{_NAME}(?:\s*,\s*{_NAME})*\s*\])?"
-    rf"\s*(?:{_BOUNDS}|\(\s*{_BOUNDS}\s*\)|@\s*\S+(?=\s|$))?)"
-    rf"\s*(?:;\s*(?P<marker>{_COMPARISON}(?:(?:and|or){_COMPARISON})*))?"
-)
-_ENTRY_POINT = r"[^=\[\s][^=\n]*=\s*\w+(?:\.\w+)*(?::\w+(?:\.\w+)*)?"
 _README_TYPES = {".md": "text/markdown", ".rst": "text/x-rst"}
+_LONGEST_URL_LABEL = 32
 
 
-def _checked(attribute: str, text: str, pattern: str, example: str) -> str:
-    if not re.fullmatch(pattern, text):
-        raise SetupError(f"{attribute}: {text!r} is not valid. Write it as {example}.")
-    return text
+@contextlib.contextmanager
+def _checking(attribute: str, text: str, example: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        message = f"{attribute}: {text!r} is not valid. Write it as {example}.\n{error}"
+        raise SetupError(message.strip()) from None
 
 
 def _requirement(attribute: str, text: str, extra: str = "") -> str:
-    match = _REQUIREMENT.fullmatch(" ".join(text.split()))
-    if not match or text.count("(") != text.count(")"):
+    try:
+        requirement = Requirement(" ".join(text.split()))
+    except ValueError as error:
         raise SetupError(
             f"{attribute}: {text!r} is not a requirement. Write it as 'numpy>=2', or as"
-            """ 'scipy[io]>=1.11,<2; python_version < "3.13"'."""
-        )
-    markers = [match["marker"]] if match["marker"] else []
+            f""" 'scipy[io]>=1.11,<2; python_version < "3.13"'.\n{error}"""
+        ) from None
     if extra:
-        markers = [*(f"({marker})" for marker in markers), f'extra == "{extra}"']
-    return " ; ".join(filter(None, [match["wanted"].strip(), " and ".join(markers)]))
+        own = f"({requirement.marker}) and " if requirement.marker else ""
+        requirement.marker = Marker(f'{own}extra == "{extra}"')
+    return str(requirement)
+
+
+def _version(text: str) -> str:
+    forms = "1.2, 1.2rc1, 1.2.post1, 1.2.dev3, 1.2+git.5f3a or 1.2+{flavour}"
+    with _checking("version", text, forms):
+        # The wheel's file is named before this runs.
+        if str(Version(text)) != text:
+            raise ValueError(f"Its normal form is {Version(text)}.")
+    return text
+
+
+def _project_urls(urls: dict[str, str]) -> Iterator[tuple[str, str]]:
+    for label, url in urls.items():
+        with _checking("urls", label, '{"Latest docs": "https://example.org"}'):
+            if "," in label or not 0 < len(label.strip()) <= _LONGEST_URL_LABEL:
+                raise ValueError(f"A label has up to {_LONGEST_URL_LABEL} letters, and no comma.")
+            if len(url.split()) != 1:
+                raise ValueError(f"{url!r} is not an address.")
+        yield "Project-URL", f"{label}, {url}"
 
 
 def _fields(project: Project) -> Iterator[tuple[str, str]]:
     yield "Metadata-Version", "2.4"
-    yield "Name", _checked("distribution", project["distribution"], _NAME, "my-ops-{flavour}")
-    forms = "1.2, 1.2rc1, 1.2.post1, 1.2.dev3, 1.2+git.5f3a or 1.2+{flavour}"
-    yield "Version", _checked("version", project["version"], _VERSION, forms)
+    with _checking("distribution", project["distribution"], "my-ops-{flavour}"):
+        canonicalize_name(project["distribution"], validate=True)
+    yield "Name", project["distribution"]
+    yield "Version", _version(project["version"])
     yield "Summary", project["summary"]
     yield "Author-email" if "@" in project["author"] else "Author", project["author"]
-    yield "License-Expression", project["license"]
+    if expression := project["license"]:
+        example = "an SPDX expression, such as Apache-2.0, MIT OR BSD-3-Clause or LicenseRef-Ours"
+        with _checking("license", expression, example):
+            yield "License-Expression", canonicalize_license_expression(expression)
     yield from (("License-File", Path(file).name) for file in project["license_files"])
     yield from (("Classifier", classifier) for classifier in project["classifiers"])
-    yield from (("Project-URL", f"{label}, {url}") for label, url in project["urls"].items())
-    if bounds := project["python_requires"]:
-        yield "Requires-Python", _checked("python_requires", bounds, _BOUNDS, ">=3.11")
+    yield from _project_urls(project["urls"])
+    with _checking("python_requires", project["python_requires"], ">=3.11"):
+        yield "Requires-Python", str(SpecifierSet(project["python_requires"]))
     yield from (("Requires-Dist", _requirement("requires", each)) for each in project["requires"])
     for name, requirements in project["extras"].items():
-        extra = re.sub(r"[-_.]+", "-", _checked("extras", name, _NAME, "my-extra")).lower()
+        with _checking("extras", name, "my-extra"):
+            extra = canonicalize_name(name, validate=True)
         yield "Provides-Extra", extra
         yield from (("Requires-Dist", _requirement("extras", each, extra)) for each in requirements)
     yield from (("Provides-Dist", _requirement("provides", each)) for each in project["provides"])
@@ -110,13 +123,31 @@ def metadata(project: Project) -> str:
     return "".join(lines) + (readme and "\n" + readme)
 
 
+def _entry_point_name(line: str, is_script: bool) -> str:
+    name, _, value = (part.strip() for part in line.partition("="))
+    target = importlib.metadata.EntryPoint.pattern.match(value)
+    if not target or (is_script and not target["attr"]) or "\n" in line.strip():
+        raise ValueError
+    if not all(map(str.isidentifier, re.split("[.:]", "".join(value.split("[")[0].split())))):
+        raise ValueError(f"Python cannot import {value}.")
+    if not re.fullmatch(r"\w[\w.+-]*" if is_script else r"[^\[#;].*", name):
+        raise ValueError(f"{name!r} cannot be its name. Use letters, digits, _, - and dots.")
+    return name
+
+
 def entry_points(project: Project) -> str:
-    lines = []
-    for group, entries in project["entry_points"].items():
-        lines.append(f"[{_checked('entry_points', group, _NAME, 'torch.backends')}]")
-        is_script = group.endswith("_scripts")
-        pattern = r"(?=[^/]*:)" + _ENTRY_POINT if is_script else _ENTRY_POINT
+    written, named = [], set()
+    for group, lines in project["entry_points"].items():
+        with _checking("entry_points", group, "torch.backends"):
+            if not re.fullmatch(r"\w[\w.-]*", group):
+                raise ValueError
+        is_script = group in ("console_scripts", "gui_scripts")
         attribute = "scripts" if is_script else "entry_points"
-        example = "name = my_package.module:function"
-        lines += [_checked(attribute, each.strip(), pattern, example) for each in entries]
-    return "".join(line + "\n" for line in lines)
+        for line in lines:
+            with _checking(attribute, line, "name = my_package.module:function"):
+                key = "scripts" if is_script else group, _entry_point_name(line, is_script)
+            if key in named:
+                raise SetupError(f"{attribute}: {key[1]!r} is there twice. Keep one.")
+            named.add(key)
+        written += [f"[{group}]", *map(str.strip, lines)]
+    return "".join(line + "\n" for line in written)

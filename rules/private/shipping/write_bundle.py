@@ -13,9 +13,10 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+from linked_file import as_linked
 from pack_files import expand_folders
 from setup_error import run_main
-from shipped_files import as_linked, file_mode
+from shipped_files import file_mode
 
 # 2000-01-01. Some tools take 0 for a missing date, and zip files cannot hold one before 1980.
 MODIFIED = 946684800

@@ -7,11 +7,13 @@ import io
 import json
 import sys
 import zipfile
-from pathlib import Path
+from collections.abc import Collection
+from pathlib import Path, PurePosixPath
 
+from linked_file import as_linked
 from pack_files import expand_folders
-from setup_error import run_main
-from shipped_files import as_linked, file_mode
+from setup_error import SetupError, run_main
+from shipped_files import file_mode
 from wheel_libraries import installable
 from wheel_metadata import Project, entry_points, metadata
 
@@ -40,6 +42,23 @@ def record(files: dict[str, bytes], own_name: str) -> bytes:
     return text.getvalue().encode()
 
 
+def check_places(places: Collection[str], site: str, project: Project) -> None:
+    scripts = [project["entry_points"].get(f"{kind}_scripts", []) for kind in ("console", "gui")]
+    programs = {"bin/" + line.partition("=")[0].strip() for lines in scripts for line in lines}
+    for place in places:
+        top = place.removeprefix(site + "/").partition("/")[0]
+        if place.startswith(site + "/") and top.endswith((".data", ".dist-info")):
+            raise SetupError(
+                f"{top} cannot be at the top of a wheel, where pip takes a name with that ending"
+                " for a folder of its own. Rename it, or move it into a package."
+            )
+        if place in programs:
+            raise SetupError(f"{place} is both in `scripts` and in `data_files`. Keep one.")
+        for folder in map(str, PurePosixPath(place).parents):
+            if folder in places:
+                raise SetupError(f"{folder} would be both a file and a folder. Rename one.")
+
+
 def main() -> None:
     description = json.loads(Path(sys.argv[1]).read_text())
     stem, tag = description["stem"], description["tag"]
@@ -48,6 +67,7 @@ def main() -> None:
     sources = dict(expand_folders(description["files"].items()))
     if description["python_only"]:
         sources = {name: path for name, path in sources.items() if not as_linked(path.read_bytes())}
+    check_places(sources, description["site"], description["project"])
     files = {}
     for place, contents in installable(sources, description["linking"], tag.split("-")[2]).items():
         below_site = place.removeprefix(description["site"] + "/")

@@ -17,7 +17,7 @@ COUNTER = "tests/variants/modules/libcounter.a"
 def tool_failure(tool, *arguments):
     command = [sys.executable, "-c", f"import {tool} as t; t.run_main(t.main)", *arguments]
     environment = {
-        "PYTHONPATH": "rules/private/common:rules/private/embed",
+        "PYTHONPATH": ":".join(["rules/private/common", "rules/private/embed", *sys.path]),
         "PATH": "/usr/bin:/bin",
     }
     result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
