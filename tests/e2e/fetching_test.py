@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from tests.e2e.mock_index import mock_index
+from tests.e2e.second_bazel import copy_checkout
 from tests.e2e.tiny_wheels import write_wheel
 from tests.e2e.tiny_workspace import TinyWorkspace
 
@@ -90,6 +91,18 @@ def test_two_builds_at_once_and_then_one_from_the_repository_cache(
     other.remove()
     index.requests.clear()
     assert "helper 4.0" in other.succeed("run", *options, env=QUICK_PIP)
+    assert not index.requests
+
+
+def test_an_edit_to_our_tools_fetches_no_wheel_again(workspace, index, tmp_path):
+    pins = served_helper(workspace, index, "6.0")
+    option = f"--override_module=rules_pytorch={copy_checkout(tmp_path)}"
+    assert "helper 6.0" in workspace.run(option, env=QUICK_PIP, **pins)
+    assert index.requests
+    index.requests.clear()
+    for tool in tmp_path.glob("rules/private/*/*.py"):
+        tool.write_text(tool.read_text() + "# Edited\n")
+    assert "helper 6.0" in workspace.run(option, env=QUICK_PIP, **pins)
     assert not index.requests
 
 

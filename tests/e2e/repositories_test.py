@@ -1,12 +1,14 @@
 """pytorch_repositories and pytorch.configure, from a workspace with tiny local wheels."""
 
+import itertools
+import re
 import shutil
 import sys
 from pathlib import Path
 
 import pytest
 
-from tests.e2e.second_bazel import LOCALE, ODD_NAME, major_version
+from tests.e2e.second_bazel import CHECKOUT, LOCALE, ODD_NAME, major_version
 from tests.e2e.tiny_wheels import write_wheel
 from tests.e2e.tiny_workspace import LOCKS, PROGRAM, TinyWorkspace
 
@@ -69,6 +71,58 @@ def test_the_extras_that_a_lock_names_come_with_the_wheel(workspace):
     assert "'wanted-1.0.dist-info'" in printed
 
 
+def test_a_wheel_brings_the_extras_that_it_asks_of_others(workspace):
+    def pin(name, version="1.0", **settings):
+        return write_wheel(workspace.wheels, name, version, {f"{name}.py": ""}, **settings)
+
+    requires = ["kit[fast]; extra == 'all'", "deep[x]; extra == 'fast'", "absent; extra == 'slow'"]
+    printed = workspace.run(
+        helper=pin("helper", "1.5", requires=["kit[all,unknown]", "unpinned[x]"]),
+        kit=pin("kit", requires=requires, extras=["all", "fast", "slow"]),
+        deep=pin("deep", requires=["wanted; extra == 'x'", "kit[all]"], extras=["x"]),
+        wanted=pin("wanted"),
+        absent=f"absent==1.0 --hash=sha256:{'0' * 64}",
+    )
+    assert all(f"'{name}-1.0.dist-info'" in printed for name in ("kit", "deep", "wanted"))
+
+
+def test_a_wheel_declares_no_targets_for_extras_that_nobody_asks_for(workspace):
+    def declared(version, extras):
+        requires = [f"torch[x]; extra == '{extra}'" for extra in extras]
+        pin = write_wheel(workspace.wheels, "helper", version, requires=requires, extras=extras)
+        query = "kind(rule, siblings(deps(@pytorch//pkg:helper)))"
+        return workspace.bazel.run("query", *workspace.write(helper=pin), query).stdout.split()
+
+    assert declared("1.6", [f"extra{n}" for n in range(30)]) == declared("1.7", []) != []
+
+
+def test_a_long_chain_of_requirements_is_followed_or_refused(workspace):
+    def chain(version, extras):
+        """Each extra of one wheel requires the next."""
+        requires = [f"helper[{b}]; extra == '{a}'" for a, b in itertools.pairwise(extras)]
+        requires += [f"helper[{extras[0]}]", f"wanted; extra == '{extras[-1]}'"]
+        files = {"helper.py": ""}
+        pin = write_wheel(
+            workspace.wheels, "helper", version, files, requires=requires, extras=extras
+        )
+        return {"helper": pin, "wanted": write_wheel(workspace.wheels, "wanted", "1.0")}
+
+    assert "'wanted-1.0.dist-info'" in workspace.run(**chain("1.8", [f"a{n}" for n in range(50)]))
+    back_and_forth = [f"{letter}{n}" for n in range(15) for letter in "az"]
+    assert "through too long a chain" in workspace.error(**chain("1.9", back_and_forth))
+
+
+def test_a_pylock(module):
+    packages = "".join(
+        f'[[packages]]\nname = "{name.replace("_", "-")}"\n[[packages.wheels]]\n'
+        f'path = "wheels/{name}-{version}-py3-none-any.whl"\nhashes.sha256 = "{digest}"\n'
+        for name, version, digest in re.findall(r"(\w+)==(\S+) \S+:(\w+)", str(module.pins))
+    )
+    header = 'lock-version = "1.0"\ncreated-by = "a test"\n'
+    (module.folder / "pylock.toml").write_text(header + packages)
+    assert "'helper-1.0.dist-info'" in module.run(arguments='locks = {"cpu": "//:pylock.toml"}')
+
+
 def test_a_change_to_an_included_file_is_seen(workspace):
     for version in ("1.3", "1.4"):
         pin = write_wheel(workspace.wheels, "helper", version, {"helper.py": ""})
@@ -82,9 +136,10 @@ def test_one_command_makes_a_missing_lock_and_a_test_sees_it_go_stale(module):
     sources = "--no-index\n--find-links wheels\n"
     (module.folder / "wanted.in").write_text(sources + "torch===2.13.0\nmy-extra\n")
     assert "made.txt does not exist. Correct `locks`, or make it" in module.error(**settings)
-    options = module.write(**settings)
+    # The sandbox would hide a checkout in /tmp.
+    options = [*module.write(**settings), f"--sandbox_add_mount_pair={CHECKOUT}"]
     module.bazel.succeed("run", *options, "//:locks.update")
-    module.bazel.succeed("test", *options, "//:locks_test")
+    module.bazel.succeed("test", *options, "--test_output=errors", "//:locks_test")
     assert "'helper-1.0.dist-info'" in module.run(**settings)
     (module.folder / "wanted.in").write_text(sources + "torch>2.13\n")
     message = module.bazel.fail("test", *options, "--test_output=errors", "//:locks_test")

@@ -17,5 +17,5 @@ def write_wheel(folder, name, version, files=(), tag="py3-none-any", requires=()
     path = folder / f"{name}-{version}-{tag}.whl"
     with zipfile.ZipFile(path, "w") as wheel:
         for member, text in files.items():
-            wheel.writestr(member, text)
+            wheel.writestr(zipfile.ZipInfo(member), text)
     return f"{name}=={version} --hash=sha256:{hashlib.sha256(path.read_bytes()).hexdigest()}"

@@ -1,68 +1,15 @@
 """What torch_locks runs, with tiny wheels in local folders."""
 
-import os
-import re
-import subprocess
+import shutil
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.e2e.mock_index import mock_index
 from tests.e2e.tiny_wheels import write_wheel
+from tests.locks.project import LOCAL
 
-# pip starts sooner from where it really is, with its bytecode.
-PIP = Path(os.environ["TEST_SRCDIR"], "pytorch_tools/site/pip/__init__.py").resolve()
-PATH = [*(Path("rules/private", each).absolute() for each in ("common", "pypi")), PIP.parents[1]]
 NVCC = ["nvidia-cuda-cccl", "nvidia-cuda-crt", "nvidia-cuda-nvcc", "nvidia-nvvm"]
-LOCAL = "--no-index\n--find-links wheels\n"
-
-
-class Project:
-    def __init__(self, folder):
-        self.folder, self.wheels = folder, folder / "wheels"
-        write_wheel(self.wheels, "torch", "2.13.0+cpu", requires=["helper"])
-        write_wheel(self.wheels, "helper", "1.0")
-        self.environment = {
-            "PIP_CONFIG_FILE": os.devnull,
-            "PIP_INDEX_URL": "file:///no/index",
-            "PIP_NO_CACHE_DIR": "1",
-            "PYTHONPATH": ":".join(map(str, PATH)),
-            "RULES_PYTORCH_TORCH_INDEX": "file:///no/index",
-        }
-
-    def require(self, text, name="requirements.in", encoding="utf-8"):
-        (self.folder / name).write_bytes(text.encode(encoding))
-
-    def run(self, *options, locks=("cpu",)):
-        command = [sys.executable, "-BS", "-m", "lock_requirements", "requirements.in"]
-        command += [*(f"--lock={each}=locks/{each}.txt" for each in locks), *options]
-        result = subprocess.run(
-            command, cwd=self.folder, env=self.environment, capture_output=True, text=True
-        )
-        assert "Traceback" not in result.stderr
-        return result
-
-    def lock(self, *options, **settings):
-        result = self.run(*options, **settings)
-        assert result.returncode == 0, result.stderr
-        return self.pins()
-
-    def error(self, *options, **settings):
-        result = self.run(*options, **settings)
-        assert result.returncode != 0
-        return result.stderr
-
-    def text(self, accelerator="cpu"):
-        return (self.folder / "locks" / f"{accelerator}.txt").read_text()
-
-    def pins(self, accelerator="cpu"):
-        return dict(re.findall(r"^(\S+)==(\S+) \\\n +--hash=sha256:", self.text(accelerator), re.M))
-
-
-@pytest.fixture
-def project(tmp_path):
-    return Project(tmp_path / "Zoë's project")
 
 
 def test_one_file_gives_each_accelerator_its_torch(project):
@@ -102,13 +49,12 @@ def test_a_file_is_read_as_pip_reads_it(project):
     project.require("\r\n".join(lines), encoding="utf-16")
     assert project.lock() == {
         "fast": "1.0",
-        "helper[gone]": "1.0",
+        "helper": "1.0",
         "my-app[x]": "1.0",
-        "own": "0.3",
+        "own": "file:../built/own-0.3-py3-none-any.whl",
         "torch": "2.13.0+cpu",
     }
-    links = "--no-index\n--find-links ../wheels\n--find-links ../built/own-0.3-py3-none-any.whl\n"
-    assert links in project.text()
+    assert "--no-index\n--find-links ../wheels\nfast" in project.text()
 
 
 def test_a_secret_in_an_address_stays_out_of_the_lock(project, tmp_path):
@@ -159,6 +105,9 @@ def test_the_check_fails_just_when_the_lock_is_stale(project):
         ("torch\nabsent", "No matching distribution found for absent"),
         ("torch\n-e .", "line 4: . is neither a requirement nor a wheel"),
         ("torch\n-r missing.in", "missing.in"),
+        ("torch\n-r requirements.in", "requirements.in includes itself"),
+        ("torch\nsolo @ git+https://example.org/solo", "line 4: solo @ git+https"),
+        ("torch --fast", "line 3: torch --fast is not valid"),
         ("torch = 2.13", "line 3: torch = 2.13 is neither"),
     ],
 )
@@ -169,3 +118,21 @@ def test_a_bad_file_is_explained_and_the_old_lock_stays(project, line, message):
     project.require(LOCAL + line)
     assert message in project.error()
     assert project.text() == old
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the lock is for Python 3.11")
+def test_a_lock_of_the_first_release_is_fresh_and_fetches(project):
+    write_wheel(project.wheels, "app", "1.0", requires=["helper[gone]"], extras=["x"])
+    write_wheel(project.wheels, "own", "0.3", {"own.py": "another"})
+    write_wheel(project.folder / "built", "own", "0.3", {"own.py": "own"})
+    built = ["own-0.3-py3-none-any.whl", "other-1-py3-none-win32.whl ; os_name == 'nt'"]
+    project.require(LOCAL + "torch\napp[x]>=1\n" + "\n".join(f"./built/{each}" for each in built))
+    (project.folder / "locks").mkdir()
+    shutil.copy("tests/locks/format_1.txt", project.folder / "locks" / "cpu.txt")
+    assert project.lock("--check=the update") == {
+        "app[x]": "1.0",
+        "helper[gone]": "1.0",
+        "own": "0.3",
+        "torch": "2.13.0+cpu",
+    }
+    assert project.fetch() == project.pip_install()

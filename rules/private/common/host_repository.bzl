@@ -5,6 +5,7 @@ load(":supported.bzl", "is_supported_host")
 
 # Fetched repositories load our macros from here, so they hold no name that a workspace chose.
 _FORWARDED = {
+    "extra_targets": Label("//rules/private/pypi:wheel_graph.bzl"),
     "python_targets": Label("//rules/private/python:python_runtime.bzl"),
     "wheel_targets": Label("//rules/private/pypi:wheel_library.bzl"),
 }

@@ -26,7 +26,7 @@ def write_file(repository_ctx, name, text):
     """Bazel 7 would encode the bytes of non-ASCII letters a second time."""
     repository_ctx.file(name, text, executable = False, legacy_utf8 = False)
 
-def run_tool(repository_ctx, python, module, arguments = [], pinned_packages = False, imports = []):
+def run_tool(repository_ctx, python, module, arguments = [], pinned_packages = False, imports = [], watch = True):
     """Runs a Python tool of ours in the repository's folder, or fails with its message.
 
     Args:
@@ -36,12 +36,13 @@ def run_tool(repository_ctx, python, module, arguments = [], pinned_packages = F
       arguments: strings and paths.
       pinned_packages: whether it imports the packages of third_party/locks/tools.txt.
       imports: the other modules of ours that its result depends on, named likewise.
+      watch: whether an edit to these modules makes Bazel fetch the repository again.
 
     Returns:
       What it printed.
     """
     private = repository_ctx.path(_PRIVATE).dirname
-    for name in [module] + imports:
+    for name in [module] + imports if watch else []:
         repository_ctx.watch(private.get_child(name + ".py"))
     folders = " ".join([name.partition("/")[0] for name in [module] + imports] + ["common"])
     site = watched_path(repository_ctx, Label("@pytorch_tools//:lock.txt")).dirname.get_child("site") if pinned_packages else ""

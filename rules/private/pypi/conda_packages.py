@@ -54,6 +54,8 @@ async def install(lock: Path, prefix: Path, portable: bool) -> None:
                     wanted,
                     prefix,
                     cache_dir=Path(cache),
+                    # Unlike the one it has otherwise, this retries, and reads .netrc.
+                    client=rattler.Client.default_client(),
                     show_progress=False,
                     alternative_target_prefix=written_prefix,
                 )

@@ -45,12 +45,14 @@ def _check_torch(version, source):
     if [int(part) for part in version.split(".")[:2]] < _OLDEST_TORCH:
         fail("{} has torch {}. rules_pytorch needs 2.11 or later.".format(source, version))
 
-def _read_lock(repository_ctx, python, lock):
-    arguments = [watched_path(repository_ctx, lock)]
+def _read_locks(repository_ctx, python, locks):
+    """Returns the pins of each, by distribution."""
+    arguments = [watched_path(repository_ctx, lock) for lock in locks]
     read = json.decode(run_tool(repository_ctx, python["path"], "pypi/read_lock", arguments, pinned_packages = True, imports = ["pypi/requirements_file"]))
-    for included in read["files"]:
-        repository_ctx.watch(included)
-    return {pin["name"]: pin for pin in read["pins"]}
+    for lock in read:
+        for included in lock["files"]:
+            repository_ctx.watch(included)
+    return [{pin["name"]: pin for pin in lock["pins"]} for lock in read]
 
 def _claim_slot(slots, pin):
     # By a hash of the name, so that a change to one pin does not move, and refetch, the others.
@@ -69,16 +71,27 @@ def _assign_slots(repository_ctx, python, slots):
             DEFAULT_PYTHON_VERSION,
             python["version"],
         ))
-    defaults = _read_lock(repository_ctx, python, DEFAULT_LOCKS["cpu"])
+    locks = locks or DEFAULT_LOCKS
+    read = _read_locks(repository_ctx, python, [DEFAULT_LOCKS["cpu"]] + locks.values())
     assigned = {}
-    for accelerator, lock in (locks or DEFAULT_LOCKS).items():
-        pins = {name: defaults[name] for name in _PYTEST_PACKAGES}
-        pins.update(_read_lock(repository_ctx, python, lock))
+    for (accelerator, lock), own in zip(locks.items(), read[1:]):
+        pins = {name: read[0][name] for name in _PYTEST_PACKAGES} | own
         if "torch" not in pins:
             fail("The lock {} does not pin torch. Add it.".format(lock))
         _check_torch(pins["torch"]["version"], lock)
         assigned[accelerator] = {name: _claim_slot(slots, pin) for name, pin in pins.items()}
     return assigned
+
+def _write_needs(repository_ctx, slots):
+    """Writes needs/NAME.bzl, from which a wheel that asks for extras of NAME learns what they need."""
+    by_name = {}
+    for slot, pin in slots.items():
+        by_name.setdefault(pin["name"], []).append(slot_name(slot))
+    repository_ctx.file("needs/BUILD.bazel")
+    for name, own in by_name.items():
+        loads = ['load("@{0}//:needs.bzl", {0} = "NEEDS")\n'.format(slot) for slot in own]
+        by_slot = ", ".join(['"{0}": {0}'.format(slot) for slot in own])
+        repository_ctx.file("needs/{}.bzl".format(name), "".join(loads) + "NEEDS_BY_SLOT = {" + by_slot + "}\n")
 
 def _describe_environment(repository_ctx, python, program):
     for folder in python["site_folders"]:
@@ -99,6 +112,7 @@ def _hub_repository_impl(repository_ctx):
 
     for slot in range(SLOT_COUNT):
         write_file(repository_ctx, "slots/{}.json".format(slot), json.encode(slots.get(slot)))
+    _write_needs(repository_ctx, slots)
     has_nvcc = "nvidia-cuda-nvcc" in (environment["distributions"] if environment else locks.get("cuda", {}))
     write_file(repository_ctx, "locks.bzl", _DESCRIPTION.format(
         locks = locks,

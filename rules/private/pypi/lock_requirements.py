@@ -6,17 +6,18 @@ import json
 import os
 import sysconfig
 from pathlib import Path
+from urllib.parse import quote
 
 from packaging.utils import canonicalize_name
 from pinned_pip import option_line
 from read_lock import read_pins
-from requirements_file import RequirementsFile
+from requirements_file import Address, RequirementsFile
 from resolve_requirements import Resolver, Wheel
 from setup_error import SetupError, run_main
 
 
-def source_options(file: RequirementsFile, lock: Path) -> list[str]:
-    return file.source_options(lambda path: os.path.relpath(path, lock.parent))
+def source_options(file: RequirementsFile, links: list[Address], lock: Path) -> list[str]:
+    return file.source_options(lambda path: os.path.relpath(path, lock.parent), links)
 
 
 def fingerprint(requirements: RequirementsFile, accelerator: str, lock: Path) -> str:
@@ -30,18 +31,23 @@ def fingerprint(requirements: RequirementsFile, accelerator: str, lock: Path) ->
             entry.hashes,
         )
         for entry in requirements.entries
-        if entry.applies()
     )
     locked = RequirementsFile(lock)
     pins = sorted((p["name"], p["version"], p["extras"], p["hashes"]) for p in read_pins(locked))
-    options = [source_options(file, lock) for file in (requirements, locked)]
+    options = [source_options(file, file.addresses, lock) for file in (requirements, locked)]
     described = json.dumps([sysconfig.get_python_version(), accelerator, inputs, options, pins])
     return f"# Fingerprint: {hashlib.sha256(described.encode()).hexdigest()}"
 
 
-def pin_line(name: str, wheel: Wheel) -> str:
+def pin_line(name: str, wheel: Wheel, lock: Path) -> str:
     extras = f"[{','.join(sorted(wheel.extras))}]" if wheel.extras else ""
-    return f"{name}{extras}=={wheel.version} \\\n    --hash=sha256:{wheel.sha256}"
+    address = wheel.address
+    if isinstance(address, Path):
+        address = "file:" + quote(os.path.relpath(address, lock.parent), safe="/+")
+    elif address and address.startswith("/"):
+        address = Path(address).as_uri()
+    wanted = f" @ {address}" if address else f"=={wheel.version}"
+    return f"{name}{extras}{wanted} \\\n    --hash=sha256:{wheel.sha256}"
 
 
 def kept_versions(lock: Path, upgraded: list[str] | None) -> dict[str, str]:
@@ -60,8 +66,8 @@ def kept_versions(lock: Path, upgraded: list[str] | None) -> dict[str, str]:
 def write_lock(
     requirements: RequirementsFile, accelerator: str, lock: Path, wheels: dict[str, Wheel]
 ) -> None:
-    lines = [*map(option_line, source_options(requirements, lock))]
-    lines += [pin_line(name, wheels[name]) for name in sorted(wheels)]
+    lines = [*map(option_line, source_options(requirements, requirements.find_links, lock))]
+    lines += [pin_line(name, wheels[name], lock) for name in sorted(wheels)]
     source, python = Path(requirements.files[0]).name, sysconfig.get_python_version()
     draft = lock.with_name(f".{lock.name}.{os.getpid()}")
     lock.parent.mkdir(parents=True, exist_ok=True)
@@ -85,7 +91,7 @@ def why_stale(requirements: RequirementsFile, accelerator: str, lock: Path) -> s
     for entry in requirements.entries:
         version = versions.get(canonicalize_name(entry.requirement.name))
         met = version in entry.requirement.specifier if version else entry.is_constraint
-        if entry.applies() and not met:
+        if not met:
             return f"it does not satisfy {entry.requirement}"
     return "the requirements, the Python or its pins have changed since it was made"
 

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,14 @@ from setup_error import check_for_full_disk
 PYTORCH_INDEX_VARIABLE = "RULES_PYTORCH_TORCH_INDEX"
 PYTORCH_PROJECTS = ("torch", "torchaudio", "torchvision")
 
+# Wheels for glibc 2.28 and older, so that a lock holds on every supported system.
+PORTABLE_PLATFORMS = [
+    *(f"--platform=manylinux_2_{minor}_x86_64" for minor in range(28, 4, -1)),
+    *(f"--platform=manylinux{year}_x86_64" for year in (2014, 2010, 1)),
+    "--platform=linux_x86_64",
+]
+_PIP = [sys.executable, "-I", "-B", "-X", "utf8", str(Path(pip.__file__).parent)]
+
 
 class Pin(TypedDict):
     """A wheel of a lock, with all that pip needs to fetch it."""
@@ -21,6 +30,8 @@ class Pin(TypedDict):
     version: str
     extras: list[str]
     hashes: list[str]
+    # Of the wheel itself, or "" if pip is to look for it.
+    address: str
     pip_options: list[str]
 
 
@@ -36,15 +47,22 @@ def option_line(option: str) -> str:
     return f"{name} {shlex.quote(value)}" if value else name
 
 
+def _keyring_options() -> list[str]:
+    """With --no-input pip asks no keyring unless told to, and ours cannot import the user's."""
+    if not shutil.which("keyring"):
+        return []
+    settings = subprocess.run([*_PIP, "config", "list"], capture_output=True, check=False).stdout
+    return [] if b"keyring-provider='disabled'" in settings else ["--keyring-provider=subprocess"]
+
+
 def run_pip(
     arguments: list[str], lines: list[str], scratch: Path
 ) -> subprocess.CompletedProcess[str]:
     """`lines` are a requirements file. pip leaves nothing outside `scratch`, even if killed."""
     requirements = scratch / "requirements.txt"
     requirements.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8-sig")
-    command = [sys.executable, "-I", "-B", "-X", "utf8", str(Path(pip.__file__).parent), *arguments]
-    command += ["--only-binary=:all:", "--disable-pip-version-check", "--no-input"]
-    command += ["--requirement", str(requirements)]
+    command = [*_PIP, *arguments, "--only-binary=:all:", "--disable-pip-version-check"]
+    command += ["--no-input", *_keyring_options(), "--requirement", str(requirements)]
     environment = {**os.environ, "PIP_REQUIRE_VIRTUALENV": "0", "TMPDIR": str(scratch.absolute())}
     result = subprocess.run(
         command, env=environment, capture_output=True, encoding="utf-8", check=False

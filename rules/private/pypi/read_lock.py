@@ -1,17 +1,22 @@
-"""Prints, as JSON, the wheels that a lock pins for the running Python, and the files it read."""
+"""Prints, as JSON, the wheels that each lock pins for the running Python, and the files it read."""
 
 import json
 import sys
+import tomllib
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
+from packaging import pylock
+from packaging.requirements import Requirement
+from packaging.tags import sys_tags
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.version import Version
 from pinned_pip import Pin
-from requirements_file import Entry, RequirementsFile
+from requirements_file import HASH_KINDS, Address, Entry, RequirementsFile, file_name
 from setup_error import SetupError, run_main
 
 
 def parse_pin(entry: Entry, pip_options: list[str]) -> Pin:
-    requirement = entry.requirement
+    requirement, address = entry.requirement, entry.address
     versions = [s.version for s in requirement.specifier if s.operator in ("==", "===")]
     if len(versions) != 1 or "*" in versions[0]:
         raise SetupError(
@@ -28,33 +33,82 @@ def parse_pin(entry: Entry, pip_options: list[str]) -> Pin:
         version=versions[0],
         extras=sorted(map(canonicalize_name, requirement.extras)),
         hashes=entry.hashes,
+        address=address.as_uri() if isinstance(address, Path) else address or "",
         pip_options=pip_options,
     )
 
 
+def linked_wheels(links: list[Address]) -> dict[str, dict[Version, Address]]:
+    """The links that are themselves wheels for this Python, by name and version."""
+    wheels: dict[str, dict[Version, Address]] = {}
+    supported = set(sys_tags())
+    for link in links:
+        try:
+            name, version, _, tags = parse_wheel_filename(file_name(link))
+        except InvalidWheelFilename:
+            continue
+        if tags & supported:
+            wheels.setdefault(name, {})[version] = link
+    return wheels
+
+
 def read_pins(lock: RequirementsFile) -> list[Pin]:
-    options = lock.source_options(str)
+    # A link that is a wheel concerns one pin. pip would request it for each of the others too.
+    wheels = linked_wheels(lock.find_links)
+    pages = [link for link in lock.find_links if not file_name(link).endswith(".whl")]
+    options = lock.source_options(str, pages)
     pins: dict[str, Pin] = {}
     for entry in lock.entries:
-        if entry.is_constraint or not entry.applies():
+        if entry.is_constraint:
             continue
+        linked = wheels.get(canonicalize_name(entry.requirement.name), {})
+        if fitting := [version for version in linked if version in entry.requirement.specifier]:
+            entry.address = entry.address or linked[min(fitting)]
         pin = parse_pin(entry, options)
         first = pins.setdefault(pin["name"], pin)
         if (first["version"], first["hashes"]) != (pin["version"], pin["hashes"]):
             raise SetupError(f"{entry.where}: {pin['name']} is pinned twice. Keep one.")
         first["extras"] = sorted({*first["extras"], *pin["extras"]})
+        first["address"] = first["address"] or pin["address"]
     return list(pins.values())
 
 
-def main() -> None:
-    path = Path(sys.argv[1])
+def read_pylock(path: Path) -> list[Pin]:
+    try:
+        lock = pylock.Pylock.from_dict(tomllib.loads(path.read_text("utf-8-sig")))
+        selected = list(lock.select())
+    except (ValueError, pylock.PylockValidationError, pylock.PylockSelectError) as error:
+        raise SetupError(f"{path}: {error}") from error
+    pins = []
+    for package, source in selected:
+        address = path.parent / source.path if source.path else getattr(source, "url", "")
+        try:
+            _, version, _, _ = parse_wheel_filename(file_name(address))
+        except InvalidWheelFilename:
+            raise SetupError(
+                f"{path} has no wheel of {package.name} for this Python. Nothing is built from"
+                " source: leave the package out, or make a wheel with `pip wheel`, and lock that."
+            ) from None
+        hashes = [f"{k}:{source.hashes[k].lower()}" for k in HASH_KINDS if k in source.hashes]
+        requirement = Requirement(f"{package.name}=={version}")
+        pins.append(parse_pin(Entry(requirement, address, hashes, False, str(path)), []))
+    return pins
+
+
+def read_lock(path: Path) -> dict[str, list[str] | list[Pin]]:
     if not path.is_file():
         raise SetupError(
             f"The lock {path} does not exist. Correct `locks`, or make it: run the .update target"
             " of its torch_locks."
         )
+    if path.suffix.lower() == ".toml":
+        return {"files": [str(path)], "pins": read_pylock(path.absolute())}
     lock = RequirementsFile(path)
-    print(json.dumps({"files": lock.files, "pins": read_pins(lock)}, ensure_ascii=False))
+    return {"files": lock.files, "pins": read_pins(lock)}
+
+
+def main() -> None:
+    print(json.dumps([read_lock(Path(each)) for each in sys.argv[1:]], ensure_ascii=False))
 
 
 if __name__ == "__main__":

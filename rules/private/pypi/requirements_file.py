@@ -1,114 +1,175 @@
-"""Reads requirements files and locks, with pip's own parser."""
+"""Reads requirements files and locks. pip's own functions split them into lines and options."""
 
 import os
-from collections.abc import Callable, Generator, Iterable, Iterator
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from optparse import Values
 from pathlib import Path
-from unittest import mock
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urljoin
 
+from packaging.markers import InvalidMarker, Marker
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from pip._internal.exceptions import PipError
 from pip._internal.network.session import PipSession
 from pip._internal.req import req_file
+from pip._vendor.requests import RequestException
 from setup_error import SetupError
 
-INCLUDES = ("-r", "--requirement", "-c", "--constraint")
-expand_variables = req_file.expand_env_variables
+HASH_KINDS = ("sha256", "sha384", "sha512")
+
+# A Path was relative in its file. Text keeps its ${VARIABLES}, so that we write down no secret.
+Address = Path | str
 
 
 @dataclass
 class Entry:
-    """One requirement or constraint. A wheel that a line names directly is its NAME==VERSION."""
+    """One requirement or constraint. That of a wheel with an address is its NAME==VERSION."""
 
     requirement: Requirement
+    address: Address | None
     hashes: list[str]
     is_constraint: bool
     where: str
 
-    def applies(self) -> bool:
-        return not self.requirement.marker or self.requirement.marker.evaluate({"extra": ""})
+
+def expanded(text: str) -> str:
+    ((_, line),) = req_file.expand_env_variables([(0, text)])
+    return str(line)
 
 
-def expand_except_in_addresses(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
-    """${TOKEN} in an address stays as it is, so that no secret gets into a file of ours."""
-    for number, line in lines:
-        is_address = line.startswith("-") or "://" in line
-        if is_address and not line.startswith(INCLUDES):
-            yield number, line
-        else:
-            yield from expand_variables([(number, line)])
+def _is_url(text: str) -> bool:
+    return bool(re.match(r"[\w+]+:|\$\{", text))
 
 
-class RequirementsFile(req_file.RequirementsFileParser):
-    """A file with all that it includes."""
+def _path_of(address: str) -> str:
+    """In a path that is no URL, #, ? and % are letters like any other."""
+    return (
+        unquote(re.split("[#?]", address)[0]).removeprefix("file:") if _is_url(address) else address
+    )
+
+
+def file_name(address: Address) -> str:
+    return os.path.basename(address if isinstance(address, Path) else _path_of(expanded(address)))
+
+
+def _split_marker(text: str) -> tuple[str, str]:
+    """A bare URL may hold a semicolon, so there a space must follow the one before a marker."""
+    wanted, _, marker = text.partition("; " if _is_url(text) else ";")
+    return wanted.strip(), marker.strip()
+
+
+def _split_address(wanted: str) -> tuple[str, str]:
+    """Returns the [extras] and the address of `NAME[extras] @ ADDRESS` or `ADDRESS[extras]`."""
+    if named := re.fullmatch(r"[\w.-]+\s*(\[.*?\])?\s*@\s*(.+)", wanted):
+        return named[1] or "", named[2]
+    address, extras = re.findall(r"^(.*?)(\[[^\]]*\])?$", wanted)[0]
+    return extras, address
+
+
+def _located(address: str, folder: Path) -> Address:
+    path = _path_of(address)
+    is_relative = not path.startswith(("/", "~", "${")) and "://" not in address
+    return Path(os.path.abspath(folder / path)) if is_relative else address
+
+
+class RequirementsFile:
+    """A file with all that it includes. `entries` are those whose markers hold."""
 
     def __init__(self, path: Path) -> None:
-        super().__init__(PipSession(), req_file.get_line_parser(None))
         self.files: list[str] = []
         self.entries: list[Entry] = []
-        self._options: list[str] = []
-        self._links: list[Path | str] = []
+        self.index_options: list[str] = []
+        self.find_links: list[Address] = []
+        # Of --find-links and of wheels, in the file's order.
+        self.addresses: list[Address] = []
+        self._read([os.path.abspath(path)], is_constraint=False)
+
+    def source_options(self, spell: Callable[[Path], str], links: list[Address]) -> list[str]:
+        """The options that say where wheels are. `spell` writes the links that were relative."""
+        spelt = [spell(link) if isinstance(link, Path) else link for link in links]
+        return list(dict.fromkeys(self.index_options + [f"--find-links={link}" for link in spelt]))
+
+    def _lines(self, name: str) -> Iterator[tuple[int, str]]:
+        if "://" not in name:
+            self.files.append(name)
         try:
-            with mock.patch.object(req_file, "expand_env_variables", expand_except_in_addresses):
-                lines = list(self.parse(str(path), constraint=False))
-        except (PipError, UnicodeError) as error:
-            raise SetupError(f"{path}: {error}") from error
-        for line in lines:
-            self._add_options(line)
-            if line.requirement:
-                self._add_entry(line)
+            _, text = req_file.get_file_content(name, PipSession() if "://" in name else None)
+        except (PipError, RequestException, UnicodeError) as error:
+            raise SetupError(f"{name}: {error}") from error
+        yield from req_file.ignore_comments(req_file.join_lines(enumerate(text.splitlines(), 1)))
 
-    def source_options(self, spell: Callable[[Path], str]) -> list[str]:
-        """The options that say where wheels are. `spell` writes those that were relative."""
-        links = [spell(link) if isinstance(link, Path) else link for link in self._links]
-        return list(dict.fromkeys(self._options + [f"--find-links={link}" for link in links]))
-
-    def _parse_file(
-        self, filename: str, constraint: bool
-    ) -> Generator[req_file.ParsedLine, None, None]:
-        if "://" not in filename:
-            self.files.append(os.path.abspath(filename))
-        yield from super()._parse_file(filename, constraint)
-
-    def _add_options(self, line: req_file.ParsedLine) -> None:
-        self._options += [f"--index-url={line.opts.index_url}"] * bool(line.opts.index_url)
-        self._options += ["--no-index"] * line.opts.no_index
-        self._options += [f"--extra-index-url={url}" for url in line.opts.extra_index_urls]
-        self._options += [f"--trusted-host={host}" for host in line.opts.trusted_hosts]
-        for place in line.opts.find_links:
-            self._add_link(place, line)
-
-    def _add_link(self, place: str, line: req_file.ParsedLine) -> None:
-        is_relative = not urlsplit(place).scheme and not place.startswith(("/", "~", "${"))
-        path = Path(os.path.abspath(Path(line.filename).parent / place))
-        self._links.append(path if is_relative else place)
-
-    def _add_entry(self, line: req_file.ParsedLine) -> None:
-        where, text = f"{line.filename}, line {line.lineno}", line.requirement
-        try:
-            if text.partition(";")[0].strip().endswith(".whl") and " @ " not in text:
-                place, _, marker = text.partition(";")
-                requirement = Requirement(f"unnamed; {marker}" if marker else "unnamed")
-                requirement.url = place.strip()
+    def _read(self, including: list[str], is_constraint: bool) -> None:
+        name, parse = including[-1], req_file.get_line_parser(None)
+        for number, line in self._lines(name):
+            where, folder = f"{name}, line {number}", Path(name).parent
+            try:
+                text, options = parse(line if line.startswith("-") else expanded(line))
+            except req_file.OptionParsingError as error:
+                raise SetupError(f"{where}: {line} is not valid.\n{error.msg}") from error
+            if text or options.editables:
+                text = text or options.editables[0]
+                written = req_file.break_args_options(line)[0] or text
+                self._add_entry(text, written, options, is_constraint, folder, where)
+            elif included := options.requirements or options.constraints:
+                other = expanded(included[0])
+                is_remote = "://" in name or "://" in other
+                other = urljoin(name, other) if is_remote else os.path.abspath(folder / other)
+                if other in including:
+                    raise SetupError(f"{where}: {other} includes itself.")
+                self._read([*including, other], is_constraint=not options.requirements)
             else:
-                requirement = Requirement(text)
+                self._add_options(options, folder)
+
+    def _add_options(self, options: Values, folder: Path) -> None:
+        self.index_options += [f"--index-url={options.index_url}"] * bool(options.index_url)
+        self.index_options += ["--no-index"] * options.no_index
+        self.index_options += [f"--extra-index-url={url}" for url in options.extra_index_urls]
+        self.index_options += [f"--trusted-host={host}" for host in options.trusted_hosts]
+        links = [_located(link, folder) for link in options.find_links]
+        self.find_links += links
+        self.addresses += links
+
+    def _wheel_address(self, address: str, folder: Path) -> Address:
+        """pip runs in the first file's folder, and takes a wheel's path from there."""
+        places = [_located(address, each) for each in (Path(self.files[0]).parent, folder)]
+        return next((each for each in places if os.path.isfile(each)), places[0])
+
+    def _add_entry(
+        self,
+        text: str,
+        written: str,
+        options: Values,
+        is_constraint: bool,
+        folder: Path,
+        where: str,
+    ) -> None:
+        """`written` is `text` before its variables were expanded."""
+        wanted, marker = _split_marker(text)
+        extras, url = _split_address(wanted)
+        hashes = [(kind, each) for kind in options.hashes or {} for each in options.hashes[kind]]
+        address = None
+        if file_name(url).endswith(".whl"):
+            _, url = _split_address(_split_marker(written)[0])
+            url, _, fragment = url.partition("#") if _is_url(url) else (url, "", "")
+            hashes = hashes or [each for each in parse_qsl(fragment) if each[0] in HASH_KINDS]
+            address = self._wheel_address(url, folder)
+            self.addresses.append(address)
+        try:
+            if marker and not Marker(marker).evaluate({"extra": ""}):
+                return
+            if address:
+                name, version, _, _ = parse_wheel_filename(file_name(address))
+                wanted = f"{name}{extras}=={version}"
+            requirement = Requirement(wanted)
             if requirement.url:
-                file_name = unquote(urlsplit(requirement.url).path).rpartition("/")[2]
-                name, version, _, _ = parse_wheel_filename(file_name)
-                self._add_link(requirement.url, line)
-                requirement.name, requirement.url = name, None
-                requirement.specifier &= f"=={version}"
-        except (InvalidRequirement, InvalidWheelFilename) as error:
+                raise InvalidRequirement("The address does not end in a wheel's name.")
+        except (InvalidMarker, InvalidRequirement, InvalidWheelFilename) as error:
             raise SetupError(
-                f"{where}: {text} is neither a requirement nor a wheel. Nothing is built from"
+                f"{where}: {written} is neither a requirement nor a wheel. Nothing is built from"
                 " source: for a folder, an archive or a repository, make a wheel with `pip wheel`,"
                 f" and name that.\n{error}"
             ) from error
-        hashes = [
-            f"{kind}:{digest.lower()}"
-            for kind, digests in (line.opts.hashes or {}).items()
-            for digest in digests
-        ]
-        self.entries.append(Entry(requirement, sorted(hashes), line.constraint, where))
+        digests = sorted(f"{kind}:{digest.lower()}" for kind, digest in hashes)
+        self.entries.append(Entry(requirement, address, digests, is_constraint, where))

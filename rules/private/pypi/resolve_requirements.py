@@ -1,5 +1,6 @@
 """Asks pip which wheels a requirements file needs, with the torch that an accelerator needs."""
 
+import hashlib
 import json
 import re
 import sys
@@ -8,26 +9,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-from pinned_pip import PYTORCH_PROJECTS, option_line, pytorch_index, run_pip
-from requirements_file import RequirementsFile
+from pinned_pip import PORTABLE_PLATFORMS, PYTORCH_PROJECTS, option_line, pytorch_index, run_pip
+from requirements_file import Address, RequirementsFile, file_name
 from setup_error import SetupError
 
-# Wheels for glibc 2.28 and older, so that the lock holds on every supported system.
-PLATFORMS = [
-    *(f"manylinux_2_{minor}_x86_64" for minor in range(28, 4, -1)),
-    *(f"manylinux{year}_x86_64" for year in (2014, 2010, 1)),
-    "linux_x86_64",
-]
 NVCC_WHEELS = ["nvidia-cuda-cccl", "nvidia-cuda-crt", "nvidia-cuda-nvcc", "nvidia-nvvm"]
 
 
 @dataclass
 class Wheel:
     version: str
-    sha256: str
     extras: set[str]
+    url: str
+    # "" until the wheel is downloaded, if its link has none.
+    sha256: str
+    # Only if a requirement names it by one.
+    address: Address | None
 
 
 class UnresolvedError(SetupError):
@@ -35,22 +33,21 @@ class UnresolvedError(SetupError):
 
 
 def read_report(report: list[dict[str, Any]]) -> dict[str, Wheel]:
-    wheels, provided = {}, {}
+    wheels = {}
     for item in report:
         name, source = canonicalize_name(item["metadata"]["name"]), item["download_info"]
-        sha256 = source.get("archive_info", {}).get("hashes", {}).get("sha256")
-        if not sha256 or not source["url"].endswith(".whl"):
-            raise SetupError(f"pip found no wheel of {name} with a sha256. Remove any --no-binary.")
-        extras = set(map(canonicalize_name, item.get("requested_extras", [])))
-        wheels[name] = Wheel(item["metadata"]["version"], sha256, extras)
-        provided[name] = set(map(canonicalize_name, item["metadata"].get("provides_extra", [])))
-    # An extra that one wheel asks of another which lacks it has a target only if the lock names it.
-    for item in report:
-        for requirement in map(Requirement, item["metadata"].get("requires_dist", [])):
-            if (name := canonicalize_name(requirement.name)) in wheels:
-                wheels[name].extras |= {*map(canonicalize_name, requirement.extras)} - provided[
-                    name
-                ]
+        if not file_name(source["url"]).endswith(".whl"):
+            raise SetupError(
+                f"{name} would have to be built from source. Remove any --no-binary, or make a"
+                " wheel with `pip wheel`, and name that."
+            )
+        wheels[name] = Wheel(
+            version=item["metadata"]["version"],
+            extras=set(map(canonicalize_name, item.get("requested_extras", []))),
+            url=source["url"],
+            sha256=source["archive_info"].get("hashes", {}).get("sha256", ""),
+            address=source["url"].partition("#")[0] if item["is_direct"] else None,
+        )
     return wheels
 
 
@@ -60,15 +57,23 @@ def ask_pip(lines: list[str], constraints: list[str]) -> dict[str, Wheel]:
         (scratch / "kept.txt").write_text("\n".join(constraints))
         arguments = ["install", "--dry-run", "--ignore-installed", f"--target={scratch / 'unused'}"]
         arguments += [f"--report={scratch / 'report.json'}", f"--constraint={scratch / 'kept.txt'}"]
-        result = run_pip(
-            [*arguments, *(f"--platform={each}" for each in PLATFORMS)], lines, scratch
-        )
+        result = run_pip([*arguments, *PORTABLE_PLATFORMS], lines, scratch)
         if result.returncode:
             conflict = "".join(result.stdout.partition("The conflict is caused by:")[1:])
             raise UnresolvedError(
                 f"pip could not resolve the requirements to wheels.\n{result.stderr}{conflict}"
             )
         return read_report(json.loads((scratch / "report.json").read_text())["install"])
+
+
+def downloaded_sha256(url: str, options: list[str]) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = ["download", "--no-deps", f"--dest={folder}", *PORTABLE_PLATFORMS]
+        result = run_pip(arguments, [*map(option_line, options), url], Path(folder))
+        if result.returncode:
+            raise SetupError(f"pip could not fetch {file_name(url)} to hash it.\n{result.stderr}")
+        with next(Path(folder).glob("*.whl")).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class Resolver:
@@ -78,6 +83,17 @@ class Resolver:
         self.requirements, self.kept = requirements, kept
 
     def resolve(self, accelerator: str) -> dict[str, Wheel]:
+        wheels = self._for_accelerator(accelerator)
+        for entry in self.requirements.entries:
+            # As the user wrote it: pip's report has it absolute, and with its variables filled in.
+            if entry.address and (wheel := wheels.get(canonicalize_name(entry.requirement.name))):
+                wheel.address = entry.address
+        for wheel in wheels.values():
+            options = self.requirements.index_options
+            wheel.sha256 = wheel.sha256 or downloaded_sha256(wheel.url, options)
+        return wheels
+
+    def _for_accelerator(self, accelerator: str) -> dict[str, Wheel]:
         wheels = self._keeping_versions([])
         torches = {name: wheels[name].version for name in PYTORCH_PROJECTS if name in wheels}
         if accelerator and "torch" not in torches:
@@ -128,7 +144,7 @@ class Resolver:
             asked = [str(entry.requirement) for entry in self.requirements.entries]
             pattern = rf"^({'|'.join(PYTORCH_PROJECTS)})\b[^-;\n]*\+([\w.]+)"
             builds = re.findall(pattern, "\n".join(asked + lines + constraints), re.MULTILINE)
-            if not builds or "--no-index" in self.requirements.source_options(str):
+            if not builds or "--no-index" in self.requirements.index_options:
                 raise
         pages = [f"--find-links={pytorch_index(local)}/{name}/" for name, local in builds]
         return ask_pip([*own, *map(option_line, pages)], constraints)

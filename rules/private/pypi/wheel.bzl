@@ -8,13 +8,27 @@ load("//rules/private/common:repository_tool.bzl", "read_python", "run_tool")
 
 SLOT_COUNT = 1024
 
+# Editing the tools that fill a slot fetches nothing again, but editing this file does. So it has a
+# digest of what they make of a sample, which tests/locks keeps true.
+LAYOUT = "317a644684e1ba5f"
+
 _CACHED = "download/cached"
 
 _BUILD = """\
 load("@pytorch//:locks.bzl", "LOCKS")
 load("@rules_pytorch_host//:wheel_targets.bzl", "wheel_targets")
+load(":needs.bzl", "NEEDS")
 
-wheel_targets(name = {name}, version = {version}, slot = {slot}, needs = {needs}, locks = LOCKS)
+wheel_targets(name = {name}, version = {version}, slot = {slot}, needs = NEEDS[""], locks = LOCKS)
+"""
+
+# A package of its own is loaded only if a target needs these extras.
+_EXTRAS_BUILD = """\
+load("@pytorch//:locks.bzl", "LOCKS")
+load("@pytorch//needs:{name}.bzl", "NEEDS_BY_SLOT")
+load("@rules_pytorch_host//:extra_targets.bzl", "extra_targets")
+
+extra_targets(name = "{name}", extras = {extras}, needs_by_slot = NEEDS_BY_SLOT, locks = LOCKS)
 """
 
 def slot_name(slot):
@@ -25,6 +39,14 @@ def _restore(repository_ctx, pin, cache_id):
     for kind, _, digest in [each.partition(":") for each in pin["hashes"]]:
         if kind == "sha256" and repository_ctx.download([], _CACHED, sha256 = digest, canonical_id = cache_id, allow_fail = True).success:
             return
+
+def _asked_extras(needs):
+    """Returns the extras that a wheel may ask for, by distribution."""
+    asked = {}
+    for requirements in needs.values():
+        for name, _, extra in [each.rstrip("]").partition("[") for each in requirements if "[" in each]:
+            asked.setdefault(name, {})[extra] = None
+    return asked
 
 def _wheel_repository_impl(repository_ctx):
     pin = json.decode(repository_ctx.read(repository_ctx.attr.pin))
@@ -38,17 +60,19 @@ def _wheel_repository_impl(repository_ctx):
     cache_id = "{} {} for {}".format(pin["name"], pin["version"], python["extension_suffix"])
     _restore(repository_ctx, pin, cache_id)
     arguments = [repository_ctx.path(repository_ctx.attr.pin), _CACHED]
-    wheel = json.decode(run_tool(repository_ctx, python["path"], "pypi/fetch_wheel", arguments, pinned_packages = True, imports = ["python/bytecode", "pypi/pinned_pip"]))
+    wheel = json.decode(run_tool(repository_ctx, python["path"], "pypi/fetch_wheel", arguments, pinned_packages = True, imports = ["python/bytecode"], watch = False))
     if not repository_ctx.path(_CACHED).exists:
         # The only way into that cache is a download, so this is one of pip's file.
         repository_ctx.download(wheel["url"], _CACHED, sha256 = wheel["sha256"], canonical_id = cache_id, allow_fail = True)
     repository_ctx.delete(_CACHED.partition("/")[0])
+    repository_ctx.file("needs.bzl", "NEEDS = {}\n".format(wheel["needs"]))
     repository_ctx.file("BUILD.bazel", _BUILD.format(
         name = repr(pin["name"]),
-        version = repr(pin["version"]),
+        version = repr(wheel["version"]),
         slot = repr(slot_name(repository_ctx.attr.slot)),
-        needs = repr(wheel["needs"]),
     ))
+    for name, extras in _asked_extras(wheel["needs"]).items():
+        repository_ctx.file("extras/{}/BUILD.bazel".format(name), _EXTRAS_BUILD.format(name = name, extras = extras.keys()))
 
 wheel_repository = repository_rule(
     implementation = _wheel_repository_impl,

@@ -6,6 +6,7 @@ NVIDIA's wheels find each other through $ORIGIN, which only works that way.
 
 load("//rules/private/common:py_info.bzl", "merged_py_infos")
 load("//rules/private/python:python_runtime.bzl", "PYTHON_ATTRIBUTE", "PythonRuntimeInfo")
+load(":wheel_graph.bzl", "ReachInfo", "reach_targets")
 
 PACKAGES_FOLDER = "pytorch_packages"
 
@@ -24,11 +25,6 @@ def path_below_site(file):
     """Returns "" for a file that is not part of a wheel."""
     return file.path.partition("/site-packages/")[2]
 
-# Wheels may require each other in a cycle, which targets cannot, and no wheel knows more than its
-# own requirements. So a wheel has a target for each distance from the one that the user named, and
-# depends on the next distance's. A cycle ends at the last, long after it has reached every wheel.
-_DISTANCES = 20
-
 def _installed_path(file, root):
     # Undoes the renaming of fetch_wheel.py.
     return file.path[len(root):].removesuffix(".not_for_bazel").replace("%3A", ":")
@@ -45,14 +41,17 @@ def _wheel_files_impl(ctx):
     site = ctx.attr._python[PythonRuntimeInfo].stdlib + "/site-packages/"
     installed = {_installed_path(file, root): file for file in ctx.files.srcs}
     links = installed | _wrong_python_modules(ctx, installed)
-    run_time_site = prefix + site[:-1]
-    return merged_py_infos([], imports = [run_time_site]) + [
-        DefaultInfo(runfiles = ctx.runfiles(root_symlinks = {prefix + path: file for path, file in links.items()})),
+    return [
+        ReachInfo(
+            files = depset(ctx.files.srcs),
+            left_out = depset(),
+            reached = depset(),
+            runfiles = ctx.runfiles(root_symlinks = {prefix + path: file for path, file in links.items()}),
+        ),
         WheelInfo(
             distribution = ctx.attr.distribution,
             files = {path[len(site):]: file for path, file in installed.items() if path.startswith(site)},
-            run_time_site = run_time_site,
-            transitive_files = depset(ctx.files.srcs),
+            run_time_site = prefix + site[:-1],
             version = ctx.attr.version,
         ),
     ]
@@ -69,14 +68,18 @@ _wheel_files = rule(
 )
 
 def _wheel_library_impl(ctx):
-    own, wheels = ctx.attr.wheel[WheelInfo], [ctx.attr.wheel] + ctx.attr.deps
-    return merged_py_infos(wheels) + [
-        DefaultInfo(runfiles = ctx.runfiles().merge_all([wheel[DefaultInfo].default_runfiles for wheel in wheels])),
+    own, reach = ctx.attr.wheel[WheelInfo], ctx.attr.reach[ReachInfo]
+    reached = {name: None for name in reach.reached.to_list()} if reach.left_out else {}
+    for name in reach.left_out.to_list():
+        if name not in reached:
+            fail("{} needs {} through too long a chain of requirements. Cut it: leave a wheel of the chain out of the lock.".format(own.distribution, name))
+    return merged_py_infos([], imports = [own.run_time_site]) + [
+        DefaultInfo(runfiles = reach.runfiles),
         WheelInfo(
             distribution = own.distribution,
             files = own.files,
             run_time_site = own.run_time_site,
-            transitive_files = depset(transitive = [wheel[WheelInfo].transitive_files for wheel in wheels]),
+            transitive_files = reach.files,
             version = own.version,
         ),
     ]
@@ -84,7 +87,7 @@ def _wheel_library_impl(ctx):
 _wheel_library = rule(
     implementation = _wheel_library_impl,
     attrs = {
-        "deps": attr.label_list(providers = [WheelInfo]),
+        "reach": attr.label(providers = [ReachInfo]),
         "wheel": attr.label(providers = [WheelInfo]),
     },
 )
@@ -109,38 +112,23 @@ installed_wheel = rule(
     },
 )
 
-def _target_name(accelerator, extra, distance):
-    return accelerator + ("." + extra if extra else "") + ("+{}".format(distance) if distance else "")
-
-def _dependency(requirement, accelerator, slots, distance):
-    name, _, extra = requirement.rstrip("]").partition("[")
-    return "@{}//:{}".format(slots[name], _target_name(accelerator, extra, distance))
-
 def wheel_targets(name, version, slot, needs, locks):
-    """Declares ACCELERATOR and ACCELERATOR.EXTRA, for each lock that has this wheel.
+    """Declares ACCELERATOR, for each lock that has this wheel.
 
     Args:
       name: the distribution.
       version: its version.
       slot: this repository's name.
-      needs: what fetch_wheel.py printed.
+      needs: what it requires, each as NAME or NAME[EXTRA].
       locks: {accelerator: {distribution: slot}}.
     """
     files = native.glob(["files/**"])
-    for accelerator, slots in locks.items():
-        if slots.get(name) != slot:
-            continue
-        _wheel_files(name = accelerator + "+files", accelerator = accelerator, distribution = name, srcs = files, version = version)
-        for extra, requirements in needs.items():
-            # torch imports numpy if it can, and warns if it cannot.
-            wanted = depset(needs[""] + requirements + (["numpy"] if name == "torch" else [])).to_list()
 
-            # As with pip's --no-deps, what the lock leaves out stays out.
-            pinned = [each for each in wanted if each.partition("[")[0] in slots and each != name]
-            for distance in range(_DISTANCES + 1):
-                _wheel_library(
-                    name = _target_name(accelerator, extra, distance),
-                    deps = [_dependency(each, accelerator, slots, distance + 1) for each in pinned if distance < _DISTANCES],
-                    wheel = accelerator + "+files",
-                    visibility = ["//visibility:public"],
-                )
+    # torch imports numpy if it can, and warns if it cannot.
+    needs = needs + (["numpy"] if name == "torch" and "numpy" not in needs else [])
+    for accelerator, slots in locks.items():
+        if slots.get(name) == slot:
+            own = accelerator + "+files"
+            _wheel_files(name = own, accelerator = accelerator, distribution = name, srcs = files, version = version)
+            reach = reach_targets(name, needs, accelerator, slots, own = [own])
+            _wheel_library(name = accelerator, reach = reach, wheel = own, visibility = ["//visibility:public"])
