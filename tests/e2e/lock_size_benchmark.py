@@ -1,0 +1,108 @@
+"""What a lock of 30 wheels and one of 300 cost Bazel, with our rules and with pip.parse."""
+
+import os
+import random
+import shutil
+import statistics
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.e2e import rulesets
+from tests.e2e.second_bazel import CHECKOUT
+from tests.e2e.tiny_wheels import write_wheel
+from tests.e2e.tiny_workspace import TinyWorkspace
+
+SIZES = [30, 300]
+RUNS = 5
+PYTHON = str(Path(sys.executable).resolve())
+# In place of the toolchains that rules_python would download.
+TOOLCHAIN = [
+    "--extra_toolchains=//own_python:fitting",
+    "--@rules_python//python/config_settings:exec_tools_toolchain=disabled",
+]
+PIP_PARSE = """
+bazel_dep(name = "rules_python", version = "1.7.0")
+pip = use_extension("@rules_python//python/extensions:pip.bzl", "pip")
+pip.parse(hub_name = "own", python_version = "3.11", python_interpreter = "{python}",
+          requirements_lock = "//:plain.txt", extra_pip_args = ["--no-index", "-f", "{wheels}"])
+use_repo(pip, "own")
+"""
+LIBRARY = 'py_library(name = "main", deps = {})'
+
+
+def write_wheels(folder, count):
+    """Each has 10 modules, and requires up to 3 earlier wheels. Names say nothing of that order."""
+    chance, pins = random.Random(0), {}
+    for _ in range(count):
+        name = f"w{chance.getrandbits(32):08x}"
+        files = {f"{name}/{module}.py": "" for module in ["__init__", *"abcdefghi"]}
+        requires = chance.sample(list(pins), min(len(pins), chance.randrange(4)))
+        pins[name] = write_wheel(folder, name, "1.0", files, requires=requires)
+    return pins
+
+
+def use_ours(workspace, pins):
+    return workspace.write(build=LIBRARY.format([f"@pytorch//pkg:{name}" for name in pins]), **pins)
+
+
+def use_pip_parse(workspace, pins):
+    module = PIP_PARSE.format(python=PYTHON, wheels=workspace.wheels.as_uri())
+    (workspace.folder / "MODULE.bazel").write_text(module)
+    (workspace.folder / "plain.txt").write_text("\n".join(pins.values()))
+    load = 'load("@rules_python//python:defs.bzl", "py_library")\n'
+    library = LIBRARY.format([f"@own//{name}" for name in pins])
+    (workspace.folder / "BUILD.bazel").write_text(load + library)
+    ours = workspace.bazel.borrow("pytorch_tools", prefix=workspace.prefix)
+    workspace.bazel.options = [each for each in workspace.bazel.options if each not in ours]
+    return []
+
+
+def cpu_seconds(bazel):
+    """Of its server, and of the programs that the server has run."""
+    pid = bazel.output_base / "server" / "server.pid.txt"
+    if not pid.exists():
+        return 0
+    fields = Path("/proc", pid.read_text().strip(), "stat").read_text().rpartition(")")[2].split()
+    return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
+
+
+def timed_build(workspace, options):
+    """Returns the seconds that passed, and those of the CPU."""
+    start, used = time.monotonic(), cpu_seconds(workspace.bazel)
+    workspace.bazel.succeed("build", *options, *TOOLCHAIN, "//:main")
+    return time.monotonic() - start, cpu_seconds(workspace.bazel) - used
+
+
+@pytest.mark.skipif("rules_python" not in rulesets.REAL, reason="needs the real rules_python")
+def test_lock_size(tmp_path_factory, start_bazel, capsys):
+    workspaces = {
+        use: TinyWorkspace(tmp_path_factory.mktemp("workspace"), start_bazel, bzlmod=True)
+        for use in (use_ours, use_pip_parse)
+    }
+    for folder in [each.folder / "own_python" for each in workspaces.values()]:
+        shutil.copytree(CHECKOUT / "tests/e2e/downstream/own_python", folder)
+        (folder / "pythons.bzl").write_text(f"PYTHONS = dict(fitting = {PYTHON!r})")
+    for size in SIZES:
+        times = {}
+        # They take turns, so that a busy machine slows both.
+        for kind in ["first fetch"] + ["cold analysis"] * RUNS:
+            for use, workspace in workspaces.items():
+                options = use(workspace, write_wheels(workspace.wheels, size))
+                own = times.setdefault(kind, {}).setdefault(use, [])
+                own.append(timed_build(workspace, options))
+                own = times.setdefault("null build", {}).setdefault(use, [])
+                own += [timed_build(workspace, options) for _ in range(3)]
+                workspace.bazel.succeed("shutdown")
+        for kind, of_each in times.items():
+            ours, theirs = (
+                [*map(statistics.median, zip(*runs, strict=True))] for runs in of_each.values()
+            )
+            with capsys.disabled():
+                print(
+                    f"{size} wheels, {kind}: {ours[0]:.2f} s ({ours[1]:.2f} of CPU),"
+                    f" pip.parse {theirs[0]:.2f} s ({theirs[1]:.2f}):"
+                    f" ratio {ours[0] / theirs[0]:.2f} ({ours[1] / theirs[1]:.2f})"
+                )
