@@ -19,7 +19,15 @@ load("@pytorch//:locks.bzl", "LOCKS")
 load("@rules_pytorch_host//:wheel_targets.bzl", "wheel_targets")
 load(":needs.bzl", "NEEDS")
 
-wheel_targets(name = {name}, version = {version}, slot = {slot}, needs = NEEDS[""], locks = LOCKS)
+wheel_targets(
+    name = {name},
+    extension_suffix = {extension_suffix},
+    locks = LOCKS,
+    needs = NEEDS[""],
+    slot = {slot},
+    stdlib = {stdlib},
+    version = {version},
+)
 """
 
 # A package of its own is loaded only if a target needs these extras.
@@ -68,6 +76,8 @@ def _wheel_repository_impl(repository_ctx):
     repository_ctx.file("needs.bzl", "NEEDS = {}\n".format(wheel["needs"]))
     repository_ctx.file("BUILD.bazel", _BUILD.format(
         name = repr(pin["name"]),
+        extension_suffix = repr(python["extension_suffix"]),
+        stdlib = repr(python["stdlib"]),
         version = repr(wheel["version"]),
         slot = repr(slot_name(repository_ctx.attr.slot)),
     ))

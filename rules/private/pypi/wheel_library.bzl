@@ -5,7 +5,6 @@ NVIDIA's wheels find each other through $ORIGIN, which only works that way.
 """
 
 load("//rules/private/common:py_info.bzl", "merged_py_infos")
-load("//rules/private/python:python_runtime.bzl", "PYTHON_ATTRIBUTE", "PythonRuntimeInfo")
 load(":wheel_graph.bzl", "ReachInfo", "reach_targets")
 
 PACKAGES_FOLDER = "pytorch_packages"
@@ -31,14 +30,14 @@ def _installed_path(file, root):
 
 def _wrong_python_modules(ctx, installed):
     """Puts a module that explains beside each native one. Only a Python that cannot load that looks at it."""
-    suffix = ctx.attr._python[PythonRuntimeInfo].extension_suffix
+    suffix = ctx.attr.extension_suffix
     modules = [path.removesuffix(suffix) + ".py" for path in installed if path.endswith(suffix)]
     return {path: ctx.file._wrong_python for path in modules if path not in installed}
 
 def _wheel_files_impl(ctx):
     root = ctx.label.workspace_root + "/files/"
     prefix = "{}/{}/".format(PACKAGES_FOLDER, ctx.attr.accelerator)
-    site = ctx.attr._python[PythonRuntimeInfo].stdlib + "/site-packages/"
+    site = ctx.attr.stdlib + "/site-packages/"
     installed = {_installed_path(file, root): file for file in ctx.files.srcs}
     links = installed | _wrong_python_modules(ctx, installed)
     return [
@@ -58,10 +57,12 @@ def _wheel_files_impl(ctx):
 
 _wheel_files = rule(
     implementation = _wheel_files_impl,
-    attrs = PYTHON_ATTRIBUTE | {
+    attrs = {
         "accelerator": attr.string(),
         "distribution": attr.string(),
+        "extension_suffix": attr.string(),
         "srcs": attr.label_list(allow_files = True),
+        "stdlib": attr.string(),
         "version": attr.string(),
         "_wrong_python": attr.label(default = "//rules/private/pypi:wrong_python.py", allow_single_file = True),
     },
@@ -112,15 +113,15 @@ installed_wheel = rule(
     },
 )
 
-def wheel_targets(name, version, slot, needs, locks):
+def wheel_targets(name, slot, needs, locks, **facts):
     """Declares ACCELERATOR, for each lock that has this wheel.
 
     Args:
       name: the distribution.
-      version: its version.
       slot: this repository's name.
       needs: what it requires, each as NAME or NAME[EXTRA].
       locks: {accelerator: {distribution: slot}}.
+      **facts: its `version`, and the `extension_suffix` and `stdlib` of the Python that it is for.
     """
     files = native.glob(["files/**"])
 
@@ -129,6 +130,6 @@ def wheel_targets(name, version, slot, needs, locks):
     for accelerator, slots in locks.items():
         if slots.get(name) == slot:
             own = accelerator + "+files"
-            _wheel_files(name = own, accelerator = accelerator, distribution = name, srcs = files, version = version)
+            _wheel_files(name = own, accelerator = accelerator, distribution = name, srcs = files, **facts)
             reach = reach_targets(name, needs, accelerator, slots, own = [own])
             _wheel_library(name = accelerator, reach = reach, wheel = own, visibility = ["//visibility:public"])
