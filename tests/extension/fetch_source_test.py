@@ -12,7 +12,7 @@ import pytest
 from tests.extension.support import run
 
 TOOL = os.path.abspath("rules/private/pypi/fetch_source.py")
-PINNED_PIP = Path(os.environ["TEST_SRCDIR"], "pytorch_tools", "site")
+(PINNED_PIP,) = Path(os.environ["TEST_SRCDIR"]).glob("*pytorch_tools/site")
 
 
 @pytest.fixture

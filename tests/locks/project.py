@@ -11,7 +11,7 @@ from pathlib import Path
 from tests.e2e.tiny_wheels import write_wheel
 
 # pip starts sooner from where it really is, with its bytecode.
-PIP = Path(os.environ["TEST_SRCDIR"], "pytorch_tools/site/pip/__init__.py").resolve()
+PIP = next(Path(os.environ["TEST_SRCDIR"]).glob("*pytorch_tools/site/pip/__init__.py")).resolve()
 TOOLS = [Path("rules/private", each).absolute() for each in ("common", "pypi", "python")]
 PATH = [*TOOLS, PIP.parents[1]]
 LOCAL = "--no-index\n--find-links wheels\n"

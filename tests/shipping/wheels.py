@@ -52,5 +52,5 @@ class Environment:
 
     def install(self, *wheels):
         """pip checks their tags, and that the environment meets their requirements."""
-        pip = Path(os.environ["TEST_SRCDIR"], "pytorch_tools", "site", "pip")
+        (pip,) = Path(os.environ["TEST_SRCDIR"]).glob("*pytorch_tools/site/pip")
         self.run("python", pip, "--isolated", "install", "--no-index", "--no-cache-dir", *wheels)
