@@ -5,6 +5,7 @@ NVIDIA's wheels find each other through $ORIGIN, which only works that way.
 """
 
 load("//rules/private/common:py_info.bzl", "merged_py_infos")
+load("//rules/private/common:supported.bzl", "ONLY_WHERE_SUPPORTED")
 load(":wheel_graph.bzl", "ReachInfo", "reach_targets")
 
 PACKAGES_FOLDER = "pytorch_packages"
@@ -132,4 +133,4 @@ def wheel_targets(name, slot, needs, locks, **facts):
             own = accelerator + "+files"
             _wheel_files(name = own, accelerator = accelerator, distribution = name, srcs = files, **facts)
             reach = reach_targets(name, needs, accelerator, slots, own = [own])
-            _wheel_library(name = accelerator, reach = reach, wheel = own, visibility = ["//visibility:public"])
+            _wheel_library(name = accelerator, reach = reach, wheel = own, target_compatible_with = ONLY_WHERE_SUPPORTED, visibility = ["//visibility:public"])
