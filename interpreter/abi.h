@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define TD_ABI_VERSION 3
+#define TD_ABI_VERSION 4
 // The one symbol that a payload exports: a TdGuest.
 #define TD_GUEST_SYMBOL "torch_deploy_guest"
 
@@ -86,7 +86,9 @@ struct TdStart {
   size_t file_count;
   const char* prefix;
   const char* stdlib;
-  const char* executable;
+  // Python's command line: sys.executable, and then flags such as -O.
+  const char* const* arguments;
+  size_t argument_count;
 };
 
 // Call these on the interpreter's own thread and without its GIL, except where noted.
@@ -99,7 +101,7 @@ struct TdGuest {
   void (*release)(void* owner);
   // On another thread. Raises an exception in that request, once it has the GIL.
   void (*interrupt)(uint64_t serial);
-  // Runs Python's exit handlers, and keeps the GIL for good.
+  // Ends as Python does, with its threads, exit handlers and files, and keeps the GIL for good.
   void (*stop)(void);
   // In a signal handler, on any thread. Whether this thread runs the guest's Python.
   int (*knows_this_thread)(void);

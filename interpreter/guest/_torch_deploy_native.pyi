@@ -19,3 +19,15 @@ def was_interrupted(serial: int, /) -> bool:
 
 def ask_host(service: str, key: bytes, message: Message, /) -> Message | None:
     """Uses a service of host/interpreters/guest_services.h, with the GIL released."""
+
+def pack_references(objects: tuple[Any, ...], /) -> bytes:
+    """Their addresses, in few bytes. The result holds a reference to each, until they are taken."""
+
+def take_references(packed: bytes, /) -> tuple[Any, ...]:
+    """Undoes pack_references. Never use `packed` again."""
+
+def find_changed(containers: list[Any], packed: list[bytes], /) -> list[int]:
+    """The positions at which a container does not hold the very objects that were packed.
+
+    For a dict or a class, those are its keys and values in turn.
+    """

@@ -125,7 +125,8 @@ std::shared_ptr<PoolCore> OpenPool(int interpreters, std::vector<std::string> de
                                    std::vector<std::string> python_paths,
                                    std::vector<std::string> packages,
                                    std::vector<std::string> shared_libraries, uint64_t log_token,
-                                   bool cudnn_attention, int cuda_connections, bool save_memory) {
+                                   bool cudnn_attention, int cuda_connections, bool save_memory,
+                                   std::vector<std::string> python_flags) {
   PoolOptions options;
   options.interpreters = interpreters;
   options.devices = std::move(devices);
@@ -141,7 +142,7 @@ std::shared_ptr<PoolCore> OpenPool(int interpreters, std::vector<std::string> de
   if (log_token) {
     options.log_sink = [=](const LogRecord& record) { Events::Get().Push({log_token, record}); };
   }
-  return PoolCore::Open(options);
+  return PoolCore::Open(options, std::move(python_flags));
 }
 
 py::dict StatsOf(PoolCore& pool) {
@@ -264,6 +265,7 @@ PYBIND11_MODULE(_native, module) {
              return pool.IsInOwnProcess() && !pool.scheduler().UnendedTasks().empty();
            })
       .def("begin_close", &PoolCore::BeginClose)
+      .def("abandon", &PoolCore::Abandon)
       .def("close", &PoolCore::Close, Waits())
       .def("push_event_when_closed",
            [](PoolCore& pool, uint64_t token) { pool.closed().OnSet(Pushing(token)); });

@@ -19,8 +19,12 @@ std::string Line(const std::string& key, const char* attribute) {
 
 // Python holds the GIL while it loads a module.
 __attribute__((constructor)) void DescribeHostPython() {
-  torch_deploy::internal::Registry::Get().program_manifest +=
-      Line("host python", "executable") + Line("host prefix", "base_prefix");
+  std::string& manifest = torch_deploy::internal::Registry::Get().program_manifest;
+  manifest += Line("host python", "executable") + Line("host prefix", "base_prefix");
+  for (const char* name :
+       {"prefix", "exec_prefix", "base_prefix", "base_exec_prefix", "_base_executable"}) {
+    manifest += Line(std::string("host path=") + name, name);
+  }
 }
 
 }  // namespace

@@ -31,6 +31,18 @@ def test_exit_does_not_wait_for_a_call_that_cannot_be_interrupted():
     assert run(source, 1, "exit-while-working").returncode == 7
 
 
+def test_exit_waits_for_a_thread_and_a_handler_and_flushes_files(tmp_path):
+    source = """
+        import atexit, threading, time
+        file = open("file", "w")
+        threading.Timer(2, file.write, ["thread, "]).start()
+        atexit.register(lambda: time.sleep(2) or file.write("handler"))
+        work = int
+    """
+    assert run(source, 1, "exit-while-working", cwd=tmp_path).returncode == 7
+    assert (tmp_path / "file").read_text() == "thread, handler"
+
+
 def test_torch_works_as_in_plain_python_and_leaves_ctrl_c_to_the_host():
     source = """
         import asyncio, importlib.metadata, subprocess, sys, torch

@@ -1,6 +1,7 @@
 """Code that is right in a spawned ProcessPoolExecutor is right in a Pool."""
 
 import contextlib
+import functools
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
@@ -9,7 +10,13 @@ from unittest import mock
 import pytest
 import torch_deploy
 
-from tests.isolation import directory_programs, environment_programs, lock_programs  # noqa: F401
+from tests.isolation import (  # noqa: F401
+    directory_programs,
+    environment_programs,
+    lock_programs,
+    reuse_programs,
+    worker_programs,
+)
 from tests.isolation.table import PROGRAMS, Worker
 
 
@@ -30,4 +37,6 @@ def outcome(program, open_executor, folder):
 def test_outcomes_agree(program, tmp_path):
     expected = outcome(program, spawned, tmp_path / "processes")
     assert expected is not None
-    assert outcome(program, torch_deploy.Pool, tmp_path / "interpreters") == expected
+    # With its own pattern, a program's pools get each other's interpreters, and no others.
+    open_pool = functools.partial(torch_deploy.Pool, shared_libraries=program.__name__)
+    assert outcome(program, open_pool, tmp_path / "interpreters") == expected

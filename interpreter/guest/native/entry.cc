@@ -51,13 +51,13 @@ PyStatus Initialize(const TdStart& start) {
   PyPreConfig_InitPythonConfig(&preconfig);
   preconfig.configure_locale = 0;
   preconfig.utf8_mode = 1;
-  PyStatus status = Py_PreInitialize(&preconfig);
+  char** arguments = const_cast<char**>(start.arguments);
+  PyStatus status = Py_PreInitializeFromBytesArgs(&preconfig, start.argument_count, arguments);
 
   PyConfig config;
   PyConfig_InitPythonConfig(&config);
   config.configure_c_stdio = 0;
   config.install_signal_handlers = 0;
-  config.parse_argv = 0;
   config.pathconfig_warnings = 0;
   config.site_import = 0;
   config.user_site_directory = 0;
@@ -67,8 +67,11 @@ PyStatus Initialize(const TdStart& start) {
     if (!PyStatus_Exception(status)) status = PyConfig_SetBytesString(&config, &field, value);
   };
   set(config.home, start.prefix);
-  set(config.executable, start.executable);
-  set(config.base_executable, start.executable);
+  set(config.executable, arguments[0]);
+  set(config.base_executable, arguments[0]);
+  if (!PyStatus_Exception(status)) {
+    status = PyConfig_SetBytesArgv(&config, start.argument_count, arguments);
+  }
   const std::string stdlib = start.stdlib;
   for (const std::string& folder :
        {stdlib, stdlib + "/lib-dynload", std::string(kPackagesFolder)}) {

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "interpreter/guest/native/messages.h"
+#include "interpreter/guest/native/snapshots.h"
 #include "interpreter/packed_files.h"
 
 namespace torch_deploy::guest {
@@ -96,6 +97,9 @@ PyObject* CreateModule() {
                                   {"run", _PyCFunction_CAST(Run), METH_FASTCALL, nullptr},
                                   {"was_interrupted", WasInterrupted, METH_O, nullptr},
                                   {"ask_host", AskHost, METH_VARARGS, nullptr},
+                                  {"pack_references", PackReferences, METH_O, nullptr},
+                                  {"take_references", TakeReferences, METH_O, nullptr},
+                                  {"find_changed", FindChanged, METH_VARARGS, nullptr},
                                   {}};
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_torch_deploy_native", nullptr, -1,
                                    methods};

@@ -71,9 +71,10 @@ void Guest::Start(const Layout& layout, void (*after_load)()) {
   }
   const std::vector<TdFile>& files = layout.payload->files();
   const std::string stdlib = layout.payload->manifest().First("stdlib");
-  const TdStart start{&host_,         files.data(),
-                      files.size(),   layout.prefix.c_str(),
-                      stdlib.c_str(), layout.executable.c_str()};
+  std::vector<const char*> arguments = {layout.executable.c_str()};
+  for (const std::string& flag : layout.flags) arguments.push_back(flag.c_str());
+  const TdStart start{&host_,         files.data(),     files.size(),    layout.prefix.c_str(),
+                      stdlib.c_str(), arguments.data(), arguments.size()};
   if (const char* reason = table->start(&start)) {
     CheckNeverLackedDescriptors();
     throw Error(Error::Kind::kSetup, std::string("Python did not start: ") + reason);

@@ -95,7 +95,39 @@ void Interpreter::Run() {
 void Interpreter::EnsureStarted(void (*after_load)()) {
   if (guest_.has_started()) return;
   guest_.Start(layout_, after_load);
-  CallGuest("boot.session:prepare", {AsBytes(layout_.folders), AsBytes(layout_.sites)});
+  CallGuest("boot.session:prepare", {AsBytes(layout_.host_paths)});
+}
+
+void Interpreter::CheckFits(const Layout& layout, const std::vector<std::string>& variables) {
+  CallGuest("boot.session:check_fits",
+            {AsBytes(layout.folders), AsBytes(layout.sites), AsBytes(variables)});
+}
+
+void Interpreter::BeginSession(const Layout& layout) {
+  is_abandoned_ = false;
+  CallGuest("boot.session:begin_session", {AsBytes(layout.folders), AsBytes(layout.sites)});
+}
+
+void Interpreter::EndSession() {
+  if (!guest_.has_started()) throw Error(Error::Kind::kSetup, "The interpreter never started.");
+  const Message message = EncodeArguments({});
+  const Request request{"control", 0, "_torch_deploy_guest.boot.session:close_session"};
+  SetEnding(true);
+  // With no serial, exit() does not interrupt it.
+  std::vector<Reply> replies = Dispatch(0, request, {&message});
+  SetEnding(false);
+  ResultOf(std::move(replies));
+}
+
+void Interpreter::SetEnding(bool is_ending) {
+  const std::lock_guard lock(mutex_);
+  is_ending_ = is_ending || must_stop_;
+}
+
+void Interpreter::Abandon() {
+  const std::lock_guard lock(mutex_);
+  is_abandoned_ = true;
+  changed_.notify_all();
 }
 
 std::vector<Reply> Interpreter::Dispatch(uint64_t serial, const Request& request,
@@ -182,6 +214,7 @@ void Interpreter::BeginStop() {
 }
 
 void Interpreter::Stop() {
+  SetEnding(true);
   if (guest_.has_started()) guest_.Stop();
   std::unique_lock lock(mutex_);
   has_stopped_ = true;
@@ -189,9 +222,16 @@ void Interpreter::Stop() {
   for (;;) changed_.wait(lock);
 }
 
+void Interpreter::FinishBesideCall() try {
+  Inspect("_torch_deploy_guest.boot.entry:finish_beside_call", EncodeArguments({}));
+} catch (const Error& error) {
+  fprintf(stderr, "torch_deploy: %s\n", error.what());
+}
+
 void Interpreter::WaitUntilStopped(Clock::time_point deadline) {
   std::unique_lock lock(mutex_);
   changed_.wait_until(lock, deadline, [this] { return has_stopped_; });
+  changed_.wait(lock, [this] { return has_stopped_ || !is_ending_ || is_abandoned_; });
 }
 
 }  // namespace torch_deploy::internal

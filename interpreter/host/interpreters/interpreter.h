@@ -24,6 +24,7 @@ class Interpreter {
 
   // The one whose thread this is, if any.
   static Interpreter* Current();
+  // That of its first pool.
   const Layout& layout() const { return layout_; }
   Guest& guest() { return guest_; }
 
@@ -36,12 +37,23 @@ class Interpreter {
   void Drop(uint64_t number, bool collects);
   // From any other thread: calls a function of the guest on this one. Throws.
   Message Inspect(const std::string& function, const Message& arguments);
-  // From any thread: interrupts what runs, then runs Python's exit handlers and nothing more.
+  // From any thread: interrupts what runs, then ends as Python does, and runs nothing more.
   void BeginStop();
+  // The deadline is for a call. Threads and exit handlers get all the time that they need.
   void WaitUntilStopped(Clock::time_point deadline);
+  bool IsStuck() const { return running_serial_ && !is_ending_ && !is_abandoned_; }
+  // From any other thread, if it is stuck in a call: runs the exit handlers and flushes files.
+  void FinishBesideCall();
+  // From any thread: gives that deadline to the threads and exit handlers of this session too.
+  void Abandon();
 
   // The rest is for jobs.
   void EnsureStarted(void (*after_load)());
+  // Throws unless, to a pool with these paths and variables, it would be as good as a new one.
+  void CheckFits(const Layout& layout, const std::vector<std::string>& variables);
+  void BeginSession(const Layout& layout);
+  // Waits for the session's threads and exit handlers, and undoes what it has changed. Throws.
+  void EndSession();
   std::vector<Reply> Dispatch(uint64_t serial, const Request& request,
                               const std::vector<const Message*>& arguments);
   // Calls "module:name" below the package _torch_deploy_guest. Throws.
@@ -51,6 +63,7 @@ class Interpreter {
  private:
   [[noreturn]] void Run();
   [[noreturn]] void Stop();
+  void SetEnding(bool is_ending);
   void DropReleasedOnCpu();
   void DropReleased();
 
@@ -60,6 +73,8 @@ class Interpreter {
   std::atomic<uint64_t> last_serial_ = 0;
   std::atomic<uint64_t> running_serial_ = 0;
   std::atomic<bool> must_stop_ = false;
+  std::atomic<bool> is_ending_ = false;
+  std::atomic<bool> is_abandoned_ = false;
   // Those that the GPU may still be using.
   std::vector<Tensor> released_on_gpu_;
 

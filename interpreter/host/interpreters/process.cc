@@ -5,10 +5,12 @@
 
 #include <atomic>
 #include <cstdlib>
+#include <future>
 #include <mutex>
 #include <thread>
 
 #include "interpreter/host/interpreters/process_limits.h"
+#include "interpreter/loader/libc_overrides/process_state.h"
 #include "interpreter/loader/libc_overrides/signals.h"
 #include "interpreter/loader/linking/library.h"
 
@@ -31,20 +33,47 @@ Interpreters& OfThisProcess() {
   return *interpreters;
 }
 
-std::atomic<Clock::rep> exit_time = 0;
+Interpreter* TakeRecycled(const Layout& layout) {
+  const std::lock_guard lock(loader::LoaderMutex());
+  std::vector<Interpreter*>& recycled = OfThisProcess().recycled;
+  for (auto at = recycled.begin(); at != recycled.end(); ++at) {
+    if (Interpreter* found = *at; found->layout().StartsLike(layout)) {
+      recycled.erase(at);
+      return found;
+    }
+  }
+  return nullptr;
+}
+
+std::atomic<bool> is_exiting = false;
+std::atomic<Clock::time_point> end_of_waiting = Clock::time_point::max();
 thread_local bool is_exiting_thread = false;
 
 void StopInterpreters() {
   if (std::exchange(is_exiting_thread, true)) return;
   const Clock::time_point now = Clock::now();
-  exit_time = now.time_since_epoch().count();
+  is_exiting = true;
   std::unique_lock lock(loader::LoaderMutex());
   const std::vector<Interpreter*> all = OfThisProcess().all;
   lock.unlock();
   for (Interpreter* interpreter : all) interpreter->BeginStop();
   for (Interpreter* interpreter : all) {
+    // If an interpreter's code has called exit(), it would wait for that very thread.
+    if (loader::ProcessState::OfThisThread()) interpreter->Abandon();
     if (interpreter != Interpreter::Current()) interpreter->WaitUntilStopped(now + kTimeToStop);
   }
+  // These get a time limit, as the call may hold what they need.
+  std::vector<std::future<void>> finished;
+  for (Interpreter* interpreter : all) {
+    if (!interpreter->IsStuck()) continue;
+    const auto job = std::make_shared<std::packaged_task<void()>>(
+        [interpreter] { interpreter->FinishBesideCall(); });
+    finished.push_back(job->get_future());
+    RunAside([job] { (*job)(); });
+  }
+  const Clock::time_point deadline = Clock::now() + kTimeToStop;
+  for (const auto& each : finished) each.wait_until(deadline);
+  end_of_waiting = Clock::now() + kTimeToKeepWaiting;
 }
 
 // Threads will run this code for good, even if the host loaded it with dlopen and closes it.
@@ -57,21 +86,28 @@ void KeepThisLibraryLoaded() {
 
 }  // namespace
 
-std::vector<Interpreter*> TakeInterpreters(const Layout& layout, int count) {
+std::vector<Interpreter*> TakeInterpreters(const Layout& layout, size_t count,
+                                           const std::function<bool(Interpreter&)>& fits) {
   if (IsExiting()) throw Error(Error::Kind::kClosed, "The process is exiting.");
-  const std::lock_guard lock(loader::LoaderMutex());
-  Interpreters& interpreters = OfThisProcess();
-  std::vector<Interpreter*> taken, left;
-  for (Interpreter* interpreter : interpreters.recycled) {
-    const bool fits = static_cast<int>(taken.size()) < count && interpreter->layout() == layout;
-    (fits ? taken : left).push_back(interpreter);
+  std::vector<Interpreter*> taken, unfit;
+  try {
+    while (Interpreter* candidate = taken.size() < count ? TakeRecycled(layout) : nullptr) {
+      taken.push_back(candidate);
+      if (fits(*candidate)) continue;
+      taken.pop_back();
+      unfit.push_back(candidate);
+    }
+    const std::lock_guard lock(loader::LoaderMutex());
+    CheckRoomForInterpreters(count - taken.size());
+    KeepThisLibraryLoaded();
+    while (taken.size() < count)
+      taken.push_back(OfThisProcess().all.emplace_back(new Interpreter(layout)));
+  } catch (...) {
+    for (Interpreter* interpreter : taken) RecycleInterpreter(interpreter);
+    for (Interpreter* interpreter : unfit) RecycleInterpreter(interpreter);
+    throw;
   }
-  CheckRoomForInterpreters(count - taken.size());
-  KeepThisLibraryLoaded();
-  while (static_cast<int>(taken.size()) < count) {
-    taken.push_back(interpreters.all.emplace_back(new Interpreter(layout)));
-  }
-  interpreters.recycled = std::move(left);
+  for (Interpreter* interpreter : unfit) RecycleInterpreter(interpreter);
   return taken;
 }
 
@@ -89,11 +125,10 @@ void RunAside(std::function<void()> job) {
   }).detach();
 }
 
-bool IsExiting() { return exit_time != 0; }
+bool IsExiting() { return is_exiting; }
 
 bool MustStopWaiting() {
-  const Clock::time_point since{Clock::duration(exit_time)};
-  return is_exiting_thread || (IsExiting() && Clock::now() > since + kTimeToKeepWaiting);
+  return is_exiting_thread || (IsExiting() && Clock::now() > end_of_waiting.load());
 }
 
 }  // namespace torch_deploy::internal

@@ -9,8 +9,10 @@
 
 namespace torch_deploy::internal {
 
-// Recycled ones first. torch cannot be unloaded, nor imported again after Python has finalised.
-std::vector<Interpreter*> TakeInterpreters(const Layout& layout, int count);
+// Recycled ones that fit come first. torch cannot be unloaded, nor imported again after Python has
+// finalised.
+std::vector<Interpreter*> TakeInterpreters(const Layout& layout, size_t count,
+                                           const std::function<bool(Interpreter&)>& fits);
 void RecycleInterpreter(Interpreter* interpreter);
 
 // Exit handlers run newest first, and ours must precede those of the libraries that interpreters

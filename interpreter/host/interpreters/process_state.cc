@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <cfenv>
 #include <fstream>
 
 #include "interpreter/loader/elf/load_error.h"
@@ -32,6 +33,7 @@ mode_t ReadUmask() {
 }  // namespace
 
 HostState::HostState() try : variables_(loader::ProcessVariables()), umask_(ReadUmask()) {
+  sched_getaffinity(0, sizeof processors_, &processors_);
   // "." would need the permission to search it.
   int number = open("/proc/thread-self/cwd", O_PATH | O_CLOEXEC);
   if (number < 0) number = open(".", O_PATH | O_CLOEXEC);
@@ -48,6 +50,8 @@ void HostState::GiveToThisThread() const {
     state->shares_directory = unshare(CLONE_FS) != 0;
   }
   state->environment.Assign(variables_);
+  sched_setaffinity(0, sizeof processors_, &processors_);
+  std::fesetenv(FE_DFL_ENV);  // A new process does not inherit rounding or flush-to-zero.
   if (state->shares_directory) return;
   umask(umask_);
   // A new thread is there already, even if it would not be allowed to enter.

@@ -1,6 +1,7 @@
 // What a worker process would inherit from the host, and what its end would undo.
 #pragma once
 
+#include <sched.h>
 #include <sys/types.h>
 
 #include <string>
@@ -10,11 +11,12 @@
 
 namespace torch_deploy::internal {
 
-// The environment, working directory and umask of the thread that makes this object.
+// The environment, working directory, umask and processors of the thread that makes this object.
 class HostState {
  public:
   HostState();
 
+  const std::vector<std::string>& variables() const { return variables_; }
   // On an interpreter's thread, before its Python starts or joins a pool. Throws.
   void GiveToThisThread() const;
 
@@ -22,6 +24,7 @@ class HostState {
   std::vector<std::string> variables_;
   loader::Descriptor directory_;
   mode_t umask_;
+  cpu_set_t processors_{};
 };
 
 // The rest is for an interpreter's thread too.

@@ -10,6 +10,7 @@
 #include <sstream>
 
 #include "interpreter/host/payload/registry.h"
+#include "interpreter/loader/libc_overrides/environment.h"
 #include "torch_deploy/error.h"
 
 namespace torch_deploy::internal {
@@ -96,10 +97,23 @@ std::string Launcher(const Manifest& variant, const Manifest& program) {
   return variant.First("launcher");
 }
 
+// But for PYTHONPATH: the layout has sys.path.
+std::vector<std::string> PythonVariables() {
+  std::set<std::string> found;
+  for (const std::string& variable : loader::ProcessVariables()) {
+    if (variable.rfind("PYTHON", 0) == 0 && variable.rfind("PYTHONPATH=", 0) != 0)
+      found.insert(variable);
+  }
+  return {found.begin(), found.end()};
+}
+
 }  // namespace
 
-Layout::Layout(const PoolOptions& options)
-    : payload(&Payload::Find(options.variant)), shared_libraries(options.shared_libraries) {
+Layout::Layout(const PoolOptions& options, std::vector<std::string> python_flags)
+    : payload(&Payload::Find(options.variant)),
+      flags(std::move(python_flags)),
+      python_variables(PythonVariables()),
+      shared_libraries(options.shared_libraries) {
   const Manifest& variant = payload->manifest();
   const Manifest program(Registry::Get().program_manifest);
   const std::string launcher = Launcher(variant, program);
@@ -110,6 +124,7 @@ Layout::Layout(const PoolOptions& options)
   prefix = is_installed ? program.First("host prefix") : variant.First("prefix");
   prefix = (runfiles / prefix).lexically_normal();
   executable = runfiles / (is_installed ? program.First("host python") : launcher);
+  host_paths = program.All("host path");
 
   for (const std::string& folder : options.python_paths) {
     folders.push_back(Existing(folder, "Correct the pool's python_paths."));
@@ -135,6 +150,9 @@ Layout::Layout(const PoolOptions& options)
     }
   }
   RemoveRepeats(sites);
+  const auto has_torch = [](const fs::path& site) { return Exists(site / "torch/lib"); };
+  const auto found = std::find_if(sites.begin(), sites.end(), has_torch);
+  if (found != sites.end()) torch_site = *found;
 }
 
 }  // namespace torch_deploy::internal

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <thread>
 
 #include "interpreter/host/api/require.h"
 #include "interpreter/host/interpreters/heap.h"
@@ -54,6 +55,14 @@ std::optional<Error> FirstError(const std::vector<std::shared_ptr<Errand>>& erra
   return first;
 }
 
+bool Fits(Interpreter& recycled, const Layout& layout, const HostState& host) {
+  const auto errand = std::make_shared<Errand>();
+  recycled.Post([&recycled, errand, layout, variables = host.variables()] {
+    errand->Run([&] { recycled.CheckFits(layout, variables); });
+  });
+  return !FirstError({errand});
+}
+
 void Nothing(Interpreter&, int) {}
 void TrimMemory(Interpreter& interpreter, int) {
   interpreter.CallGuest("replicas.memory:trim_memory");
@@ -67,16 +76,20 @@ PoolCore::PoolCore(std::vector<Interpreter*> interpreters, const PoolOptions& op
       scheduler_(std::make_shared<Scheduler>(interpreters_, options.queue_limit)),
       services_(std::make_shared<GuestServices>(options.log_sink)) {}
 
-std::shared_ptr<PoolCore> PoolCore::Open(const PoolOptions& options) {
+std::shared_ptr<PoolCore> PoolCore::Open(const PoolOptions& options,
+                                         std::vector<std::string> python_flags) {
   CheckOptions(options);
   const auto host = std::make_shared<const HostState>();
+  const Layout layout(options, std::move(python_flags));
+  const auto fits = [&](Interpreter& recycled) { return Fits(recycled, layout, *host); };
   const std::shared_ptr<PoolCore> pool(
-      new PoolCore(TakeInterpreters(Layout(options), options.interpreters), options));
-  pool->SetUpEach([host, services = pool->services_](Interpreter& interpreter, int index) {
+      new PoolCore(TakeInterpreters(layout, options.interpreters, fits), options));
+  pool->SetUpEach([host, layout, services = pool->services_](Interpreter& interpreter, int index) {
     host->GiveToThisThread();
     if (!interpreter.guest().has_started()) ReserveHeap();
     interpreter.EnsureStarted(StopInterpretersAtExit);
     interpreter.CallGuest("boot.process_state:inherit_process_state", {SharesDirectory()});
+    interpreter.BeginSession(layout);
     interpreter.guest().Attach(services, index);
   });
   pool->SetUpEach([options](Interpreter& interpreter, int index) {
@@ -203,6 +216,16 @@ void PoolCore::Close() try {
 } catch (const Error&) {  // The process has begun to exit meanwhile.
 }
 
+void PoolCore::Abandon() {
+  if (!IsInOwnProcess() || is_retired_) return;
+  BeginClose();
+  for (Interpreter* interpreter : interpreters_) interpreter->Abandon();
+  RunAside([self = shared_from_this()] {
+    std::this_thread::sleep_for(std::chrono::seconds(1));
+    RunAll(self->closed_.Set());
+  });
+}
+
 // An interpreter whose interrupted call has not stopped yet does all this when it has.
 void PoolCore::Retire() {
   scheduler_->Drain();
@@ -210,7 +233,7 @@ void PoolCore::Retire() {
   const auto is_clean = std::make_shared<std::vector<char>>(size());
   OnEach([is_clean](Interpreter& interpreter, int index) {
     const EndOfProcess end;
-    interpreter.CallGuest("boot.session:close_session");
+    interpreter.EndSession();
     interpreter.guest().Attach(nullptr, 0);
     CheckNeverLackedDescriptors();
     (*is_clean)[index] = true;

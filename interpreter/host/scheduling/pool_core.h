@@ -21,7 +21,8 @@ namespace torch_deploy::internal {
 class PoolCore : public std::enable_shared_from_this<PoolCore> {
  public:
   // Starts the interpreters, in parallel. Throws.
-  static std::shared_ptr<PoolCore> Open(const PoolOptions& options);
+  static std::shared_ptr<PoolCore> Open(const PoolOptions& options,
+                                        std::vector<std::string> python_flags = {});
 
   int size() const { return interpreters_.size(); }
   Scheduler& scheduler() { return *scheduler_; }
@@ -42,6 +43,8 @@ class PoolCore : public std::enable_shared_from_this<PoolCore> {
   void BeginClose();
   // The same, and waits for that.
   void Close();
+  // After Ctrl-C: closes, and soon stops waiting for the interpreters' threads and exit handlers.
+  void Abandon();
   Latch& closed() { return closed_; }
 
   // The "module:name"s that are known to lead somewhere.

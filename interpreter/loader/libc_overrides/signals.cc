@@ -64,6 +64,9 @@ int Sigaction(int number, const struct sigaction* action, struct sigaction* prev
       std::count(std::begin(kHostSignals), std::end(kHostSignals), number) ||
       (current.sa_handler != SIG_DFL && current.sa_handler != claim.installed);
   if (current.sa_sigaction == Forward) {
+    // An interpreter that is done with a signal leaves another's handler in place.
+    if (action && action->sa_handler == SIG_DFL && claim.thread != syscall(SYS_gettid))
+      action = nullptr;
     current.sa_handler = claim.handler;
     current.sa_flags &= ~SA_SIGINFO;
   }

@@ -63,6 +63,7 @@ def _wait_until_closed(core: native.Pool) -> None:
         core.close()
     except (KeyboardInterrupt, SystemExit):  # Or the process would wait for them as it exits.
         core.cancel_calls("all")
+        core.abandon()
         raise
 
 
@@ -81,6 +82,13 @@ def _close_all() -> None:
     for core in cores:
         core.begin_close()
         core.cancel_calls("all" if was_interrupted else "direct")
-    for core in cores:
-        _wait_until_closed(core)
+        if was_interrupted:
+            core.abandon()
+    try:
+        for core in cores:
+            _wait_until_closed(core)
+    except (KeyboardInterrupt, SystemExit):
+        for core in cores:
+            core.abandon()
+        raise
     _events.stop()

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import concurrent.futures
 import os
+import subprocess
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import FunctionType, TracebackType
 from typing import Any, Literal
 
-from _torch_deploy_wire import main_module
+from _torch_deploy_wire import main_module, parentage
 
 from torch_deploy._core import native, relaying
 from torch_deploy._future import Future
@@ -104,13 +105,14 @@ class Pool(concurrent.futures.Executor):
                 cudnn_attention,
                 cuda_connections,
                 save_memory,
+                subprocess._args_from_interpreter_flags(),  # type: ignore[attr-defined]
             )
 
         self._owner = Owner(open_core, log_sink)
         self._core = self._owner.core
         self._unnamed = self._core.named("")
-        adopt = self._core.named("_torch_deploy_guest.boot.session:adopt_main")
-        description = pack((main_module.describe(), sys.argv))
+        adopt = self._core.named("_torch_deploy_guest.boot.session:adopt_host")
+        description = pack((main_module.describe(), sys.argv, parentage.describe()))
         adopting = [adopt.control(description, index) for index in range(self.size)]
         relaying(native.wait_directly, adopting)
 
@@ -206,4 +208,5 @@ class Pool(concurrent.futures.Executor):
     ) -> None:
         if exc_type is KeyboardInterrupt:
             self._core.cancel_calls("all")
+            self._core.abandon()
         self.close()

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Container
 from typing import Any
 
-from _torch_deploy_wire import main_module, storages
+from _torch_deploy_wire import main_module, process_objects, storages
 from _torch_deploy_wire.parcel import Parcel, Passing
 from _torch_deploy_wire.tensors import is_plain, is_torch
 
@@ -61,6 +61,8 @@ class Pickler(pickle.Pickler):
         if type(value) is getattr(sys.modules.get("numpy"), "ndarray", None):
             writable = value if value.flags.writeable else value.copy(order="A")
             return writable.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+        if process_objects.is_process_object(value):
+            return process_objects.reduce(value)
         torch = sys.modules.get("torch")
         if torch is None:
             return NotImplemented

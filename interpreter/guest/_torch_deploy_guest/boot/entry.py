@@ -1,13 +1,12 @@
 """The functions that entry.cc calls."""
 
-import atexit
 import sys
 from types import FrameType
 from typing import Any
 
 from _torch_deploy_wire.tensors import Message
 
-from _torch_deploy_guest.boot import forks  # noqa: F401 - it registers itself
+from _torch_deploy_guest.boot import ending, forks, session  # noqa: F401 - forks registers itself
 from _torch_deploy_guest.calls import path
 from _torch_deploy_guest.calls.call import Reply
 from _torch_deploy_guest.calls.request import Request
@@ -35,9 +34,15 @@ def is_importing(thread: int) -> bool:
     return frame is not None
 
 
+def finish_beside_call() -> None:
+    """On another thread, as the process exits while a call will not stop."""
+    ending.flush_files()
+    ending.run_exit_handlers()
+    ending.flush_files()
+
+
 def stop() -> None:
-    # These end the workers of concurrent.futures, which the handlers of atexit would wait for.
-    for function in reversed(getattr(sys.modules.get("threading"), "_threading_atexits", [])):
-        function()
-    atexit._run_exitfuncs()
-    _flush()
+    try:
+        session.end_process()
+    finally:
+        _flush()

@@ -12,6 +12,13 @@ def set_import_path(folders: list[str], sites: list[str]) -> None:
     sys.path[:0] = [folder for folder in folders if folder not in sys.path]
     for folder in sites:
         site.addsitedir(folder)
+
+
+def start_like_host(host_paths: list[str]) -> None:
+    """The part of site.main() that is the same for every pool."""
+    for name, _, path in (entry.partition("=") for entry in host_paths):
+        setattr(sys, name, path)
+    site.PREFIXES[:] = [sys.prefix, sys.exec_prefix]
     site.setquit()
     site.setcopyright()
     site.sethelper()

@@ -1,0 +1,183 @@
+"""What has no counterpart in the table: which interpreters a pool gets, factories, and the exit."""
+
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+
+import pytest
+import torch_deploy
+
+from tests.loader.generated_libraries import link
+
+
+@pytest.fixture
+def evaluate(tmp_path):
+    """Opens a pool, and returns its interpreter's identity and a value."""
+
+    def in_new_pool(source="", expression="None", paths=()):
+        # The pattern keeps this test's interpreters apart from those of the others.
+        options = {"shared_libraries": str(tmp_path), "python_paths": paths}
+        with torch_deploy.Pool(**options) as pool, pool.acquire() as python:
+            python.exec(source)
+            return python.eval(f"id(None), {expression}")
+
+    return in_new_pool
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run_script(source, *flags):
+        script = tmp_path / "script.py"
+        script.write_text("import os, sys, torch_deploy\n" + textwrap.dedent(source))
+        command = [sys.executable, *flags, script]
+        return subprocess.run(command, capture_output=True, text=True, timeout=60, cwd=tmp_path)
+
+    return run_script
+
+
+def test_pools_with_different_paths_use_one_interpreter(evaluate, tmp_path):
+    seen = []
+    for number in range(200):
+        (folder := tmp_path / str(number)).mkdir()
+        (folder / "numbered.py").write_text(f"NUMBER = {number}")
+        seen.append(evaluate("import numbered", "numbered.NUMBER", folder))
+    assert seen == [(seen[0][0], number) for number in range(200)]
+
+
+def test_an_extension_goes_only_to_pools_that_would_load_the_same_file(evaluate, tmp_path):
+    for version in "12":
+        (package := tmp_path / version / "mixed").mkdir(parents=True)
+        (package / "__init__.py").write_text("import mixed.native; visits = []")
+        code = f"""
+            void *PyModule_Create2(void*, int);
+            static void *module[13] = {{(void*)1, 0, 0, 0, 0, "native", "{version}", (void*)-1}};
+            void *PyInit_native(void) {{ return PyModule_Create2(module, 3); }}
+        """
+        link(package / "native.so", code)
+    source, expression = "import mixed; mixed.visits += [1]", "mixed.native.__doc__, mixed.visits"
+    first, other, again = (evaluate(source, expression, tmp_path / each) for each in "121")
+    assert (first[1:], other[1:]) == (("1", [1]), ("2", [1]))
+    assert again == first
+
+
+def test_an_interpreter_is_reused_only_once_its_daemon_threads_have_ended(evaluate):
+    reader, writer = os.pipe()
+    start = "import os, threading; threading.Thread(target={}, daemon=True).start()"
+    first = evaluate(start.format("lambda: [0 for _ in iter(int, 1) if False]"))
+    assert evaluate(start.format(f"os.read, args=({reader}, 1)")) == first
+    assert evaluate() != first
+    os.write(writer, b"x")
+    time.sleep(0.5)
+    assert first in [evaluate(), evaluate()]
+
+
+def test_a_pool_gets_the_variables_that_python_and_numpy_read_once(evaluate, monkeypatch):
+    first = evaluate("import numpy")
+    with monkeypatch.context() as patch:
+        patch.setenv("PYTHONOPTIMIZE", "1")
+        assert evaluate("", "__debug__")[1] is False
+    monkeypatch.setenv("NUMPY_MADVISE_HUGEPAGE", "0")
+    other = evaluate("import numpy", "numpy._core.multiarray._get_madvise_hugepage()")
+    assert other[0] != first[0]
+    assert other[1] is False
+
+
+def test_closing_a_pool_leaves_another_pools_signal_handler():
+    handle = "import signal; got = []; signal.signal(signal.SIGUSR2, lambda *_: got.append(1))"
+    with torch_deploy.Pool() as closed, torch_deploy.Pool() as pool, pool.acquire() as python:
+        closed.acquire().exec(handle)
+        python.exec(handle)
+        closed.close()
+        python.exec("signal.raise_signal(signal.SIGUSR2)")
+        assert python.eval("got") == [1]
+
+
+def reporter(queue, lock, event, count, pipe):
+    def report(other_pipe):
+        with lock:
+            count.value += 1
+        queue.put("queue")
+        event.set()
+        pipe.send("factory")
+        other_pipe.send("call")
+
+    return report
+
+
+def test_multiprocessings_objects_reach_every_replica_and_every_reload():
+    spawn = multiprocessing.get_context("spawn")
+    queue, event, count = spawn.Queue(), spawn.Event(), spawn.Value("i")
+    reader, writer = spawn.Pipe(duplex=False)
+    with torch_deploy.Pool(2) as pool:
+        model = pool.replicate(reporter, (queue, spawn.Lock(), event, count), {"pipe": writer})
+        for options in ({}, {"kwargs": {"pipe": writer}}):
+            model.reload(**options)
+            model.call_all(writer)
+    writer.send("host")
+    assert [queue.get(timeout=30) for _ in range(4)] == ["queue"] * 4
+    assert (event.is_set(), count.value) == (True, 4)
+    assert sorted(reader.recv() for _ in range(9)) == ["call"] * 4 + ["factory"] * 4 + ["host"]
+
+
+def test_flags_and_the_script_reach_an_interpreter_and_its_children(run):
+    source = """
+        import multiprocessing
+        def flags():
+            return __debug__, sys.warnoptions, sys.flags.dev_mode, sys.flags.bytes_warning
+        def in_child():
+            with multiprocessing.get_context("spawn").Pool(1) as children:
+                return children.apply(flags)
+        if __name__ == "__main__":
+            pool = torch_deploy.Pool()
+            print([pool.submit(each).result() == flags() for each in (flags, in_child)])
+    """
+    result = run(source, "-O", "-b", "-Werror::UserWarning", "-Xdev")
+    assert result.stdout == "[True, True]\n", result.stderr
+
+
+LEAVE_WORK = """
+    import atexit, threading, time
+    def leave_work(seconds):
+        global file
+        file = open("file", "w")
+        file.write("saved")
+        atexit.register(print, "handler")
+        threading.Thread(target=lambda: print(time.sleep(seconds) or "thread")).start()
+    if __name__ == "__main__":
+        pool = torch_deploy.Pool()
+"""
+
+
+def test_the_hosts_exit_waits_for_threads_handlers_and_files(run, tmp_path):
+    result = run(LEAVE_WORK + "        pool.submit(leave_work, 0.5)")
+    assert (result.stdout, result.stderr) == ("thread\nhandler\n", "")
+    assert (tmp_path / "file").read_text() == "saved"
+
+
+def test_a_call_that_is_stuck_does_not_cost_the_files_and_handlers(run, tmp_path):
+    stuck = """
+        pool.submit(leave_work, 0).result()
+        pool.lookup("time:sleep").with_options(timeout=0.2).submit(1000).exception()
+    """
+    result = run(LEAVE_WORK + stuck)
+    assert (result.stdout, result.stderr) == ("thread\nhandler\n", "")
+    assert (tmp_path / "file").read_text() == "saved"
+
+
+@pytest.mark.parametrize(("ending", "status"), [("pool.close()", -signal.SIGINT), ("", 0)])
+def test_ctrl_c_ends_the_wait_for_a_thread(run, ending, status):
+    interrupt = f"""
+        import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        pool.submit(leave_work, 1000).result()
+        timer = threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT))
+        timer.daemon = True
+        timer.start()
+        {ending}
+    """
+    result = run(LEAVE_WORK + interrupt)
+    assert (result.returncode, "KeyboardInterrupt" in result.stderr) == (status, True)
