@@ -28,11 +28,12 @@ def join_threads() -> None:
     # These end the workers of concurrent.futures.
     for function in reversed(threading._threading_atexits):
         _report_failure_of(function)
+    spared = {*lasting.threads, _thread.get_ident()}
     with _seeming_ended(threading.current_thread()):
         while others := [
             thread
             for thread in threading.enumerate()
-            if not thread.daemon and thread.ident not in lasting.threads and thread.is_alive()
+            if not thread.daemon and thread.ident not in spared and thread.is_alive()
         ]:
             others[0].join()
 
