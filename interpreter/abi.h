@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define TD_ABI_VERSION 4
+#define TD_ABI_VERSION 5
 // The one symbol that a payload exports: a TdGuest.
 #define TD_GUEST_SYMBOL "torch_deploy_guest"
 
@@ -50,8 +50,10 @@ struct TdRequest {
   void* stream;
   // Whether other requests get the same tensors, so that it must copy those that are given.
   int shares_arguments;
-  // Whether it could as well have gone to another interpreter.
-  int is_for_any_replica;
+  // How many interpreters it could have gone to, or 0 if it was meant for this one.
+  int choices;
+  // Whether a coroutine may get TD_REPLY_PENDING. Otherwise the reply waits for it.
+  int may_suspend;
   // The operation's own arguments, if it has any.
   const TdMessage* settings;
   // For the host's `reply`.
@@ -61,16 +63,28 @@ struct TdRequest {
   size_t argument_count;
 };
 
+enum {
+  // The message is the tuple (type, message, traceback, pickle or None).
+  TD_REPLY_FAILURE,
+  TD_REPLY_RESULT,
+  // A result, of a call that was made to change something. A new interpreter should repeat it.
+  TD_REPLY_EFFECT,
+  // No outcome yet. Ask with the operation "resume", and this request's serial as `result`.
+  TD_REPLY_PENDING,
+};
+
 // No function here throws.
 struct TdHost {
   void* context;
-  // Under the GIL. A failure is the tuple (type, message, traceback, pickle or None).
-  void (*reply)(void* reply_context, int succeeded, const TdMessage* message);
+  // Under the GIL.
+  void (*reply)(void* reply_context, int kind, const TdMessage* message);
   // On any thread, GIL or not. It only queues the tensor.
   void (*release)(void* context, void* owner);
   // Without the GIL, and may block. The answer lasts until the thread asks again; null is none.
   const TdMessage* (*ask)(void* context, const char* service, TdBytes key,
                           const TdMessage* message);
+  // On any thread. Sends `wake_signal` to the interpreter's own.
+  void (*wake)(void* context);
 };
 
 struct TdFile {
@@ -89,6 +103,8 @@ struct TdStart {
   // Python's command line: sys.executable, and then flags such as -O.
   const char* const* arguments;
   size_t argument_count;
+  // The host handles it by doing nothing, so it only ends a wait.
+  int wake_signal;
 };
 
 // Call these on the interpreter's own thread and without its GIL, except where noted.
@@ -99,7 +115,7 @@ struct TdGuest {
   // Also on another thread, where it takes the GIL in turns with the interpreter's own.
   void (*dispatch)(const TdRequest* request);
   void (*release)(void* owner);
-  // On another thread. Raises an exception in that request, once it has the GIL.
+  // On another thread. Raises an exception in that request, or cancels its coroutine.
   void (*interrupt)(uint64_t serial);
   // Ends as Python does, with its threads, exit handlers and files, and keeps the GIL for good.
   void (*stop)(void);
@@ -107,6 +123,9 @@ struct TdGuest {
   int (*knows_this_thread)(void);
   // Likewise. Prints this thread's Python stack, or else that of the interpreter's own thread.
   void (*print_stack)(void);
+  // On any thread, with no wait. Writes where the interpreter's own thread is in the user's code,
+  // and returns the length.
+  size_t (*sample_stack)(char* text, size_t capacity);
 };
 
 }  // extern "C"

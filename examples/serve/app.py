@@ -31,8 +31,13 @@ class Generation(Body):
     seed: int = Field(0, ge=0, lt=2**63)
 
 
+def summary(error: Exception) -> str:
+    """Without the stack that may follow, which is no business of a client's."""
+    return str(error).partition("\n")[0].removesuffix(", at:")
+
+
 def overloaded(request: Request, error: Exception) -> Response:
-    return JSONResponse({"detail": str(error)}, 503, headers={"Retry-After": "1"})
+    return JSONResponse({"detail": summary(error)}, 503, headers={"Retry-After": "1"})
 
 
 def malformed(request: Request, error: RequestValidationError) -> Response:
@@ -48,7 +53,7 @@ async def as_lines(first: str | None, rest: torch_deploy.Stream) -> AsyncIterato
                 yield json.dumps({"text": first}) + "\n"
                 first = await anext(rest, None)
         except Exception as error:  # The status has been sent already.
-            yield json.dumps({"error": f"{type(error).__name__}: {error}"}) + "\n"
+            yield json.dumps({"error": f"{type(error).__name__}: {summary(error)}"}) + "\n"
 
 
 def create_app(
@@ -57,10 +62,10 @@ def create_app(
     app = FastAPI(title="rules_pytorch example server")
     app.add_middleware(BodyLimit, limit=BODY_LIMIT)
     app.add_exception_handler(RequestValidationError, malformed)
-    for error in (torch_deploy.QueueFull, torch_deploy.PoolClosed, TimeoutError):
+    for error in (torch_deploy.PoolError, TimeoutError):
         app.add_exception_handler(error, overloaded)
     registry = prometheus_client.CollectorRegistry()
-    registry.register(PoolCollector(pool))
+    registry.register(PoolCollector(pool, {"classifier": classifier, "generator": generator}))
 
     @app.post("/classify")
     async def classify(request: Classification) -> dict[str, str | float]:
@@ -82,7 +87,11 @@ def create_app(
 
     @app.get("/health")
     async def health() -> dict[str, str | int]:
-        return {"status": "ok", "interpreters": pool.size, "waiting": pool.stats().queue_depth}
+        """Fails once only a restart can help, so that a supervisor does that."""
+        stats = pool.stats()
+        if stats.failure:
+            raise HTTPException(503, stats.failure)
+        return {"status": "ok", "interpreters": pool.size, "waiting": stats.queue_depth}
 
     @app.get("/metrics")
     async def metrics() -> Response:

@@ -11,6 +11,8 @@ import uvicorn
 
 from examples.serve.app import create_app
 
+STUCK_AFTER = 30
+
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -21,6 +23,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--classifier", default="", metavar="NAME_OR_FOLDER")
     parser.add_argument("--generator", default="", metavar="NAME_OR_FOLDER")
     parser.add_argument("--queue-limit", type=int, default=64, help="more waiting calls get a 503")
+    parser.add_argument("--streams", type=int, default=16, help="how many each interpreter serves")
     parser.add_argument("--timeout", type=float, default=60, help="seconds for one request")
     return parser.parse_args()
 
@@ -35,11 +38,17 @@ def serve(options: argparse.Namespace) -> None:
     family = socket.AF_INET6 if ":" in options.host else socket.AF_INET
     listener = socket.create_server((options.host, options.port), family=family)
     with torch_deploy.Pool(
-        options.interpreters, devices=options.device, queue_limit=options.queue_limit, log_sink=log
+        options.interpreters,
+        devices=options.device,
+        queue_limit=options.queue_limit,
+        log_sink=log,
+        stuck_after=STUCK_AFTER,
     ) as pool:
 
         def replicate(factory: str, model: str) -> torch_deploy.Replicated:
-            replicated = pool.replicate(factory, (model, options.device), share="parameters")
+            replicated = pool.replicate(
+                factory, (model, options.device), share="parameters", concurrency=options.streams
+            )
             return replicated.with_options(timeout=options.timeout)
 
         classifier = replicate("examples.classify.classifier:Classifier", options.classifier)

@@ -17,6 +17,15 @@ def run(serial: int, function: Callable[[], Any], /) -> Any:
 def was_interrupted(serial: int, /) -> bool:
     """Whether the host has asked to interrupt that request."""
 
+def running_serial() -> int:
+    """That of the function in `run`, or 0."""
+
+def wake_signal() -> int:
+    """The number of the signal that `wake` sends."""
+
+def wake() -> None:
+    """Ends the wait of the interpreter's own thread, and has it run that signal's handler."""
+
 def ask_host(service: str, key: bytes, message: Message, /) -> Message | None:
     """Uses a service of host/interpreters/guest_services.h, with the GIL released."""
 

@@ -52,6 +52,11 @@ py::tuple ToPython(const Message& message) {
   return py::make_tuple(py::bytes(message.bytes), tensors, objects);
 }
 
+py::str Text(const std::string& bytes) {
+  return py::reinterpret_steal<py::str>(
+      PyUnicode_DecodeUTF8(bytes.data(), bytes.size(), "replace"));
+}
+
 Clock::duration Duration(double seconds) {
   constexpr double kCentury = 100 * 365 * 24 * 3600.0;
   return std::chrono::duration_cast<Clock::duration>(
@@ -81,8 +86,12 @@ py::tuple TakeEvents(double timeout) {
   for (const Events::Event& event : events) {
     py::tuple arguments;
     if (const auto& record = event.record) {
-      arguments =
-          py::make_tuple(record->interpreter, record->level, record->logger, record->message);
+      py::tuple error;
+      if (const auto& each = record->exception) {
+        error = py::make_tuple(each->type(), each->message(), each->traceback());
+      }
+      arguments = py::make_tuple(record->interpreter, record->level, record->logger,
+                                 Text(record->message), error, record->extra);
     }
     if (event.token) taken.append(py::make_tuple(event.token, arguments));
     if (event.reference) references.append(py::reinterpret_steal<py::object>(event.reference));
@@ -92,15 +101,11 @@ py::tuple TakeEvents(double timeout) {
 
 // It runs no Python code, in which a daemon thread could be ended.
 void Raise(const Error& error, const std::string& pickle) {
-  const auto text = [](const std::string& bytes) {
-    return py::reinterpret_steal<py::str>(
-        PyUnicode_DecodeUTF8(bytes.data(), bytes.size(), "replace"));
-  };
   if (error.kind() != Error::Kind::kPython) {
-    return PyErr_SetObject(error_types[text(error.type())].ptr(), text(error.message()).ptr());
+    return PyErr_SetObject(error_types[Text(error.type())].ptr(), Text(error.message()).ptr());
   }
-  const py::tuple fields = py::make_tuple(text(error.type()), text(error.message()),
-                                          text(error.traceback()), py::bytes(pickle));
+  const py::tuple fields = py::make_tuple(Text(error.type()), Text(error.message()),
+                                          Text(error.traceback()), py::bytes(pickle));
   PyErr_SetObject(error_types[""].ptr(), fields.ptr());
 }
 
@@ -108,25 +113,23 @@ std::function<void()> Pushing(uint64_t token) {
   return [token] { Events::Get().Push({token}); };
 }
 
-// Of the calls that have not ended: "waiting" futures, the "direct" ones, or "all".
+// Of the calls that have not ended: "waiting" futures, or the "direct" ones.
 void CancelCalls(PoolCore& pool, const std::string& which) {
   if (!pool.IsInOwnProcess()) return;
   for (const auto& task : pool.scheduler().UnendedTasks()) {
     const bool is_future = task->routing.is_counted && !task->is_direct && !task->routing.takes;
-    if (which == "waiting" ? is_future : which == "all" || task->is_direct) {
+    if (which == "waiting" ? is_future : task->is_direct.load()) {
       task->Cancel(/*interrupt=*/which != "waiting");
     }
   }
 }
 
-std::shared_ptr<PoolCore> OpenPool(int interpreters, std::vector<std::string> devices,
-                                   int intra_op_threads, bool inference_mode,
-                                   std::optional<size_t> queue_limit,
-                                   std::vector<std::string> python_paths,
-                                   std::vector<std::string> packages,
-                                   std::vector<std::string> shared_libraries, uint64_t log_token,
-                                   bool cudnn_attention, int cuda_connections, bool save_memory,
-                                   std::vector<std::string> python_flags) {
+std::shared_ptr<PoolCore> OpenPool(
+    int interpreters, std::vector<std::string> devices, int intra_op_threads, bool inference_mode,
+    std::optional<size_t> queue_limit, std::vector<std::string> python_paths,
+    std::vector<std::string> packages, std::vector<std::string> shared_libraries,
+    uint64_t log_token, bool cudnn_attention, int cuda_connections, bool save_memory,
+    std::optional<double> stuck_after, std::vector<std::string> python_flags) {
   PoolOptions options;
   options.interpreters = interpreters;
   options.devices = std::move(devices);
@@ -139,28 +142,41 @@ std::shared_ptr<PoolCore> OpenPool(int interpreters, std::vector<std::string> de
   options.cudnn_attention = cudnn_attention;
   options.cuda_connections = cuda_connections;
   options.save_memory = save_memory;
+  if (stuck_after) options.stuck_after = Duration(*stuck_after);
   if (log_token) {
     options.log_sink = [=](const LogRecord& record) { Events::Get().Push({log_token, record}); };
   }
   return PoolCore::Open(options, std::move(python_flags));
 }
 
+py::list BucketsOf(const Histogram& histogram) {
+  py::list buckets;
+  for (const auto& [bound, count] : histogram.buckets) buckets.append(py::make_tuple(bound, count));
+  return buckets;
+}
+
+py::tuple StatsOfObject(const Target& target) {
+  const auto fields = [](const Histogram& each) {
+    return py::make_tuple(each.count, each.sum, BucketsOf(each), each.quantile(0.5),
+                          each.quantile(0.99));
+  };
+  const ObjectStats stats = target.stats();
+  return py::make_tuple(stats.calls, stats.failed, fields(stats.wait_seconds),
+                        fields(stats.run_seconds), fields(stats.batch_sizes));
+}
+
 py::dict StatsOf(PoolCore& pool) {
   using namespace py::literals;
-  pool.CheckProcess();
-  const Stats stats = pool.scheduler().stats();
-  py::list buckets;
-  for (const auto& bucket : stats.latency.buckets) {
-    buckets.append(py::make_tuple(bucket.upper_bound, bucket.count));
-  }
-  return py::dict("queue_depth"_a = stats.queue_depth,
-                  "busy_interpreters"_a = stats.busy_interpreters, "calls"_a = stats.calls,
-                  "errors"_a = stats.errors, "timeouts"_a = stats.timeouts,
-                  "cancellations"_a = stats.cancellations, "rejections"_a = stats.rejections,
-                  "batches"_a = stats.batches, "busy_seconds"_a = stats.busy_seconds,
-                  "latency_sum"_a = stats.latency.sum, "latency_buckets"_a = buckets,
-                  "latency_p50"_a = stats.latency.quantile(0.5),
-                  "latency_p99"_a = stats.latency.quantile(0.99));
+  const Stats stats = pool.stats();
+  const py::object failure = stats.failure.empty() ? py::object(py::none()) : Text(stats.failure);
+  return py::dict(
+      "queue_depth"_a = stats.queue_depth, "busy_interpreters"_a = stats.busy_interpreters,
+      "calls"_a = stats.calls, "errors"_a = stats.errors, "timeouts"_a = stats.timeouts,
+      "cancellations"_a = stats.cancellations, "rejections"_a = stats.rejections,
+      "batches"_a = stats.batches, "busy_seconds"_a = stats.busy_seconds,
+      "latency_sum"_a = stats.latency.sum, "latency_buckets"_a = BucketsOf(stats.latency),
+      "latency_p50"_a = stats.latency.quantile(0.5), "latency_p99"_a = stats.latency.quantile(0.99),
+      "replacements"_a = stats.replacements, "failure"_a = failure);
 }
 
 }  // namespace
@@ -215,18 +231,20 @@ PYBIND11_MODULE(_native, module) {
                  {max_batch, Duration(max_wait), std::move(batch_args), retry_alone});
            })
       .def("call", &Target::Call)
-      .def("call_all", &Target::CallAll)
-      .def("control", &Target::Control)
+      .def("call_all", &Target::CallAll, Waits())
+      .def("initialize", &Target::Initialize, Waits())
+      .def("stats", StatsOfObject)
       .def("get", &Target::Get)
       .def("check_name", CheckName, Waits())
       .def("factory_arguments",
            [](const Target& target) { return ToPython(RecipeOf(target)->arguments); })
       .def(
           "reload",
-          [](const Target& target, std::optional<Message> arguments) {
+          [](const Target& target, std::optional<Message> arguments,
+             const std::vector<std::string>& modules) {
             Recipe recipe = *RecipeOf(target);
             if (arguments) recipe.arguments = std::move(*arguments);
-            Reload(target, std::move(recipe));
+            Reload(target, std::move(recipe), modules);
           },
           Waits())
       .def("close", CloseReplicas, Waits())
@@ -252,13 +270,24 @@ PYBIND11_MODULE(_native, module) {
       .def(
           "replicate",
           [](const std::shared_ptr<PoolCore>& pool, std::string factory, Message arguments,
-             bool shares, bool cuda_graphs) {
+             bool shares, bool cuda_graphs, int concurrency) {
             const ReplicateOptions options{shares ? Share::kParameters : Share::kNothing,
-                                           cuda_graphs};
+                                           cuda_graphs, concurrency};
             return Replicate(pool, {std::move(factory), std::move(arguments), options});
           },
           Waits())
       .def("stats", StatsOf)
+      .def("stacks",
+           [](PoolCore& pool) {
+             const std::vector<std::string> stacks = pool.Stacks();
+             return std::vector<py::bytes>(stacks.begin(), stacks.end());
+           })
+      .def("resize", &PoolCore::Resize, Waits())
+      .def("has_room",
+           [](PoolCore& pool) { return !pool.IsInOwnProcess() || pool.scheduler().HasRoom(); })
+      .def(
+          "close_within", [](PoolCore& pool, double limit) { pool.CloseWithin(Duration(limit)); },
+          Waits())
       .def("cancel_calls", CancelCalls)
       .def("has_calls",
            [](PoolCore& pool) {

@@ -24,7 +24,7 @@ def port(tiny_classifier):
         "--classifier",
         tiny_classifier,
     ]
-    command += [f"--queue-limit={QUEUE_LIMIT}"]
+    command += [f"--queue-limit={QUEUE_LIMIT}", "--streams=1"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         announcement = server.stdout.readline()
         assert announcement.startswith("Serving on 127.0.0.1, port ")
@@ -54,9 +54,10 @@ def generate(port, **body):
     return [json.loads(line)["text"] for line in text.splitlines()]
 
 
-def metric(port, name):
+def metric(port, name, **labels):
     families = text_string_to_metric_families(request(port, "/metrics")[1])
-    (value,) = (each.value for family in families for each in family.samples if each.name == name)
+    samples = (each for family in families for each in family.samples)
+    (value,) = (each.value for each in samples if (each.name, each.labels) == (name, labels))
     return value
 
 
@@ -69,6 +70,7 @@ def test_concurrent_classifications_equal_plain_python(port, tiny_classifier):
     for (status, body), plain in zip(answers, expected, strict=True):
         assert (status, json.loads(body)) == (200, pytest.approx(plain, abs=1e-4))
     assert metric(port, "torch_deploy_calls_total") == calls_before + len(texts)
+    assert metric(port, "torch_deploy_batch_sizes_sum", model="classifier") >= len(texts)
     assert json.loads(request(port, "/health")[1])["status"] == "ok"
 
 

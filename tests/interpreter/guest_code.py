@@ -1,8 +1,10 @@
 """What the tests call inside interpreters."""
 
 import collections
+import contextlib
 import ctypes
 import logging
+import os
 import time
 import weakref
 
@@ -38,6 +40,12 @@ def spin():
             pass
     finally:
         events.append("interrupted")
+
+
+def read_stubbornly(descriptor):
+    while True:
+        with contextlib.suppress(BaseException):
+            return os.read(descriptor, 1)
 
 
 def take_events():

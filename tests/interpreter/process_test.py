@@ -27,7 +27,13 @@ def test_exit_during_matrix_products_is_clean(library):
 
 
 def test_exit_does_not_wait_for_a_call_that_cannot_be_interrupted():
-    source = "import time; work = lambda: time.sleep(1e6)"
+    source = """
+        import contextlib, time
+        def work():
+            while True:
+                with contextlib.suppress(BaseException):
+                    time.sleep(1e6)
+    """
     assert run(source, 1, "exit-while-working").returncode == 7
 
 

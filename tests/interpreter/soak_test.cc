@@ -2,13 +2,12 @@
 #include <gtest/gtest.h>
 
 #include <atomic>
-#include <filesystem>
-#include <fstream>
 #include <iostream>
 #include <random>
 #include <thread>
 
 #include "interpreter/host/api/value_codec.h"
+#include "tests/interpreter/usage.h"
 #include "tests/support/errors.h"
 
 namespace td = torch_deploy;
@@ -25,21 +24,6 @@ td::Pool OpenPool() {
   options.interpreters = 2;
   return td::Pool(options);
 }
-
-struct Usage {
-  Usage() {
-    // Pages of files come and go with the machine's other work, and could hide growth.
-    long mapped, resident, of_files;
-    std::ifstream("/proc/self/statm") >> mapped >> resident >> of_files;
-    mebibytes = (resident - of_files) * 4.0 / 1024;
-  }
-  static long Count(const char* folder) {
-    return std::distance(std::filesystem::directory_iterator(folder), {});
-  }
-
-  double mebibytes;
-  long descriptors = Count("/proc/self/fd");
-};
 
 void ExpectNoGrowth(const Usage& warm) {
   const Usage now;

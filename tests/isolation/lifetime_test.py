@@ -161,7 +161,8 @@ def test_the_hosts_exit_waits_for_threads_handlers_and_files(run, tmp_path):
 def test_a_call_that_is_stuck_does_not_cost_the_files_and_handlers(run, tmp_path):
     stuck = """
         pool.submit(leave_work, 0).result()
-        pool.lookup("time:sleep").with_options(timeout=0.2).submit(1000).exception()
+        sleep = "while True:\\n try: __import__('time').sleep(1000)\\n except BaseException: pass"
+        pool.lookup(exec).with_options(timeout=0.2).submit(sleep).exception()
     """
     result = run(LEAVE_WORK + stuck)
     assert (result.stdout, result.stderr) == ("thread\nhandler\n", "")

@@ -91,3 +91,12 @@ def casts_after_an_update():
         with torch.autocast("cpu"):
             answers.append(layer(torch.ones(1)).item())
     return answers
+
+
+# The tickets that stateful_code.py has seen. They are here, as that module is reloaded.
+runs = []
+
+
+def take_runs():
+    taken, runs[:] = list(runs), []
+    return taken

@@ -1,16 +1,16 @@
 """What stateful_test.py runs in the interpreters."""
 
+import asyncio
 import time
 
 from tests.python_host import modes_code
 
 MODES = [name for name in modes_code.MODES if "device" not in name]
-runs = []
 
 
 class Model:
     def __call__(self, tickets, mode, seconds):
-        runs.extend(tickets.tolist())
+        modes_code.runs.extend(tickets.tolist())
         end = time.monotonic() + seconds
         while time.monotonic() < end:
             with modes_code.MODES[mode]():
@@ -25,7 +25,18 @@ class Model:
                 assert modes_code.state() == inside
                 self.counter += 1
 
+    async def later(self, tickets, mode, seconds):
+        modes_code.runs.extend(tickets.tolist())
+        with modes_code.MODES[mode]():
+            inside = modes_code.state()
+            await asyncio.sleep(seconds)
+            assert modes_code.state() == inside
+        return tickets * 2
 
-def take_runs():
-    taken, runs[:] = list(runs), []
-    return taken
+    async def count_later(self, ticket, mode):
+        with modes_code.MODES[mode]():
+            inside = modes_code.state()
+            for step in range(3):
+                await asyncio.sleep(0)
+                yield ticket + step
+                assert modes_code.state() == inside

@@ -57,7 +57,8 @@ class User:
 
     def call_all(self):
         ticket, *rest = self.request()
-        assert self.model.with_options(timeout=LONG).call_all(ticket, *rest) == [ticket * 2] * 2
+        answers = self.model.with_options(timeout=LONG).call_all(ticket, *rest)
+        assert answers in ([ticket * 2] * 2, [ticket * 2] * 3)
 
     def lease(self):
         ticket, *rest = self.request()
@@ -75,11 +76,46 @@ class User:
 
     def reload(self):
         if self.rng.random() < 0.1:
-            self.model.reload()
+            self.model.reload(modules=self.rng.choice([[], ["tests.python_host.stateful_code"]]))
+
+    def await_coroutine(self):
+        ticket, *rest = self.request()
+        with contextlib.suppress(TimeoutError):
+            timeout = self.rng.choice([LONG, self.rng.random() * 0.005])
+            later = self.model.turns.attr("later").with_options(timeout=timeout)
+            assert later(ticket, *rest) == ticket * 2
+
+    def submit_coroutine(self):
+        future = self.submit(self.model.turns.attr("later"))
+        if self.rng.random() < 0.3:
+            future.cancel(interrupt=True)
+
+    def stream_in_turns(self):
+        ticket, mode, _ = self.request()
+        with self.model.turns.attr("count_later").stream(ticket, mode) as stream:
+            items = list(itertools.islice(stream, self.rng.randint(0, 4)))
+            self.call()
+        assert items == [ticket + step for step in range(3)][: len(items)]
+
+    def map(self):
+        offset = next(_tickets)
+        results = self.pool.map(lambda x: x + offset, range(5), chunksize=2, buffersize=2)
+        assert list(results) == list(range(offset, offset + 5))
+
+    def resize(self):
+        if self.rng.random() < 0.05:
+            self.pool.resize(self.rng.choice([2, 3]))
+
+    def look(self):
+        assert all(stack.startswith('  File "') for stack in self.pool.stacks() if stack)
+        stats = self.model.stats()
+        assert stats.failed <= stats.calls >= stats.run_seconds.count
 
     def act(self, count):
         actions = [self.call, self.call_with_deadline, self.submit, self.submit_batched]
         actions += [self.cancel, self.call_all, self.lease, self.stream, self.reload]
+        actions += [self.await_coroutine, self.submit_coroutine, self.stream_in_turns]
+        actions += [self.map, self.resize, self.look]
         for _ in range(count):
             self.rng.choice(actions)()
 
@@ -94,13 +130,14 @@ def test_every_call_ends_once_with_its_own_answer(seeded):
         with torch_deploy.Pool(2, inference_mode=rng.random() < 0.3) as pool:
             model = pool.replicate(stateful_code.Model)
             model.fast, model.never_ran = model.batched(3, 0.002), []
+            model.turns = pool.replicate(stateful_code.Model, concurrency=3)
             model.first_state = pool.submit(modes_code.state).result()
             users = [User(random.Random(rng.random()), pool, model) for _ in range(4)]
             with concurrent.futures.ThreadPoolExecutor(len(users)) as threads:
                 list(threads.map(User.act, users, [40] * len(users), timeout=LONG))
-                assert pool.lookup(modes_code.state).call_all() == [model.first_state] * 2
+                assert pool.lookup(modes_code.state).call_all() == [model.first_state] * pool.size
                 ran = collections.Counter(
-                    itertools.chain(*pool.lookup(stateful_code.take_runs).call_all())
+                    itertools.chain(*pool.lookup(modes_code.take_runs).call_all())
                 )
                 assert not [ticket for ticket in model.never_ran if ticket in ran]
                 assert all(ran[ticket] <= 1 for user in users for ticket in user.futures.values())

@@ -35,7 +35,7 @@ def threads():
 def blocked(pool, count=1):
     """Keeps that many interpreters in a call that nothing can interrupt."""
     reading, writing = os.pipe()
-    futures = [pool.submit(os.read, reading, 1) for _ in range(count)]
+    futures = [pool.submit(guest_code.read_stubbornly, reading) for _ in range(count)]
     try:
         yield futures
     finally:
@@ -169,7 +169,7 @@ def test_a_reload_ends_once_its_replicas_are_built(pool, threads):
 def test_closing_does_not_wait_for_a_call_that_has_timed_out(threads):
     pool, (reading, writing) = torch_deploy.Pool(1), os.pipe()
     with pytest.raises(TimeoutError):
-        pool.lookup("os:read").with_options(timeout=0.5)(reading, 1)
+        pool.lookup(guest_code.read_stubbornly).with_options(timeout=0.5)(reading)
     threads.submit(pool.close).result(LONG)
     os.write(writing, b"x")
 

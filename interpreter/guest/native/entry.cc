@@ -1,12 +1,14 @@
 // The payload's table of functions. It starts Python, and hands each request to the Python half.
 #include <Python.h>
 
+#include <algorithm>
 #include <string>
 
 #include "interpreter/abi.h"
 #include "interpreter/guest/native/messages.h"
 #include "interpreter/guest/native/native_module.h"
 #include "interpreter/guest/native/stack.h"
+#include "interpreter/guest/native/stack_sample.h"
 
 namespace torch_deploy::guest {
 namespace {
@@ -17,7 +19,7 @@ constexpr size_t kPycHeaderSize = 16;
 const TdHost* host;
 PyThreadState* thread_state;
 PyObject* dispatch_function;
-PyObject* is_importing_function;
+PyObject* interrupt_function;
 PyObject* stop_function;
 
 class Gil {
@@ -100,7 +102,7 @@ bool ImportPythonHalf() {
     return false;
   PyObject* module = PyImport_ImportModule("_torch_deploy_guest.boot.entry");
   return module && (dispatch_function = PyObject_GetAttrString(module, "dispatch")) &&
-         (is_importing_function = PyObject_GetAttrString(module, "is_importing")) &&
+         (interrupt_function = PyObject_GetAttrString(module, "interrupt")) &&
          (stop_function = PyObject_GetAttrString(module, "stop"));
 }
 
@@ -120,14 +122,14 @@ const char* Start(const TdStart* start) {
 
 bool SendReplies(PyObject* replies, void* context) {
   for (Py_ssize_t index = 0; index < PyList_Size(replies); ++index) {
-    int succeeded;
+    int kind;
     PyObject* tuple;
     OutgoingMessage message;
-    if (!PyArg_ParseTuple(PyList_GET_ITEM(replies, index), "pO", &succeeded, &tuple) ||
+    if (!PyArg_ParseTuple(PyList_GET_ITEM(replies, index), "iO", &kind, &tuple) ||
         !message.Read(tuple)) {
       return false;
     }
-    host->reply(context, succeeded, message.get());
+    host->reply(context, kind, message.get());
   }
   return !PyErr_Occurred();
 }
@@ -143,12 +145,12 @@ void Dispatch(const TdRequest* request) {
   }
   using Number = unsigned long long;
   PyObject* replies = PyObject_CallFunction(
-      dispatch_function, "(KsKNKNiiN)N", Number{request->serial}, request->operation,
+      dispatch_function, "(KsKNKNiiiN)N", Number{request->serial}, request->operation,
       Number{request->target},
       PyUnicode_DecodeUTF8(request->path.data, request->path.size, "replace"),
       Number{request->result},
       request->has_stream ? PyLong_FromVoidPtr(request->stream) : Py_NewRef(Py_None),
-      request->shares_arguments, request->is_for_any_replica,
+      request->shares_arguments, request->choices, request->may_suspend,
       request->settings ? MessageToPython(*request->settings, *host) : Py_NewRef(Py_None),
       arguments);
   if (!replies || !SendReplies(replies, request->reply_context)) {
@@ -162,7 +164,7 @@ void Release(void* owner) {
   Py_DECREF(static_cast<PyObject*>(owner));
 }
 
-void InterruptRequest(uint64_t serial) { Interrupt(serial, is_importing_function); }
+void InterruptRequest(uint64_t serial) { Interrupt(serial, interrupt_function); }
 
 void Stop() {
   PyEval_RestoreThread(thread_state);
@@ -176,10 +178,15 @@ void PrintThisStack() {
   PrintStack(own ? own : thread_state);
 }
 
+size_t SampleOwnStack(char* text, size_t capacity) {
+  const std::string stack = SampleStack(thread_state);
+  return stack.copy(text, capacity, stack.size() - std::min(stack.size(), capacity));
+}
+
 }  // namespace
 
-extern "C" __attribute__((visibility("default")))
-const TdGuest torch_deploy_guest = {TD_ABI_VERSION,   Start, Dispatch,        Release,
-                                    InterruptRequest, Stop,  KnowsThisThread, PrintThisStack};
+extern "C" __attribute__((visibility("default"))) const TdGuest torch_deploy_guest = {
+    TD_ABI_VERSION, Start,           Dispatch,       Release,       InterruptRequest,
+    Stop,           KnowsThisThread, PrintThisStack, SampleOwnStack};
 
 }  // namespace torch_deploy::guest

@@ -14,8 +14,7 @@ namespace {
 // Each interpreter has an instance of this library, and so variables of its own.
 const TdHost* host;
 PackedFiles files;
-PyObject* interrupted_type;
-unsigned long interpreter_thread;
+int wake_signal;
 uint64_t running_serial;  // under the GIL; 0 outside run()
 std::atomic<uint64_t> interrupted_serial;
 
@@ -63,12 +62,22 @@ PyObject* Run(PyObject*, PyObject* const* arguments, Py_ssize_t count) {
   const uint64_t serial = PyLong_AsUnsignedLongLong(arguments[0]);
   if (PyErr_Occurred()) return nullptr;
   if (serial == 0) return PyObject_CallNoArgs(arguments[1]);
-  if (interrupted_serial == serial) return PyErr_Format(interrupted_type, "before it began");
   running_serial = serial;
   PyObject* result = PyObject_CallNoArgs(arguments[1]);
   running_serial = 0;
-  if (interrupted_serial == serial) PyThreadState_SetAsyncExc(interpreter_thread, nullptr);
   return result;
+}
+
+PyObject* RunningSerial(PyObject*, PyObject*) {
+  return PyLong_FromUnsignedLongLong(running_serial);
+}
+
+PyObject* WakeSignal(PyObject*, PyObject*) { return PyLong_FromLong(wake_signal); }
+
+PyObject* Wake(PyObject*, PyObject*) {
+  PyErr_SetInterruptEx(wake_signal);
+  host->wake(host->context);
+  Py_RETURN_NONE;
 }
 
 PyObject* WasInterrupted(PyObject*, PyObject* argument) {
@@ -96,6 +105,9 @@ PyObject* CreateModule() {
                                   {"list_files", ListFiles, METH_O, nullptr},
                                   {"run", _PyCFunction_CAST(Run), METH_FASTCALL, nullptr},
                                   {"was_interrupted", WasInterrupted, METH_O, nullptr},
+                                  {"running_serial", RunningSerial, METH_NOARGS, nullptr},
+                                  {"wake_signal", WakeSignal, METH_NOARGS, nullptr},
+                                  {"wake", Wake, METH_NOARGS, nullptr},
                                   {"ask_host", AskHost, METH_VARARGS, nullptr},
                                   {"pack_references", PackReferences, METH_O, nullptr},
                                   {"take_references", TakeReferences, METH_O, nullptr},
@@ -103,15 +115,14 @@ PyObject* CreateModule() {
                                   {}};
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_torch_deploy_native", nullptr, -1,
                                    methods};
-  interpreter_thread = PyThread_get_thread_ident();
-  interrupted_type = PyErr_NewException("torch_deploy.Interrupted", PyExc_BaseException, nullptr);
-  return interrupted_type ? PyModule_Create(&definition) : nullptr;
+  return PyModule_Create(&definition);
 }
 
 }  // namespace
 
 void RegisterNativeModule(const TdStart& start) {
   host = start.host;
+  wake_signal = start.wake_signal;
   files = {start.files, start.files + start.file_count};
   PyImport_AppendInittab("_torch_deploy_native", CreateModule);
 }
@@ -123,22 +134,20 @@ bool HasFolder(std::string_view prefix) {
   return file != files.end && View(file->name).substr(0, prefix.size()) == prefix;
 }
 
-void Interrupt(uint64_t serial, PyObject* is_importing) {
+void Interrupt(uint64_t serial, PyObject* interrupt) {
   uint64_t newest = interrupted_serial;
   while (newest < serial && !interrupted_serial.compare_exchange_weak(newest, serial)) {
   }
-  for (bool must_wait = true; must_wait;) {
+  // Some native code that keeps the GIL, such as a regular expression's, looks for signals.
+  PyErr_SetInterruptEx(wake_signal);
+  for (bool must_repeat = true; must_repeat;) {
     const PyGILState_STATE state = PyGILState_Ensure();
-    // A module whose import is cut short, torch above all, may never import again.
-    PyObject* importing = PyObject_CallFunction(is_importing, "k", interpreter_thread);
-    if (!importing) PyErr_Clear();
-    must_wait = running_serial == serial && importing == Py_True;
-    if (running_serial == serial && !must_wait) {
-      PyThreadState_SetAsyncExc(interpreter_thread, interrupted_type);
-    }
-    Py_XDECREF(importing);
+    PyObject* answer = PyObject_CallFunction(interrupt, "K", serial);
+    if (!answer) PyErr_Clear();
+    must_repeat = answer == Py_True;
+    Py_XDECREF(answer);
     PyGILState_Release(state);
-    if (must_wait) std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    if (must_repeat) std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }
 }
 

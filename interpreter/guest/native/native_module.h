@@ -17,7 +17,7 @@ std::optional<std::string_view> FindFile(std::string_view name);
 // `prefix` ends with a slash.
 bool HasFolder(std::string_view prefix);
 
-// From any thread, without the GIL. `is_importing` is a Python function of a thread's id.
-void Interrupt(uint64_t serial, PyObject* is_importing);
+// From any thread, without the GIL. `interrupt` is that of calls/interruption.py.
+void Interrupt(uint64_t serial, PyObject* interrupt);
 
 }  // namespace torch_deploy::guest

@@ -19,6 +19,10 @@ const char* TypeOf(Error::Kind kind) {
       return "CancelledError";
     case Error::Kind::kDeadlock:
       return "Deadlock";
+    case Error::Kind::kInterpreterLost:
+      return "InterpreterLost";
+    case Error::Kind::kBroken:
+      return "PoolBroken";
     case Error::Kind::kPython:
       break;
   }

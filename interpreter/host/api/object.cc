@@ -52,7 +52,6 @@ Replicated Replicated::batched(const BatchOptions& options) const {
 std::vector<Value> Replicated::call_all(const Args& args, const Kwargs& kwargs,
                                         const CallOptions& options) const {
   const auto tasks = target_->CallAll(EncodeArguments(args, kwargs), options);
-  internal::WaitForAll(tasks);
   std::vector<Value> results;
   for (const auto& task : tasks) results.push_back(Decode(task->Result()));
   return results;
@@ -72,6 +71,11 @@ void Replicated::reload(const Args& args, const Kwargs& kwargs) const {
   internal::Reload(*target_, std::move(recipe));
 }
 
+void Replicated::reload_modules(const std::vector<std::string>& modules) const {
+  internal::Reload(*target_, *internal::RecipeOf(*target_), modules);
+}
+
+ObjectStats Replicated::stats() const { return target_->stats(); }
 MemoryUse Replicated::memory() const { return internal::MeasureMemory(*target_); }
 void Replicated::close() const { internal::CloseReplicas(*target_); }
 

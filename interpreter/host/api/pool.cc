@@ -95,10 +95,13 @@ std::optional<Lease> Pool::try_acquire() const {
   return Access::Make<Lease>(std::move(state));
 }
 
-Stats Pool::stats() const {
-  core()->CheckProcess();
-  return core()->scheduler().stats();
-}
+Stats Pool::stats() const { return core()->stats(); }
+
+std::vector<std::string> Pool::stacks() const { return core()->Stacks(); }
+
+void Pool::resize(int interpreters) const { core()->Resize(interpreters); }
+
+void Pool::close(Clock::duration timeout) const { core()->CloseWithin(timeout); }
 
 void Pool::close() const { core()->Close(); }
 

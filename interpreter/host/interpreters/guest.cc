@@ -6,6 +6,7 @@
 #include "interpreter/host/api/access.h"
 #include "interpreter/host/api/value_codec.h"
 #include "interpreter/host/interpreters/process_state.h"
+#include "interpreter/host/interpreters/wake_signal.h"
 #include "interpreter/host/objects/remote.h"
 #include "interpreter/host/payload/payload_loading.h"
 #include "interpreter/loader/libc_overrides/sanitizers.h"
@@ -57,7 +58,7 @@ Outcome DecodeFailure(const Message& message) {
 
 }  // namespace
 
-Guest::Guest(Post post) : post_(std::move(post)), host_{this, OnReply, OnRelease, OnAsk} {}
+Guest::Guest(Post post) : post_(std::move(post)), host_{this, OnReply, OnRelease, OnAsk, OnWake} {}
 
 void Guest::Start(const Layout& layout, void (*after_load)()) {
   const loader::Unsanitized scope;
@@ -73,8 +74,10 @@ void Guest::Start(const Layout& layout, void (*after_load)()) {
   const std::string stdlib = layout.payload->manifest().First("stdlib");
   std::vector<const char*> arguments = {layout.executable.c_str()};
   for (const std::string& flag : layout.flags) arguments.push_back(flag.c_str());
-  const TdStart start{&host_,         files.data(),     files.size(),    layout.prefix.c_str(),
-                      stdlib.c_str(), arguments.data(), arguments.size()};
+  const TdStart start{&host_,         files.data(),     files.size(),     layout.prefix.c_str(),
+                      stdlib.c_str(), arguments.data(), arguments.size(), WakeSignal()};
+  thread_ = pthread_self();
+  LetWakeSignalIn();
   if (const char* reason = table->start(&start)) {
     CheckNeverLackedDescriptors();
     throw Error(Error::Kind::kSetup, std::string("Python did not start: ") + reason);
@@ -97,7 +100,8 @@ std::vector<Reply> Guest::Dispatch(uint64_t serial, const Request& request,
       request.stream.has_value(),
       request.stream.value_or(nullptr),
       request.shares_arguments,
-      request.is_for_any_replica,
+      request.choices,
+      request.may_suspend,
       request.settings ? &messages.emplace_back(*request.settings).view() : nullptr,
       &replies,
       views.data(),
@@ -114,6 +118,15 @@ void Guest::Stop() const { CallGuest(table_->stop); }
 
 void Guest::Interrupt(uint64_t serial) const { CallGuest(table_->interrupt, serial); }
 
+void Guest::OnWake(void* context) { Wake(static_cast<Guest*>(context)->thread_); }
+
+std::string Guest::Stack() const {
+  const loader::Unsanitized scope;
+  std::string stack(1 << 15, '\0');
+  stack.resize(table_->sample_stack(stack.data(), stack.size()));
+  return stack;
+}
+
 Message Guest::Receive(const TdMessage& message) {
   Message received{std::string(View(message.bytes)), {}, {}};
   for (size_t index = 0; index < message.tensor_count; ++index) {
@@ -126,13 +139,15 @@ Message Guest::Receive(const TdMessage& message) {
   return received;
 }
 
-void Guest::OnReply(void* context, int succeeded, const TdMessage* message) {
+void Guest::OnReply(void* context, int kind, const TdMessage* message) {
   auto& [self, replies] = *static_cast<Replies*>(context);
   Reply& reply = replies.emplace_back();
   reply.handles.assign(message->objects, message->objects + message->object_count);
   try {
     reply.outcome.result = self.Receive(*message);
-    if (!succeeded) reply.outcome = DecodeFailure(reply.outcome.result);
+    reply.outcome.has_effect = kind == TD_REPLY_EFFECT;
+    reply.is_pending = kind == TD_REPLY_PENDING;
+    if (kind == TD_REPLY_FAILURE) reply.outcome = DecodeFailure(reply.outcome.result);
   } catch (const std::exception& error) {
     reply.outcome.error.emplace(Error::Kind::kPython, error.what());
   }

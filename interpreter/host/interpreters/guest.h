@@ -1,5 +1,7 @@
 #pragma once
 
+#include <pthread.h>
+
 #include <atomic>
 #include <cstdint>
 #include <functional>
@@ -24,7 +26,8 @@ struct Request {
   uint64_t result = 0;
   std::optional<void*> stream = {};
   bool shares_arguments = false;
-  bool is_for_any_replica = false;
+  int choices = 0;
+  bool may_suspend = false;
   std::shared_ptr<const Message> settings = {};
 };
 
@@ -32,6 +35,7 @@ struct Reply {
   Outcome outcome;
   // The objects that the guest now keeps for us. `outcome` has none yet.
   std::vector<uint64_t> handles;
+  bool is_pending = false;
 };
 
 // The host's end of abi.h, for one interpreter. Use it on that interpreter's thread, except where
@@ -58,8 +62,10 @@ class Guest {
   bool has_borrowed_pinned() const { return has_borrowed_pinned_; }
   // From any thread: where its questions go, and its index there.
   void Attach(std::shared_ptr<GuestServices> services, int index);
-  // From another thread. Blocks while the request holds the GIL.
+  // From another thread. Blocks until the request has been told.
   void Interrupt(uint64_t serial) const;
+  // From any thread, without waiting: where its own thread is in the user's code, or nothing.
+  std::string Stack() const;
 
   // These three are safe in a signal handler, on any thread. The index is that in its last pool.
   int index() const { return index_; }
@@ -72,7 +78,8 @@ class Guest {
   std::function<void()> on_release;
 
  private:
-  static void OnReply(void* context, int succeeded, const TdMessage* message);
+  static void OnReply(void* context, int kind, const TdMessage* message);
+  static void OnWake(void* context);
   static void OnRelease(void* context, void* owner);
   static const TdMessage* OnAsk(void* context, const char* service, TdBytes key,
                                 const TdMessage* message);
@@ -81,6 +88,7 @@ class Guest {
   const Post post_;
   const TdHost host_;
   const TdGuest* table_ = nullptr;
+  pthread_t thread_{};
   std::atomic<bool> has_borrowed_pinned_ = false;
 
   std::mutex mutex_;

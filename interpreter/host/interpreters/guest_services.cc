@@ -1,69 +1,70 @@
 #include "interpreter/host/interpreters/guest_services.h"
 
+#include <cstdio>
+
 #include "interpreter/host/api/value_codec.h"
 #include "interpreter/host/interpreters/capture_gate.h"
 
 namespace torch_deploy::internal {
+namespace {
+
+LogRecord DecodeRecord(int interpreter, const Value& fields) {
+  LogRecord record{interpreter, static_cast<int>(fields[0].as_int()), fields[1].as_string(),
+                   fields[2].as_string()};
+  if (const Value& error = fields[3]; !error.is_none()) {
+    record.exception.emplace(error[0].as_string(), error[1].as_string(), error[2].as_string());
+  }
+  record.extra = fields[4].as_string();
+  return record;
+}
+
+}  // namespace
 
 std::optional<Message> GuestServices::Ask(int interpreter, std::string_view service,
                                           const std::string& key, Message message) {
-  if (service == "log") {
-    const Value record = Decode(message);
-    const int level = record[0].as_int();
-    const std::shared_lock lock(log_mutex_);
-    if (log_sink_) log_sink_({interpreter, level, record[1].as_string(), record[2].as_string()});
-    return std::nullopt;
-  }
   const auto answer_if = [](bool holds) { return holds ? std::optional(Message{}) : std::nullopt; };
+  const auto name = [&] { return key.substr(key.find('/')); };
   if (service == "begin_capture") return answer_if(!EnterCaptureGate(GateUser::kCapture, key));
   if (service == "begin_wait") return answer_if(!EnterCaptureGate(GateUser::kWait, key));
-  if (service == "leave_gate") {
-    LeaveCaptureGate(key);
-    return std::nullopt;
-  }
-  std::unique_lock lock(mutex_);
-  if (service == "is_first") return answer_if(asked_.insert(key).second);
-  const uint64_t scope = std::stoull(key);
+  if (service == "claim") return shared_values_.Claim(std::stoull(key), name());
+  if (service == "publish") shared_values_.Publish(std::stoull(key), name(), std::move(message));
+  if (service == "leave_gate") LeaveCaptureGate(key);
+  if (service == "log") Log(DecodeRecord(interpreter, Decode(message)));
+  if (service == "wake_loop") wake_loop(interpreter, std::stoull(key));
+  const std::lock_guard lock(mutex_);
   if (service == "spoil") {
-    spoilt_.emplace(scope, Decode(message).as_string());
+    spoilt_.emplace(std::stoull(key), Decode(message).as_string());
     has_spoilt_ = true;
-    return std::nullopt;
   }
-  while (scopes_.count(scope)) {
-    const auto [entry, is_first] = scopes_[scope].try_emplace(key);
-    if (service == "publish") {
-      entry->second = std::move(message);
-      published_.notify_all();
-      break;
-    }
-    if (is_first || entry->second) return entry->second;
-    published_.wait(lock);
-  }
-  return std::nullopt;
+  return answer_if(service == "is_first" && asked_.insert(key).second);
 }
 
 std::optional<Error> GuestServices::WhySpoilt(uint64_t number) {
   if (!has_spoilt_) return std::nullopt;
   const std::lock_guard lock(mutex_);
-  const auto found = spoilt_.find(number);
-  if (found == spoilt_.end()) return std::nullopt;
-  return Error("RuntimeError", found->second, "");
+  if (spoilt_.count(0)) return Error(Error::Kind::kBroken, spoilt_[0]);
+  if (spoilt_.count(number)) return Error("RuntimeError", spoilt_[number], "");
+  return std::nullopt;
+}
+
+bool GuestServices::Log(const LogRecord& record) {
+  const std::shared_lock lock(log_mutex_);
+  if (log_sink_) log_sink_(record);
+  return log_sink_ != nullptr;
+}
+
+void GuestServices::Warn(int interpreter, const std::string& message) try {
+  constexpr int kWarning = 30;
+  if (!Log({interpreter, kWarning, "torch_deploy", message})) {
+    fprintf(stderr, "torch_deploy: %s\n", message.c_str());
+  }
+} catch (const std::exception& error) {
+  fprintf(stderr, "torch_deploy: the log sink failed: %s\n", error.what());
 }
 
 void GuestServices::Close() {
   const std::lock_guard lock(log_mutex_);
   log_sink_ = nullptr;
-}
-
-void GuestServices::BeginSharing(uint64_t scope) {
-  const std::lock_guard lock(mutex_);
-  scopes_.try_emplace(scope);
-}
-
-void GuestServices::EndSharing(uint64_t scope) {
-  const std::lock_guard lock(mutex_);
-  scopes_.erase(scope);
-  published_.notify_all();
 }
 
 }  // namespace torch_deploy::internal

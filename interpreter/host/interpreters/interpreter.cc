@@ -151,6 +151,16 @@ void Interpreter::CallGuest(const char* function, const Args& args) {
   ResultOf(Dispatch(NewSerial(), request, {&message}));
 }
 
+Message Interpreter::Repeat(Request request, const Message& arguments) {
+  request.shares_arguments = true;
+  request.may_suspend = false;
+  request.choices = 0;
+  request.stream.reset();
+  std::vector<Reply> replies = Dispatch(NewSerial(), request, {&arguments});
+  if (!replies[0].handles.empty()) DropNow(replies[0].handles, /*collects=*/false);
+  return ResultOf(std::move(replies));
+}
+
 Message Interpreter::Inspect(const std::string& function, const Message& arguments) {
   return ResultOf(guest_.Dispatch(0, {"control", 0, function}, {&arguments}));
 }

@@ -56,6 +56,8 @@ class Interpreter {
   void EndSession();
   std::vector<Reply> Dispatch(uint64_t serial, const Request& request,
                               const std::vector<const Message*>& arguments);
+  // Runs a request that the pool's other interpreters have had, and keeps no handle. Throws.
+  Message Repeat(Request request, const Message& arguments);
   // Calls "module:name" below the package _torch_deploy_guest. Throws.
   void CallGuest(const char* function, const Args& args = {});
   void DropNow(const std::vector<uint64_t>& numbers, bool collects);

@@ -31,6 +31,8 @@ struct Outcome {
   // After a Python exception, `bytes` is its pickle, if there is one.
   Message result;
   std::optional<Error> error;
+  // See TD_REPLY_EFFECT.
+  bool has_effect = false;
 };
 
 }  // namespace torch_deploy::internal

@@ -21,6 +21,8 @@ bool LeaseState::TryAcquire() const {
   return pool_->scheduler().TryHold(hold_);
 }
 
+int LeaseState::index() const { return hold_->member->index; }
+
 void LeaseState::End() const {
   if (pool_->IsInOwnProcess()) pool_->scheduler().EndHold(hold_);
 }
@@ -40,9 +42,10 @@ std::shared_ptr<Task> StreamState::Next() {
   const std::lock_guard lock(mutex_);
   if (!latest_) return nullptr;
   Routing routing;
-  routing.interpreter = hold_->interpreter;
+  routing.PinTo(hold_->member);
   routing.under = hold_;
   routing.subject = opening_->routing.subject;
+  routing.concurrency = opening_->routing.concurrency;
   routing.deadline = options_.deadline;
   const Request request{"next_item", number_, "", 0, options_.stream};
   return latest_ = pool_->Submit({request, no_arguments_, {}}, std::move(routing));
@@ -56,7 +59,11 @@ void StreamState::Close() {
   if (!latest) return;
   latest->Cancel();
   // The drop is posted after whatever of ours still runs, and before anybody else's call.
-  if (hold_->interpreter != kAnyInterpreter) pool_->DropStream(number_, hold_->interpreter);
+  if (const auto& member = hold_->member) {
+    member->interpreter->Post([member, number = number_] {
+      if (!member->has_left) member->interpreter->DropNow({number}, /*collects=*/false);
+    });
+  }
   pool_->scheduler().EndHold(hold_);
 }
 

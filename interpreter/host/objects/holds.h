@@ -19,7 +19,7 @@ class LeaseState {
   bool TryAcquire() const;
   void End() const;
 
-  int index() const { return hold_->interpreter; }
+  int index() const;
   Target Local(const Target& target) const { return target.Under(hold_, *pool_); }
   Target Named(const std::string& name) const { return Local(Target::Named(pool_, name)); }
 

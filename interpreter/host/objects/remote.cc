@@ -4,15 +4,19 @@
 
 namespace torch_deploy::internal {
 
-Remote::Remote(std::shared_ptr<PoolCore> owner, uint64_t number, int interpreter,
-               std::shared_ptr<Hold> hold)
-    : pool(std::move(owner)), number(number), interpreter(interpreter), hold(std::move(hold)) {
-  if (interpreter != kAnyInterpreter) pool->scheduler().CountHandle(interpreter, 1);
+Remote::Remote(std::shared_ptr<PoolCore> pool, uint64_t number, std::shared_ptr<Member> only,
+               std::shared_ptr<Hold> hold, int concurrency)
+    : pool(std::move(pool)),
+      number(number),
+      member(std::move(only)),
+      hold(std::move(hold)),
+      concurrency(concurrency) {
+  if (member) ++member->load;
 }
 
 Remote::~Remote() {
-  if (interpreter != kAnyInterpreter) pool->scheduler().CountHandle(interpreter, -1);
-  if (number != 0) pool->Drop(number, interpreter);
+  if (member) --member->load;
+  if (number != 0) pool->Drop(*this);
 }
 
 uint64_t Remote::NewNumber() {

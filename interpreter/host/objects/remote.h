@@ -9,15 +9,19 @@
 namespace torch_deploy::internal {
 
 class PoolCore;
+struct Member;
 
 constexpr int kAnyInterpreter = -1;
 
-// A lease's or a stream's claim on one interpreter.
+// A lease's, a stream's or a coroutine's claim on one interpreter.
 struct Hold {
-  // Set, under the scheduler's lock, when it is granted.
-  std::atomic<int> interpreter = kAnyInterpreter;
-  // For a stream, likewise: its task's subject.
+  // These are set, under the scheduler's lock, when it is granted.
+  std::shared_ptr<Member> member;
+  // Unless it is a lease: its task's subject.
   std::optional<uint64_t> stream_subject;
+  bool takes_turns = false;
+
+  bool ends_with_call = false;
   std::atomic<bool> has_ended = false;
   // The thread that last waited on its behalf.
   std::atomic<std::thread::id> holder{};
@@ -26,8 +30,8 @@ struct Hold {
 // An object that one interpreter, or each, keeps for as long as this lives.
 struct Remote {
   // The number 0 keeps nothing: it is where "module:name" is looked up.
-  Remote(std::shared_ptr<PoolCore> pool, uint64_t number, int interpreter = kAnyInterpreter,
-         std::shared_ptr<Hold> hold = nullptr);
+  Remote(std::shared_ptr<PoolCore> pool, uint64_t number, std::shared_ptr<Member> member = nullptr,
+         std::shared_ptr<Hold> hold = nullptr, int concurrency = 1);
   Remote(const Remote&) = delete;
   ~Remote();
 
@@ -36,9 +40,11 @@ struct Remote {
 
   const std::shared_ptr<PoolCore> pool;
   const uint64_t number;
-  const int interpreter;
+  // Null if each has it.
+  const std::shared_ptr<Member> member;
   // That under which it was made. Calls to it need not wait for this hold to end.
   const std::shared_ptr<Hold> hold;
+  const int concurrency;
 };
 
 }  // namespace torch_deploy::internal

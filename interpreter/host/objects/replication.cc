@@ -13,59 +13,113 @@ using Pointer = std::shared_ptr<PoolCore>;
 
 constexpr const char* kCheckName = "_torch_deploy_guest.boot.session:check_name";
 
-// One task makes each replica whole, so that no other call can come between its steps.
-std::shared_ptr<Task> Create(const std::shared_ptr<Remote>& replicas, const Recipe& recipe,
-                             const List& offers, int interpreter) {
-  Work work{{"create", 0, recipe.factory, replicas->number}, recipe.arguments, replicas};
-  work.request.shares_arguments = true;
-  work.request.settings = std::make_shared<const Message>(
-      EncodeArguments({recipe.options.share == Share::kParameters, offers,
-                       interpreter + 1 == replicas->pool->size(), recipe.options.cuda_graphs}));
-  Routing routing;
-  routing.interpreter = interpreter;
-  return replicas->pool->Submit(std::move(work), routing);
-}
+// Makes the replicas of one object, also in interpreters that join later.
+class Factory {
+ public:
+  Factory(Recipe recipe, const std::vector<std::string>& modules)
+      : recipe_(std::move(recipe)), modules_(modules.begin(), modules.end()) {}
 
-void RunFactories(const std::shared_ptr<Remote>& replicas, const Recipe& recipe,
-                  bool one_at_a_time) {
-  const Pointer& pool = replicas->pool;
-  for (const auto& object : recipe.arguments.objects) {
-    Require(object->interpreter == kAnyInterpreter,
-            "A factory cannot take a handle, which lives in one interpreter.");
-  }
-  const bool merges = recipe.options.share == Share::kParameters;
-  Tasks running;
-  if (merges && !one_at_a_time && !recipe.factory.empty()) {  // The imports can run in parallel.
-    const Target check = Target::Named(pool, kCheckName);
-    for (int index = 0; index < pool->size(); ++index) {
-      running.push_back(check.Control(EncodeArguments({recipe.factory}), index));
+  Tasks RunAt(const std::vector<int>& indexes, const std::shared_ptr<Remote>& replicas,
+              bool one_at_a_time) {
+    const Pointer& pool = replicas->pool;
+    Tasks running;
+    if (!one_at_a_time && ImportsFirst()) {
+      const Target check = Target::Named(pool, kCheckName);
+      for (const int index : indexes) {
+        running.push_back(check.Control(EncodeArguments({recipe_.factory}), index));
+      }
+      WaitForPresent(std::exchange(running, {}));
     }
-    WaitForAll(std::exchange(running, {}));
+    for (const int index : indexes) {
+      Routing routing;
+      routing.interpreter = index;
+      running.push_back(
+          pool->Submit({RequestFor(replicas->number), recipe_.arguments, replicas}, routing));
+      if (!Merges() && !one_at_a_time) continue;
+      for (const auto& task : WaitForPresent({running.back()})) Offer(index, task->Result());
+    }
+    return WaitForPresent(std::move(running));
   }
-  List offers;
-  for (int index = 0; index < pool->size(); ++index) {
-    running.push_back(Create(replicas, recipe, offers, index));
-    if (!merges && !one_at_a_time) continue;
-    WaitForAll({running.back()});
-    const Value unmatched = Decode(running.back()->Result());
-    offers.insert(offers.end(), unmatched.as_list().begin(), unmatched.as_list().end());
+
+  void Repeat(const Member& member, const Remote& replicas) {
+    Interpreter& interpreter = *member.interpreter;
+    if (ImportsFirst()) interpreter.CallGuest("boot.session:check_name", {recipe_.factory});
+    const auto sharing = replicas.pool->services().shared_values().Open(replicas.number);
+    std::unique_lock one_at_a_time(merging_mutex_, std::defer_lock);
+    if (Merges()) one_at_a_time.lock();
+    Offer(member.index, interpreter.Repeat(RequestFor(replicas.number), recipe_.arguments));
+    AdoptCode(interpreter, replicas.number);
   }
-  WaitForAll(running);
-}
+
+  // Functions and later factories then get the modules that it has imported afresh.
+  void AdoptCode(Interpreter& interpreter, uint64_t number) const {
+    if (!modules_.empty()) interpreter.CallGuest("reuse.editions:make_current", {number});
+  }
+
+  void ForgetOffersFrom(int index) {
+    const std::lock_guard lock(offers_mutex_);
+    offers_.erase(offers_.lower_bound(index), offers_.end());
+  }
+
+ private:
+  bool Merges() const { return recipe_.options.share == Share::kParameters; }
+  // Factories that merge take turns, but their imports need not.
+  bool ImportsFirst() const { return Merges() && !recipe_.factory.empty(); }
+
+  // One request makes each replica whole, so that no other call can come between its steps.
+  Request RequestFor(uint64_t number) {
+    const std::lock_guard lock(offers_mutex_);
+    List offers;
+    for (const auto& [index, own] : offers_) offers.insert(offers.end(), own.begin(), own.end());
+    Request request{"create", 0, recipe_.factory, number};
+    request.shares_arguments = true;
+    request.settings = std::make_shared<const Message>(
+        EncodeArguments({Merges(), offers, modules_, recipe_.options.cuda_graphs}));
+    return request;
+  }
+
+  // Those of an interpreter that was set aside stay, as the others may share them.
+  void Offer(int index, const Message& unmatched) {
+    const std::lock_guard lock(offers_mutex_);
+    offers_.try_emplace(index, Decode(unmatched).as_list());
+  }
+
+  const Recipe recipe_;
+  const List modules_;
+  std::mutex merging_mutex_;
+  std::mutex offers_mutex_;
+  // By interpreter: the weights that later replicas may share.
+  std::map<int, std::vector<Value>> offers_;
+};
 
 std::shared_ptr<Remote> CreateReplicas(const Pointer& pool, const Recipe& recipe,
+                                       const std::vector<std::string>& modules,
                                        bool one_at_a_time) {
   pool->CheckProcess();
   pool->CheckMayWait();
-  const uint64_t number = Remote::NewNumber();
-  pool->services().BeginSharing(number);
+  Require(recipe.options.concurrency >= 1, "concurrency must be at least 1");
+  for (const auto& object : recipe.arguments.objects) {
+    Require(!object->member, "A factory cannot take a handle, which lives in one interpreter.");
+  }
   try {
-    const auto replicas = std::make_shared<Remote>(pool, number);
-    RunFactories(replicas, recipe, one_at_a_time);
-    pool->services().EndSharing(number);
+    const uint64_t number = Remote::NewNumber();
+    const auto replicas =
+        std::make_shared<Remote>(pool, number, nullptr, nullptr, recipe.options.concurrency);
+    const auto sharing = pool->services().shared_values().Open(number);
+    const auto factory = std::make_shared<Factory>(recipe, modules);
+    const auto run = [&](const std::vector<int>& indexes) {
+      return factory->RunAt(indexes, replicas, one_at_a_time);
+    };
+    pool->history().Spread(run, [&] {
+      pool->history().Keep(
+          {{replicas},
+           [factory](const Member& member, auto& objects) { factory->Repeat(member, *objects[0]); },
+           [factory](int index) { factory->ForgetOffersFrom(index); }});
+      if (modules.empty()) return;
+      pool->PostToEach([=](Interpreter& interpreter) { factory->AdoptCode(interpreter, number); });
+    });
     return replicas;
   } catch (...) {
-    pool->services().EndSharing(number);
     pool->Settle();
     throw;
   }
@@ -74,7 +128,7 @@ std::shared_ptr<Remote> CreateReplicas(const Pointer& pool, const Recipe& recipe
 }  // namespace
 
 Target Replicate(const Pointer& pool, Recipe recipe) {
-  std::shared_ptr<Remote> replicas = CreateReplicas(pool, recipe, false);
+  std::shared_ptr<Remote> replicas = CreateReplicas(pool, recipe, {}, false);
   return Target(std::make_shared<Binding>(std::move(replicas),
                                           std::make_shared<const Recipe>(std::move(recipe))));
 }
@@ -97,15 +151,11 @@ std::shared_ptr<const Recipe> RecipeOf(const Target& target) {
   return recipe;
 }
 
-void Reload(const Target& target, Recipe recipe) {
+void Reload(const Target& target, Recipe recipe, const std::vector<std::string>& modules) {
   Binding& binding = *target.binding;
   binding.pool->CheckMayWait();
-  while (binding.is_reloading.exchange(true)) {
-    std::this_thread::sleep_for(kCheckInterval / 10);
-    CheckWait();
-  }
-  const std::shared_ptr<void> turn(nullptr, [&](void*) { binding.is_reloading = false; });
-  std::shared_ptr<Remote> replicas = CreateReplicas(binding.pool, recipe, true);
+  const std::shared_ptr<void> turn = TakeTurn(binding.is_reloading);
+  std::shared_ptr<Remote> replicas = CreateReplicas(binding.pool, recipe, modules, true);
   // Calls already made keep the old replicas alive.
   binding.Replace(std::move(replicas), std::make_shared<const Recipe>(std::move(recipe)));
   binding.pool->Settle();

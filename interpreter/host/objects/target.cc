@@ -5,6 +5,44 @@
 #include "interpreter/host/scheduling/pool_core.h"
 
 namespace torch_deploy::internal {
+namespace {
+
+Tasks RunEverywhere(PoolCore& pool, Work work, Routing routing, bool is_initializer) {
+  pool.CheckProcess();
+  pool.CheckMayWait();
+  work.request.shares_arguments = true;
+  routing.is_limited = false;
+  std::map<int, std::shared_ptr<Task>> by_index;
+  bool has_effect = is_initializer;
+  const auto run = [&](const std::vector<int>& indexes) {
+    Tasks tasks;
+    for (const int index : indexes) {
+      routing.interpreter = index;
+      tasks.emplace_back(pool.Submit(work, routing))->is_direct = true;
+    }
+    tasks = WaitForPresent(std::move(tasks));
+    for (const auto& task : tasks) {
+      has_effect |= task->outcome().has_effect;
+      by_index[task->routing.interpreter] = task;
+    }
+    return tasks;
+  };
+  pool.history().Spread(run, [&] {
+    if (has_effect) pool.history().Keep(work, is_initializer);
+  });
+  if (by_index.empty()) throw Error(Error::Kind::kInterpreterLost, pool.stats().failure);
+  Tasks tasks;
+  for (const auto& [index, task] : by_index) tasks.push_back(task);
+  return tasks;
+}
+
+}  // namespace
+
+Binding::Binding(std::shared_ptr<Remote> remote, std::shared_ptr<const Recipe> recipe)
+    : pool(remote->pool),
+      counts(remote->member ? nullptr : std::make_shared<ObjectCounts>()),
+      remote_(std::move(remote)),
+      recipe_(std::move(recipe)) {}
 
 std::unique_lock<std::mutex> Binding::LockOpen() const {
   pool->CheckProcess();
@@ -82,11 +120,12 @@ Work Target::WorkFor(const char* operation, Message arguments, const CallOptions
 Routing Target::RoutingFor(const CallOptions& options) const {
   if (lease && lease->has_ended) throw Error(Error::Kind::kClosed, "The lease has ended.");
   Routing routing;
-  routing.interpreter = lease ? lease->interpreter.load() : kAnyInterpreter;
+  if (lease) routing.PinTo(lease->member);
   routing.under = lease;
   routing.deadline = options.deadline;
   routing.is_counted = true;
   routing.is_limited = !lease;
+  routing.counts = binding->counts;
   return routing;
 }
 
@@ -104,21 +143,25 @@ std::shared_ptr<Task> Target::Get(Message no_arguments, const CallOptions& optio
 }
 
 Tasks Target::CallAll(const Message& arguments, const CallOptions& options) const {
-  Work work = WorkFor("call", arguments, options);
-  work.request.shares_arguments = true;
   for (const auto& object : arguments.objects) {
-    if (object->interpreter == kAnyInterpreter || binding->pool->size() == 1) continue;
-    throw Error(Error::Kind::kInvalidArgument,
-                "A call to every replica cannot take a handle, which lives in one interpreter.");
+    if (!object->member) continue;
+    Require(binding->pool->size() == 1,
+            "A call to every replica cannot take a handle, which lives in one interpreter.");
+    const Tasks only = {Call(arguments, options)};
+    WaitForAll(only);
+    return only;
   }
-  Routing routing = RoutingFor(options);
-  routing.is_limited = false;
-  Tasks tasks;
-  for (routing.interpreter = 0; routing.interpreter < binding->pool->size();
-       ++routing.interpreter) {
-    tasks.push_back(binding->pool->Submit(work, routing));
-  }
-  return tasks;
+  return RunEverywhere(*binding->pool, WorkFor("call", arguments, options), RoutingFor(options),
+                       /*is_initializer=*/false);
+}
+
+void Target::Initialize(const Message& arguments) const {
+  RunEverywhere(*binding->pool, WorkFor("control", arguments), {}, /*is_initializer=*/true);
+}
+
+ObjectStats Target::stats() const {
+  binding->pool->CheckProcess();
+  return binding->pool->scheduler().StatsOf(*binding->counts);
 }
 
 std::shared_ptr<Task> Target::Control(Message arguments, int interpreter) const {

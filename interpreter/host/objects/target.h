@@ -9,6 +9,7 @@
 #include "interpreter/host/interpreters/message.h"
 #include "interpreter/host/scheduling/task.h"
 #include "torch_deploy/options.h"
+#include "torch_deploy/stats.h"
 #include "torch_deploy/value.h"
 
 namespace torch_deploy::internal {
@@ -25,8 +26,7 @@ struct Recipe {
 // The object behind all copies of a Replicated or a handle. A reload puts another in its place.
 class Binding {
  public:
-  explicit Binding(std::shared_ptr<Remote> remote, std::shared_ptr<const Recipe> recipe = nullptr)
-      : pool(remote->pool), remote_(std::move(remote)), recipe_(std::move(recipe)) {}
+  explicit Binding(std::shared_ptr<Remote> remote, std::shared_ptr<const Recipe> recipe = nullptr);
 
   // These throw once it is closed.
   std::shared_ptr<Remote> Current() const;
@@ -35,6 +35,8 @@ class Binding {
   bool Replace(std::shared_ptr<Remote> remote, std::shared_ptr<const Recipe> recipe);
 
   const std::shared_ptr<PoolCore> pool;
+  // Null for a handle.
+  const std::shared_ptr<ObjectCounts> counts;
   std::atomic<bool> is_reloading = false;
 
  private:
@@ -62,9 +64,13 @@ struct Target {
 
   std::shared_ptr<Task> Call(Message arguments, const CallOptions& options) const;
   std::shared_ptr<Task> Get(Message no_arguments, const CallOptions& options) const;
+  // These two wait, and throw the first error. Interpreters that join later repeat a call that has
+  // had an effect, and every initializer.
   Tasks CallAll(const Message& arguments, const CallOptions& options) const;
+  void Initialize(const Message& arguments) const;
   // A call that is the runtime's own: not counted, never refused.
   std::shared_ptr<Task> Control(Message arguments, int interpreter = kAnyInterpreter) const;
+  ObjectStats stats() const;
 
   std::shared_ptr<Binding> binding;
   std::string path;

@@ -1,8 +1,10 @@
 #include "interpreter/host/scheduling/counters.h"
 
+#include <algorithm>
+
 namespace torch_deploy {
 
-double Latency::quantile(double fraction) const {
+double Histogram::quantile(double fraction) const {
   Bucket below{0, 0};
   for (const Bucket& bucket : buckets) {
     if (bucket.count > below.count && bucket.count >= fraction * count) {
@@ -16,31 +18,50 @@ double Latency::quantile(double fraction) const {
 
 namespace internal {
 
-Stats EmptyStats(int interpreters) {
-  Stats stats;
-  stats.busy_seconds.resize(interpreters);
-  // From 10 microseconds to 750 seconds.
-  for (double decade : {1.0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7}) {
-    for (double step : {10, 15, 20, 30, 50, 75}) {
-      stats.latency.buckets.push_back({decade * step / 1e6, 0});
+// From 10 microseconds to 750 seconds. Never destroyed, as threads outlive main().
+const std::vector<double>& SecondsBounds() {
+  static const std::vector<double>& bounds = *[] {
+    auto* made = new std::vector<double>;
+    for (double decade : {1.0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7}) {
+      for (double step : {10, 15, 20, 30, 50, 75}) made->push_back(decade * step / 1e6);
     }
-  }
-  return stats;
+    return made;
+  }();
+  return bounds;
 }
 
-void CountCall(Stats& stats, Clock::duration latency, const std::optional<Error>& error) {
+const std::vector<double>& SizeBounds() {
+  static const auto& bounds =
+      *new std::vector<double>{1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 512, 1024};
+  return bounds;
+}
+
+void Tally::Add(double value) {
+  sum_ += value;
+  ++counts_[std::lower_bound(bounds_.begin(), bounds_.end(), value) - bounds_.begin()];
+}
+
+Histogram Tally::ToHistogram() const {
+  Histogram histogram{0, sum_, {}};
+  for (size_t at = 0; at <= bounds_.size(); ++at) {
+    histogram.count += counts_[at];
+    if (at < bounds_.size()) histogram.buckets.push_back({bounds_[at], histogram.count});
+  }
+  return histogram;
+}
+
+ObjectStats ObjectCounts::ToStats() const {
+  Histogram wait_seconds = waits.ToHistogram();
+  return {wait_seconds.count, failed, std::move(wait_seconds), runs.ToHistogram(),
+          batch_sizes.ToHistogram()};
+}
+
+void CountCall(Stats& stats, const std::optional<Error>& error) {
   ++stats.calls;
-  if (error) {
-    ++stats.errors;
-    stats.timeouts += error->kind() == Error::Kind::kDeadlineExceeded;
-    stats.cancellations += error->kind() == Error::Kind::kCancelled;
-  }
-  const double seconds = Seconds(latency);
-  ++stats.latency.count;
-  stats.latency.sum += seconds;
-  for (Latency::Bucket& bucket : stats.latency.buckets) {
-    bucket.count += seconds <= bucket.upper_bound;
-  }
+  if (!error) return;
+  ++stats.errors;
+  stats.timeouts += error->kind() == Error::Kind::kDeadlineExceeded;
+  stats.cancellations += error->kind() == Error::Kind::kCancelled;
 }
 
 }  // namespace internal

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <optional>
+#include <vector>
 
 #include "torch_deploy/error.h"
 #include "torch_deploy/options.h"
@@ -8,8 +10,35 @@
 
 namespace torch_deploy::internal {
 
-Stats EmptyStats(int interpreters);
-void CountCall(Stats& stats, Clock::duration latency, const std::optional<Error>& error);
+const std::vector<double>& SecondsBounds();
+const std::vector<double>& SizeBounds();
+
+// A Histogram in the making, which allocates nothing.
+class Tally {
+ public:
+  explicit Tally(const std::vector<double>& bounds) : bounds_(bounds) {}
+
+  void Add(double value);
+  Histogram ToHistogram() const;
+
+ private:
+  const std::vector<double>& bounds_;
+  double sum_ = 0;
+  // Of the values that need each bound, and then of those beyond them all.
+  std::array<uint64_t, 49> counts_ = {};
+};
+
+// Under the scheduler's lock.
+struct ObjectCounts {
+  ObjectStats ToStats() const;
+
+  uint64_t failed = 0;
+  Tally waits{SecondsBounds()};
+  Tally runs{SecondsBounds()};
+  Tally batch_sizes{SizeBounds()};
+};
+
+void CountCall(Stats& stats, const std::optional<Error>& error);
 
 inline double Seconds(Clock::duration duration) {
   return std::chrono::duration<double>(duration).count();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <thread>
 #include <utility>
 
 #include "interpreter/host/interpreters/process.h"
@@ -13,6 +14,14 @@ thread_local void (*while_waiting)() = nullptr;
 void CheckWait() {
   if (MustStopWaiting()) throw Error(Error::Kind::kClosed, "The process is exiting.");
   if (while_waiting) while_waiting();
+}
+
+std::shared_ptr<void> TakeTurn(std::atomic<bool>& is_taken) {
+  while (is_taken.exchange(true)) {
+    std::this_thread::sleep_for(kCheckInterval / 10);
+    CheckWait();
+  }
+  return {nullptr, [&is_taken](void*) { is_taken = false; }};
 }
 
 void RunAll(const Callbacks& callbacks) {

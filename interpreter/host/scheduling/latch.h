@@ -5,6 +5,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <vector>
 
@@ -19,6 +20,9 @@ extern thread_local void (*while_waiting)();
 
 // Throws if this thread should wait no longer.
 void CheckWait();
+
+// Waits until `is_taken` is false, and has it true until the result is dropped.
+[[nodiscard]] std::shared_ptr<void> TakeTurn(std::atomic<bool>& is_taken);
 
 using Callbacks = std::vector<std::function<void()>>;
 // Prints what they throw.

@@ -3,30 +3,33 @@
 #include <algorithm>
 
 #include "interpreter/host/interpreters/process.h"
-#include "interpreter/host/scheduling/counters.h"
 #include "interpreter/host/scheduling/pool_core.h"
 
 namespace torch_deploy::internal {
 namespace {
 
-// How long closing waits for a call that has been interrupted. It may be in a long sleep.
+// How long closing waits for a call that has been interrupted. It may be in a long native call.
 constexpr auto kTimeToStop = std::chrono::seconds(1);
 
 bool HasEnded(const std::shared_ptr<Task>& task) { return task->phase == Task::Phase::kEnded; }
 
 }  // namespace
 
-Scheduler::Scheduler(const std::vector<Interpreter*>& interpreters,
-                     std::optional<size_t> queue_limit)
-    : queue_limit_(queue_limit),
-      handle_counts_(interpreters.size()),
-      queue_(interpreters.size()),
-      stats_(EmptyStats(interpreters.size())) {
-  for (Interpreter* interpreter : interpreters) slots_.emplace_back().interpreter = interpreter;
+Scheduler::Scheduler(const Members& members, const PoolOptions& options)
+    : queue_limit_(options.queue_limit), stuck_after_(options.stuck_after), size_(members.size()) {
+  for (const auto& member : members) seats_.push_back({member, {}});
+  queue_.Reserve(size_);
+  stats_.busy_seconds.resize(size_);
 }
 
 void Scheduler::CheckOpen() const {
   if (is_closed_) throw Error(Error::Kind::kClosed, "The pool is closed.");
+}
+
+void Scheduler::Enqueue(const std::shared_ptr<Task>& task) {
+  task->submitted = Clock::now();
+  queue_.Push(task);
+  ++unended_count_;
 }
 
 void Scheduler::Submit(const std::shared_ptr<Task>& task) {
@@ -34,11 +37,15 @@ void Scheduler::Submit(const std::shared_ptr<Task>& task) {
   const std::lock_guard lock(mutex_);
   CheckOpen();
   const Routing& routing = task->routing;
-  task->submitted = Clock::now();
-  queue_.Push(task);
-  ++unended_count_;
-  if (routing.deadline && *routing.deadline <= task->submitted) {
-    aftermath = Abort(*task, DeadlineExceeded());
+  Enqueue(task);
+  std::optional<Error> error = WhyUnreachable(*task);
+  const bool is_held = routing.under && !routing.under->has_ended;
+  if (!error && routing.member && routing.interpreter >= size_ && !is_held) {
+    error = LeftInResize(routing.interpreter);
+  }
+  if (routing.deadline && *routing.deadline <= task->submitted) error = DeadlineExceeded(*task);
+  if (error) {
+    aftermath = Abort(*task, std::move(*error));
     return;
   }
   const auto is_over_limit = [&] {
@@ -62,118 +69,173 @@ void Scheduler::Submit(const std::shared_ptr<Task>& task) {
   StartWhatCanRun();
 }
 
+bool Scheduler::HasRoom() {
+  if (!queue_limit_) return true;
+  const std::lock_guard lock(mutex_);
+  const auto would_end_or_run = [](const Seat& seat) {
+    return seat.member ? seat.member->running.empty() && seat.member->holds.empty() : !!seat.loss;
+  };
+  return is_closed_ || queue_.limited_count() < *queue_limit_ ||
+         std::any_of(seats_.begin(), seats_.begin() + size_, would_end_or_run);
+}
+
 void Scheduler::StartWhatCanRun(Manner manner, int preferred) {
-  free_slots_.clear();
+  free_seats_.clear();
   bool all_are_held = true;
-  for (int index = 0; index < static_cast<int>(slots_.size()) && !queue_.empty(); ++index) {
-    all_are_held &= !slots_[index].holds.empty();
-    if (!slots_[index].running.empty()) continue;
-    free_slots_.emplace_back(index == preferred ? -1 : handle_counts_[index].load(), index);
+  for (int index = 0; index < static_cast<int>(seats_.size()) && !queue_.empty(); ++index) {
+    const Member* member = seats_[index].member.get();
+    if (!member) continue;
+    all_are_held &= !member->holds.empty() || index >= size_;
+    if (!member->running.empty()) continue;
+    free_seats_.emplace_back(index == preferred ? -1 : member->load.load(), index);
   }
-  std::sort(free_slots_.begin(), free_slots_.end());
+  std::sort(free_seats_.begin(), free_seats_.end());
   const Clock::time_point now = is_closed_ ? Clock::time_point::max() : Clock::now();
-  for (const auto& [rank, index] : free_slots_) {
+  for (const auto& [rank, index] : free_seats_) {
     if (queue_.empty()) break;
     queue_.ReleaseBatches(now);
-    Slot& slot = slots_[index];
+    const std::shared_ptr<Member>& member = seats_[index].member;
+    const bool takes_any = index < size_ && (member->holds.empty() || all_are_held);
     Tasks tasks;
-    if (!slot.holds.empty()) tasks = queue_.TakeForHolders(index, slot.holds, all_are_held);
+    if (!member->holds.empty()) tasks = queue_.TakeForHolders(*member, takes_any);
     if (!tasks.empty()) {
-      slot.unused_since.reset();
-    } else if (slot.holds.empty() || manner == kShareWithStreams) {
-      tasks = queue_.Take(index, slot.holds, all_are_held);
+      member->unused_since.reset();
+    } else if (member->holds.empty() || manner == kShareWithStreams) {
+      tasks = queue_.Take(*member, takes_any);
     }
-    if (!tasks.empty()) Start(index, std::move(tasks));
+    if (!tasks.empty()) Start(member, std::move(tasks));
   }
   WakeTimer();
 }
 
-void Scheduler::Start(int index, Tasks tasks) {
-  Slot& slot = slots_[index];
-  slot.running = tasks;
-  slot.serial = slot.interpreter->NewSerial();
-  slot.started = Clock::now();
+void Scheduler::Start(const std::shared_ptr<Member>& member, Tasks tasks) {
+  member->running = tasks;
+  member->started = Clock::now();
+  const uint64_t serial = member->interpreter->NewSerial();
   for (const auto& task : tasks) {
+    const Routing& routing = task->routing;
     task->phase = Task::Phase::kRunning;
-    task->interpreter = index;
-    if (const auto& hold = task->routing.takes) {
-      if (task->work.request.operation) hold->stream_subject = task->routing.subject;
-      Grant(index, hold);
-      slot.unused_since.reset();
+    task->member = member;
+    task->serial = serial;
+    task->started = member->started;
+    if (routing.takes) {
+      if (task->work.request.operation) routing.takes->stream_subject = routing.subject;
+      routing.takes->takes_turns = routing.concurrency > 1;
+      Grant(member, routing.takes);
     }
+    if (routing.takes || (routing.under && !routing.under->has_ended)) member->unused_since.reset();
   }
-  slot.interpreter->Post([self = shared_from_this(), index, serial = slot.serial,
-                          tasks = std::move(tasks)] { self->Run(index, serial, tasks); });
+  const Routing& first = tasks[0]->routing;
+  if (first.batch && first.counts) first.counts->batch_sizes.Add(tasks.size());
+  member->interpreter->Post(
+      [self = shared_from_this(), member, tasks = std::move(tasks)] { self->Run(member, tasks); });
 }
 
-void Scheduler::Grant(int index, const std::shared_ptr<Hold>& hold) {
-  hold->interpreter = index;
-  if (!is_closed_ && !hold->has_ended) slots_[index].holds.push_back(hold);
+void Scheduler::Grant(const std::shared_ptr<Member>& member, const std::shared_ptr<Hold>& hold) {
+  hold->member = member;
+  if (hold->has_ended || (is_closed_ && !hold->ends_with_call)) return;
+  if (!hold->takes_turns) return member->holds.push_back(hold);
+  member->turns[*hold->stream_subject].insert(hold);
+  ++member->load;
+}
+
+void Scheduler::Release(const std::shared_ptr<Hold>& hold) {
+  if (!hold->member) return;
+  Member& member = *hold->member;
+  if (!hold->takes_turns) {
+    Holds& holds = member.holds;
+    holds.erase(std::remove(holds.begin(), holds.end(), hold), holds.end());
+  } else if (const auto at = member.turns.find(*hold->stream_subject); at != member.turns.end()) {
+    member.load -= at->second.erase(hold);
+    if (at->second.empty()) member.turns.erase(at);
+  }
 }
 
 // A running task's work is this thread's alone.
-void Scheduler::Run(int index, uint64_t serial, const Tasks& tasks) {
+void Scheduler::Run(const std::shared_ptr<Member>& member, const Tasks& tasks) {
   std::vector<const Message*> arguments;
   for (const auto& task : tasks) arguments.push_back(&task->work.arguments);
   const Request& request = tasks[0]->work.request;
-  Slot& slot = slots_[index];
-  std::vector<Reply> replies = request.operation
-                                   ? slot.interpreter->Dispatch(serial, request, arguments)
-                                   : std::vector<Reply>(1);
+  std::vector<Reply> replies =
+      request.operation ? member->interpreter->Dispatch(tasks[0]->serial, request, arguments)
+                        : std::vector<Reply>(1);
   for (size_t at = 0; at < tasks.size(); ++at) {
     Task& task = *tasks[at];
+    Outcome& outcome = replies[at].outcome;
+    if (outcome.has_effect && task.work.request.choices == 1) task.pool->history().Keep(task.work);
     task.work = {};
     for (uint64_t number : replies[at].handles) {
-      replies[at].outcome.result.objects.push_back(
-          std::make_shared<Remote>(task.pool, number, index, task.routing.under));
+      outcome.result.objects.push_back(
+          std::make_shared<Remote>(task.pool, number, member, task.routing.under));
     }
     if (auto error = task.pool->services().WhySpoilt(task.routing.subject)) {
-      replies[at].outcome = {{}, std::move(error)};
+      outcome = {{}, std::move(error)};
     }
   }
 
   // The interpreter is free, and the stats are right, before any caller wakes.
-  std::vector<size_t> unended;
+  std::vector<size_t> answered;
   {
     const std::lock_guard lock(mutex_);
     for (size_t at = 0; at < tasks.size(); ++at) {
-      if (HasEnded(tasks[at])) continue;
-      MarkEnded(*tasks[at], replies[at].outcome.error);
-      unended.push_back(at);
+      if (tasks[at]->routing.resumes && !HasEnded(tasks[at])) MarkEnded(*tasks[at], {});
+      const std::shared_ptr<Task>& caller = CallerOf(tasks[at]);
+      if (HasEnded(caller)) continue;
+      if (replies[at].is_pending) {
+        Suspend(caller);
+      } else {
+        MarkEnded(*caller, replies[at].outcome.error);
+        answered.push_back(at);
+      }
     }
     const Clock::time_point now = Clock::now();
-    stats_.busy_seconds[index] += Seconds(now - slot.started);
+    if (!member->departure) stats_.busy_seconds[member->index] += Seconds(now - member->started);
     stats_.batches += tasks[0]->routing.batch != nullptr;
-    slot.running.clear();
-    if (!slot.unused_since) slot.unused_since = now;
-    StartWhatCanRun(kShareWithStreams, index);
+    member->running.clear();
+    member->interrupted_since.reset();
+    if (!member->unused_since) member->unused_since = now;
+    StartWhatCanRun(kShareWithStreams, member->index);
     if (is_closed_) idle_.notify_all();
   }
   std::vector<Callbacks> callbacks;
-  for (size_t at : unended) callbacks.push_back(tasks[at]->End(std::move(replies[at].outcome)));
+  for (size_t at : answered) {
+    callbacks.push_back(CallerOf(tasks[at])->End(std::move(replies[at].outcome)));
+  }
   for (const Callbacks& each : callbacks) RunAll(each);
 }
 
 void Scheduler::MarkEnded(Task& task, const std::optional<Error>& error) {
+  if (task.phase == Task::Phase::kSuspended) EndSuspension(task);
   task.phase = Task::Phase::kEnded;
   --unended_count_;
-  if (task.routing.deadline) deadlines_.erase({*task.routing.deadline, task.order});
-  if (task.routing.is_counted) CountCall(stats_, Clock::now() - task.submitted, error);
+  const Routing& routing = task.routing;
+  if (routing.deadline) deadlines_.erase({*routing.deadline, task.order});
+  if (!routing.is_counted) return;
+  const Clock::time_point now = Clock::now();
+  CountCall(stats_, error);
+  latencies_.Add(Seconds(now - task.submitted));
+  if (!routing.counts) return;
+  routing.counts->failed += error.has_value();
+  routing.counts->waits.Add(Seconds((task.member ? task.started : now) - task.submitted));
+  if (task.member) routing.counts->runs.Add(Seconds(now - task.started));
 }
 
 Scheduler::Aftermath Scheduler::Abort(Task& task, Error error) {
   Aftermath aftermath{task.shared_from_this(), {}, {}};
-  const bool was_queued = task.phase == Task::Phase::kQueued;
-  if (was_queued) {
+  const Task::Phase phase = task.phase;
+  if (phase == Task::Phase::kQueued) {
     queue_.Remove(task);
     aftermath.work = std::exchange(task.work, {});
   }
   MarkEnded(task, error);
-  if (!was_queued) {  // A batch runs on for as long as one of its callers waits.
-    const Slot& slot = slots_[task.interpreter];
-    if (std::all_of(slot.running.begin(), slot.running.end(), HasEnded)) {
-      slot.interpreter->Interrupt(slot.serial);
-    }
+  if (Member* member = task.member.get()) {
+    const Tasks& running = member->running;
+    // A batch runs on for as long as one of its callers waits.
+    const bool is_useless = phase == Task::Phase::kSuspended
+                                ? !running.empty() && running[0]->routing.IsOfLoop()
+                                : std::all_of(running.begin(), running.end(), HasEnded);
+    if (is_useless || phase == Task::Phase::kSuspended) member->interpreter->Interrupt(task.serial);
+    if (is_useless) NoteInterrupted(*member);
   }
   WakeTimer();
   idle_.notify_all();
@@ -188,9 +250,10 @@ bool Scheduler::Cancel(Task& task, bool interrupt) {
     while (!task.HasEnded()) std::this_thread::yield();  // Run() is about to say so.
     return false;
   }
-  if (task.phase == Task::Phase::kRunning && !interrupt) return false;
+  if (task.phase != Task::Phase::kQueued && !interrupt) return false;
   const Aftermath aftermath =
       Abort(task, Error(Error::Kind::kCancelled, "The call was cancelled."));
+  if (task.turn) StartWhatCanRun();
   lock.unlock();
   RunAll(aftermath.callbacks);
   return true;
@@ -198,8 +261,8 @@ bool Scheduler::Cancel(Task& task, bool interrupt) {
 
 void Scheduler::NoteWaiter(Task& task, std::thread::id waiter) {
   const std::lock_guard lock(mutex_);
-  if (task.phase != Task::Phase::kQueued) return;
   if (!task.awaited_since) task.awaited_since = Clock::now();
+  if (task.phase != Task::Phase::kQueued) return;
   if (waiter == std::thread::id() || waiter == task.waiter) return;
   queue_.SetWaiter(task, waiter);
   StartWhatCanRun();
@@ -213,37 +276,44 @@ bool Scheduler::IsRunning(const Task& task) {
 Tasks Scheduler::UnendedTasks() {
   const std::lock_guard lock(mutex_);
   Tasks tasks = queue_.All();
-  for (const Slot& slot : slots_) {
-    std::remove_copy_if(slot.running.begin(), slot.running.end(), std::back_inserter(tasks),
-                        HasEnded);
+  for (const Seat& seat : seats_) {
+    if (!seat.member) continue;
+    tasks.insert(tasks.end(), seat.member->running.begin(), seat.member->running.end());
+    for (const auto& [serial, task] : seat.member->suspended) tasks.push_back(task);
   }
+  const auto is_no_call = [](const auto& task) {
+    return HasEnded(task) || task->routing.IsOfLoop();
+  };
+  tasks.erase(std::remove_if(tasks.begin(), tasks.end(), is_no_call), tasks.end());
   return tasks;
 }
 
-bool Scheduler::Post(int index, std::function<void()> job) {
+bool Scheduler::Post(const Member& member, std::function<void()> job) {
   const std::lock_guard lock(mutex_);
-  slots_[index].interpreter->Post(std::move(job));
-  return slots_[index].running.empty();
+  member.interpreter->Post(std::move(job));
+  return member.running.empty();
 }
 
 bool Scheduler::TryHold(const std::shared_ptr<Hold>& hold) {
   const std::lock_guard lock(mutex_);
   CheckOpen();
-  const auto slot = std::find_if(slots_.begin(), slots_.end(), [](const Slot& each) {
-    return each.running.empty() && each.holds.empty();
-  });
-  if (slot == slots_.end()) return false;
-  Grant(slot - slots_.begin(), hold);
-  slot->unused_since = Clock::now();
-  StartWhatCanRun();  // All may be held now.
-  return true;
+  for (int index = 0; index < size_; ++index) {
+    const std::shared_ptr<Member>& member = seats_[index].member;
+    if (!member || !member->running.empty() || member->IsHeld() || !member->suspended.empty()) {
+      continue;
+    }
+    Grant(member, hold);
+    member->unused_since = Clock::now();
+    StartWhatCanRun();  // All may be held now.
+    return true;
+  }
+  return false;
 }
 
 void Scheduler::EndHold(const std::shared_ptr<Hold>& hold) {
   const std::lock_guard lock(mutex_);
-  if (hold->has_ended.exchange(true) || hold->interpreter == kAnyInterpreter) return;
-  Holds& holds = slots_[hold->interpreter].holds;
-  holds.erase(std::remove(holds.begin(), holds.end(), hold), holds.end());
+  if (hold->has_ended.exchange(true)) return;
+  Release(hold);
   StartWhatCanRun();
 }
 
@@ -251,34 +321,48 @@ Stats Scheduler::stats() {
   const std::lock_guard lock(mutex_);
   Stats stats = stats_;
   stats.queue_depth = queue_.limited_count();
-  for (size_t index = 0; index < slots_.size(); ++index) {
-    const Slot& slot = slots_[index];
-    stats.busy_interpreters += !slot.running.empty() || !slot.holds.empty();
-    if (!slot.running.empty()) stats.busy_seconds[index] += Seconds(Clock::now() - slot.started);
+  stats.latency = latencies_.ToHistogram();
+  for (const auto& [member, loss] : seats_) {
+    if (loss) stats.failure = loss->message();
+    if (!member) continue;
+    stats.busy_interpreters += !member->running.empty() || !member->holds.empty();
+    if (member->running.empty()) continue;
+    stats.busy_seconds[member->index] += Seconds(Clock::now() - member->started);
   }
   return stats;
+}
+
+ObjectStats Scheduler::StatsOf(const ObjectCounts& counts) {
+  const std::lock_guard lock(mutex_);
+  return counts.ToStats();
 }
 
 void Scheduler::RefuseNewTasks() {
   const std::lock_guard lock(mutex_);
   is_closed_ = true;
-  for (Slot& slot : slots_) slot.holds.clear();
+  for (const Seat& seat : seats_) {
+    if (!seat.member) continue;
+    Holds holds = seat.member->holds;
+    for (const auto& [subject, turns] : seat.member->turns) {
+      holds.insert(holds.end(), turns.begin(), turns.end());
+    }
+    for (const auto& hold : holds) {
+      if (!hold->ends_with_call) Release(hold);
+    }
+  }
   StartWhatCanRun();
 }
 
 void Scheduler::Drain() {
   std::unique_lock lock(mutex_);
   while (unended_count_ > 0 && !IsExiting()) idle_.wait_for(lock, kCheckInterval);
+  is_drained_ = true;
   idle_.wait_for(lock, kTimeToStop, [this] {
-    return std::all_of(slots_.begin(), slots_.end(), [](auto& s) { return s.running.empty(); });
+    return std::all_of(seats_.begin(), seats_.end(), [](const Seat& seat) {
+      return !seat.member || seat.member->running.empty();
+    });
   });
   timer_changed_.notify_all();
-}
-
-bool Scheduler::IsOwnThread() const {
-  const Interpreter* current = Interpreter::Current();
-  return current && std::any_of(slots_.begin(), slots_.end(),
-                                [&](const Slot& slot) { return slot.interpreter == current; });
 }
 
 }  // namespace torch_deploy::internal

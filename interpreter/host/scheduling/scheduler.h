@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
@@ -10,20 +11,28 @@
 #include <utility>
 #include <vector>
 
-#include "interpreter/host/interpreters/interpreter.h"
+#include "interpreter/host/scheduling/counters.h"
+#include "interpreter/host/scheduling/member.h"
 #include "interpreter/host/scheduling/task_queue.h"
 #include "torch_deploy/stats.h"
 
 namespace torch_deploy::internal {
 
+// An index of the pool. With no member, it waits for one, unless that could not be had.
+struct Seat {
+  std::shared_ptr<Member> member;
+  std::optional<Error> loss;
+};
+
 // Gives a pool's tasks to its interpreters, and ends each exactly once. No user code, not even a
 // tensor's deleter, runs under its lock or on its timer.
 class Scheduler : public std::enable_shared_from_this<Scheduler> {
  public:
-  Scheduler(const std::vector<Interpreter*>& interpreters, std::optional<size_t> queue_limit);
+  Scheduler(const Members& members, const PoolOptions& options);
 
   // Throws if the pool is closed or its queue is full.
   void Submit(const std::shared_ptr<Task>& task);
+  bool HasRoom();
   // Returns false if the task has ended or, without `interrupt`, begun.
   bool Cancel(Task& task, bool interrupt);
   // Somebody waits for the task: `waiter`, if it may take an interpreter that this thread holds.
@@ -32,69 +41,97 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   // Those that wait or run.
   Tasks UnendedTasks();
   // Posts a job to an interpreter. Returns false if that may leave it waiting behind a call.
-  bool Post(int index, std::function<void()> job);
-  // Among free interpreters, a call goes to the one that keeps the fewest handles.
-  void CountHandle(int index, int change) { handle_counts_[index] += change; }
+  bool Post(const Member& member, std::function<void()> job);
 
   // Grants a hold at once, if an interpreter is free.
   bool TryHold(const std::shared_ptr<Hold>& hold);
   void EndHold(const std::shared_ptr<Hold>& hold);
 
   Stats stats();
-  // Also ends all holds, as the tasks that it has may be waiting for them.
+  ObjectStats StatsOf(const ObjectCounts& counts);
+  // Also ends leases and streams, as the tasks that it has may be waiting for them.
   void RefuseNewTasks();
   // After that: waits until every task has ended, and a moment for those that were interrupted.
+  // Then admits nobody.
   void Drain();
-  // Whether this thread is one of those that run the scheduler's tasks.
-  bool IsOwnThread() const;
+
+  // In scheduler_seats.cc.
+  int size() const { return size_; }
+  std::vector<Seat> Seats();
+  Members AllMembers();
+  // Adds seats up to `size`, and returns those that now wait for a member, lost ones too.
+  std::vector<int> OpenSeats(int size);
+  // Returns false if its seat does not wait.
+  bool Admit(const std::shared_ptr<Member>& member);
+  void Lose(int index, const std::string& reason);
+  // Waits until the members from `size` on have no more work, and returns them. Throws.
+  Members CloseSeats(int size);
+
+  // In scheduler_coroutines.cc. The interpreter's event loop has the outcome of the call with this
+  // serial or, if that is 0, wants a turn.
+  void WakeLoop(const std::shared_ptr<PoolCore>& pool, int index, uint64_t serial);
 
  private:
-  struct Slot {
-    Interpreter* interpreter;
-    // One task or a batch, which may have ended for its callers already.
-    Tasks running;
-    uint64_t serial = 0;
-    Clock::time_point started;
-    Holds holds;
-    // When a holder last used it. Unset while one does.
-    std::optional<Clock::time_point> unused_since;
-  };
   // What is left to do for a task that has been aborted, outside the lock.
   struct Aftermath {
     std::shared_ptr<Task> task;
     Work work;
     Callbacks callbacks;
   };
+  using Aftermaths = std::vector<Aftermath>;
 
+  void Enqueue(const std::shared_ptr<Task>& task);
   // With `kRespectStreams`, paused streams keep their interpreters to themselves.
   enum Manner { kRespectStreams, kShareWithStreams };
   void StartWhatCanRun(Manner manner = kShareWithStreams, int preferred = kAnyInterpreter);
-  void Start(int index, Tasks tasks);
-  void Run(int index, uint64_t serial, const Tasks& tasks);
-  void Grant(int index, const std::shared_ptr<Hold>& hold);
+  void Start(const std::shared_ptr<Member>& member, Tasks tasks);
+  void Run(const std::shared_ptr<Member>& member, const Tasks& tasks);
+  void Grant(const std::shared_ptr<Member>& member, const std::shared_ptr<Hold>& hold);
+  void Release(const std::shared_ptr<Hold>& hold);
   void MarkEnded(Task& task, const std::optional<Error>& error);
   Aftermath Abort(Task& task, Error error);
   void CheckOpen() const;
 
+  // In scheduler_seats.cc.
+  std::optional<Error> WhyUnreachable(const Task& task) const;
+  void AbortUnreachable(Aftermaths& aftermaths);
+  void SetAside(Seat& seat, Aftermaths& aftermaths);
+
+  // In scheduler_coroutines.cc.
+  void Suspend(const std::shared_ptr<Task>& task);
+  void QueueResumption(const std::shared_ptr<Task>& task, std::shared_ptr<Hold> takes);
+  void EndSuspension(Task& task);
+
   // In scheduler_timer.cc.
   void WakeTimer();
+  Clock::time_point NextTime() const;
   void RunTimer();
-  void RefuseStalledTasks(Clock::time_point now, std::vector<Aftermath>& aftermaths);
+  void NoteInterrupted(Member& member);
+  void SetAsideStuck(Clock::time_point now, Aftermaths& aftermaths);
+  void RefuseStalledTasks(Clock::time_point now, Aftermaths& aftermaths);
+  // Throws if idle holders keep it from leaving.
+  static void CheckNotStalled(const Member& member, Clock::time_point waiting_since);
+  static void FinishAside(Aftermaths aftermaths);
 
   const std::optional<size_t> queue_limit_;
-  std::vector<std::atomic<int64_t>> handle_counts_;
+  const std::optional<Clock::duration> stuck_after_;
+  // Members beyond it are about to leave, and take only what can run nowhere else.
+  std::atomic<int> size_;
   std::mutex mutex_;
-  std::vector<Slot> slots_;
+  std::vector<Seat> seats_;
   // StartWhatCanRun's, kept for its memory.
-  std::vector<std::pair<int64_t, int>> free_slots_;
+  std::vector<std::pair<int64_t, int>> free_seats_;
   TaskQueue queue_;
   Stats stats_;
+  Tally latencies_{SecondsBounds()};
   size_t unended_count_ = 0;
   bool is_closed_ = false;
+  bool is_drained_ = false;
   std::condition_variable idle_;
 
   // By deadline and order.
   std::map<std::pair<Clock::time_point, uint64_t>, std::shared_ptr<Task>> deadlines_;
+  std::deque<Clock::time_point> stuck_checks_;
   // When the timer wakes next. Unset until it has started.
   std::optional<Clock::time_point> timer_time_;
   std::condition_variable timer_changed_;

@@ -1,4 +1,5 @@
-// The part of the scheduler that time drives: deadlines, batches that are due, and deadlocks.
+// The part of the scheduler that time drives: deadlines, batches that are due, interpreters that
+// are stuck, and deadlocks.
 #include <algorithm>
 #include <thread>
 
@@ -13,24 +14,35 @@ namespace {
 constexpr auto kPatience = std::chrono::seconds(5);
 constexpr auto kLongestSleep = std::chrono::seconds(1);
 
-Error Deadlock() {
+bool IsStalled(const Member& member, Clock::time_point now) {
+  return member.IsHeld() && member.unused_since && now - *member.unused_since >= kPatience &&
+         std::all_of(member.suspended.begin(), member.suspended.end(),
+                     [](const auto& each) { return each.second->AwaitsTurn(); });
+}
+
+Error Deadlock(const std::string& what_is_held, const std::string& remedy) {
   return Error(Error::Kind::kDeadlock,
-               "Every interpreter that could run this call is held by a lease or a paused stream,"
-               " whose holder has not used it for " +
-                   std::to_string(kPatience.count()) +
+               what_is_held + " is held by a lease or a paused stream, whose holder has not used" +
+                   " it for " + std::to_string(kPatience.count()) +
                    " seconds and may be waiting for this very call. End the lease or the stream"
-                   " first, or add interpreters. A call with a timeout waits for that long.");
+                   " first" +
+                   remedy);
 }
 
 }  // namespace
 
-// Only if it must wake sooner than it would.
-void Scheduler::WakeTimer() {
+Clock::time_point Scheduler::NextTime() const {
   Clock::time_point next = queue_.NextBatchTime().value_or(Clock::time_point::max());
   if (!deadlines_.empty()) next = std::min(next, deadlines_.begin()->first.first);
+  return stuck_checks_.empty() ? next : std::min(next, stuck_checks_.front());
+}
+
+// Only if it must wake sooner than it would.
+void Scheduler::WakeTimer() {
+  const Clock::time_point next = NextTime();
   if (timer_time_) {
     if (next < *timer_time_) timer_changed_.notify_all();
-  } else if (!queue_.empty() || !deadlines_.empty()) {
+  } else if (!queue_.empty() || next != Clock::time_point::max()) {
     timer_time_ = next;
     RunAside([self = shared_from_this()] { self->RunTimer(); });
   }
@@ -42,10 +54,12 @@ void Scheduler::RunTimer() {
   while (!IsExiting() && (!is_closed_ || unended_count_ > 0)) {
     const Clock::time_point now = Clock::now();
     timer_time_ = now;
-    std::vector<Aftermath> aftermaths;
+    Aftermaths aftermaths;
     while (!deadlines_.empty() && deadlines_.begin()->first.first <= now) {
-      aftermaths.push_back(Abort(*deadlines_.begin()->second, DeadlineExceeded()));
+      Task& task = *deadlines_.begin()->second;
+      aftermaths.push_back(Abort(task, DeadlineExceeded(task)));
     }
+    SetAsideStuck(now, aftermaths);
     if (next_stall_check <= now) {
       RefuseStalledTasks(now, aftermaths);
       next_stall_check = now + kLongestSleep;
@@ -53,39 +67,66 @@ void Scheduler::RunTimer() {
     queue_.ReleaseBatches(now);
     StartWhatCanRun();
     if (aftermaths.empty()) {
-      timer_time_ = std::min(next_stall_check, queue_.NextBatchTime().value_or(next_stall_check));
-      if (!deadlines_.empty())
-        timer_time_ = std::min(*timer_time_, deadlines_.begin()->first.first);
+      timer_time_ = std::min(next_stall_check, NextTime());
       timer_changed_.wait_until(lock, *timer_time_);
       continue;
     }
     lock.unlock();
-    // A callback or a tensor's deleter may take any time, so each task's get a thread.
-    for (Aftermath& each : aftermaths) {
-      if (each.callbacks.empty() && each.work.arguments.tensors.empty()) continue;
-      RunAside([kept = std::make_shared<Aftermath>(std::move(each))] { RunAll(kept->callbacks); });
-    }
-    aftermaths.clear();
+    FinishAside(std::move(aftermaths));
     lock.lock();
   }
 }
 
-void Scheduler::RefuseStalledTasks(Clock::time_point now, std::vector<Aftermath>& aftermaths) {
-  const auto is_stalled = [&](const Slot& slot) {
-    return !slot.holds.empty() && slot.unused_since && now - *slot.unused_since >= kPatience;
-  };
-  if (std::none_of(slots_.begin(), slots_.end(), is_stalled)) return;
-  for (const std::shared_ptr<Task>& task : queue_.All()) {
-    if (task->routing.deadline || now - task->awaited_since.value_or(now) < kPatience) continue;
-    const auto blocks = [&](const Slot& slot) {
-      return is_stalled(slot) && !MayRunBeside(*task, slot.holds);
-    };
-    const int place = task->routing.interpreter;
-    if (place == kAnyInterpreter ? std::all_of(slots_.begin(), slots_.end(), blocks)
-                                 : blocks(slots_[place])) {
-      aftermaths.push_back(Abort(*task, Deadlock()));
+// A callback or a tensor's deleter may take any time, so each task's get a thread.
+void Scheduler::FinishAside(Aftermaths aftermaths) {
+  for (Aftermath& each : aftermaths) {
+    if (each.callbacks.empty() && each.work.arguments.tensors.empty()) continue;
+    RunAside([kept = std::make_shared<Aftermath>(std::move(each))] { RunAll(kept->callbacks); });
+  }
+}
+
+void Scheduler::NoteInterrupted(Member& member) {
+  if (!stuck_after_ || member.interrupted_since) return;
+  member.interrupted_since = Clock::now();
+  stuck_checks_.push_back(*member.interrupted_since + *stuck_after_);
+}
+
+void Scheduler::SetAsideStuck(Clock::time_point now, Aftermaths& aftermaths) {
+  for (; !stuck_checks_.empty() && stuck_checks_.front() <= now; stuck_checks_.pop_front()) {
+    for (Seat& seat : seats_) {
+      if (seat.member && now - seat.member->interrupted_since.value_or(now) >= *stuck_after_) {
+        SetAside(seat, aftermaths);
+      }
     }
   }
+}
+
+void Scheduler::RefuseStalledTasks(Clock::time_point now, Aftermaths& aftermaths) {
+  const auto is_stalled = [&](const Seat& seat) {
+    return seat.member && IsStalled(*seat.member, now);
+  };
+  if (std::none_of(seats_.begin(), seats_.end(), is_stalled)) return;
+  for (const std::shared_ptr<Task>& task : queue_.All()) {
+    Task& caller = *CallerOf(task);
+    if (caller.routing.deadline || now - caller.awaited_since.value_or(now) < kPatience) continue;
+    const auto blocks = [&](const Seat& seat) {
+      return seat.loss || (is_stalled(seat) && !MayRunBeside(*task, *seat.member));
+    };
+    const int place = task->routing.interpreter;
+    if (place == kAnyInterpreter ? std::all_of(seats_.begin(), seats_.end(), blocks)
+                                 : blocks(seats_[place])) {
+      aftermaths.push_back(
+          Abort(caller, Deadlock("Every interpreter that could run this call",
+                                 ", or add interpreters. A call with a timeout waits for that"
+                                 " long.")));
+    }
+  }
+}
+
+void Scheduler::CheckNotStalled(const Member& member, Clock::time_point waiting_since) {
+  const Clock::time_point now = Clock::now();
+  if (now - waiting_since < kPatience || !IsStalled(member, now)) return;
+  throw Deadlock("Interpreter " + std::to_string(member.index) + ", which would leave,", ".");
 }
 
 }  // namespace torch_deploy::internal

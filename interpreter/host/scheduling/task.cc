@@ -10,6 +10,11 @@ constexpr auto kShortestWait = std::chrono::seconds(1);
 
 }  // namespace
 
+void Routing::PinTo(std::shared_ptr<Member> only) {
+  interpreter = only->index;
+  member = std::move(only);
+}
+
 Task::Task(std::shared_ptr<PoolCore> pool, Work work, Routing routing)
     : pool(std::move(pool)), routing(std::move(routing)), work(std::move(work)) {}
 
@@ -61,7 +66,24 @@ Callbacks Task::End(Outcome outcome) {
   return ended_.Set();
 }
 
-void WaitForAll(const Tasks& tasks) {
+Error DeadlineExceeded(const Task& task) {
+  std::string place = "waited for an interpreter.";
+  if (task.member) {
+    const bool awaits = task.phase == Task::Phase::kSuspended;
+    const std::string stack = awaits ? "" : task.member->interpreter->guest().Stack();
+    place = (awaits ? "awaited in interpreter " : "ran in interpreter ") +
+            std::to_string(task.member->index) + (stack.empty() ? "." : ", at:\n" + stack);
+  }
+  return Error(Error::Kind::kDeadlineExceeded, "The deadline passed while the call " + place);
+}
+
+Error LeftInResize(int index) {
+  return Error(Error::Kind::kInterpreterLost,
+               "Interpreter " + std::to_string(index) +
+                   " has left the pool in a resize, and its handles with it.");
+}
+
+void WaitUntilEnded(const Tasks& tasks) {
   try {
     // One may be for an interpreter that this thread holds, and the others may be waiting for it.
     for (const auto& task : tasks) task->BeginWaiting();
@@ -70,6 +92,10 @@ void WaitForAll(const Tasks& tasks) {
     for (const auto& task : tasks) task->Cancel();
     throw;
   }
+}
+
+void WaitForAll(const Tasks& tasks) {
+  WaitUntilEnded(tasks);
   for (const auto& task : tasks) task->Result();
 }
 

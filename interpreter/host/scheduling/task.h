@@ -17,6 +17,11 @@
 namespace torch_deploy::internal {
 
 struct Lane;
+struct ObjectCounts;
+class Task;
+
+// The subject of an event loop's turns.
+constexpr uint64_t kEventLoop = UINT64_MAX;
 
 // A task's needs. The scheduler drops them once it has run.
 struct Work {
@@ -27,18 +32,28 @@ struct Work {
 };
 
 struct Routing {
+  void PinTo(std::shared_ptr<Member> only);
+  bool IsOfLoop() const { return resumes || subject == kEventLoop; }
+
   int interpreter = kAnyInterpreter;
+  // If set, no other that takes over that index will do.
+  std::shared_ptr<Member> member;
   // The hold that it may run under, and one that it takes as it starts.
   std::shared_ptr<Hold> under;
   std::shared_ptr<Hold> takes;
   // The number of the object that it works on, or 0 if it only calls a function.
   uint64_t subject = 0;
+  // How many streams and coroutines of that object may take turns in one interpreter.
+  int concurrency = 1;
+  // The suspended call that it runs for.
+  std::shared_ptr<Task> resumes;
   std::optional<Clock::time_point> deadline;
   // Tasks with the same one of these, and the same target, may run as one.
   std::shared_ptr<const BatchOptions> batch;
   // A user's call shows in the stats, and can be refused by a full queue. The runtime's cannot.
   bool is_counted = false;
   bool is_limited = false;
+  std::shared_ptr<ObjectCounts> counts;
 };
 
 // One request to an interpreter, and the promise of its outcome.
@@ -70,7 +85,7 @@ class Task : public std::enable_shared_from_this<Task> {
   std::atomic<bool> is_direct = false;
 
   // The rest belongs to the scheduler, under its lock.
-  enum class Phase { kQueued, kRunning, kEnded };
+  enum class Phase { kQueued, kRunning, kSuspended, kEnded };
   Work work;
   Phase phase = Phase::kQueued;
   uint64_t order = 0;
@@ -80,20 +95,33 @@ class Task : public std::enable_shared_from_this<Task> {
   std::thread::id waiter;
   Lane* lane = nullptr;
   std::list<std::shared_ptr<Task>>::iterator place;
-  int interpreter = kAnyInterpreter;
+  // Once it has begun.
+  std::shared_ptr<Member> member;
+  uint64_t serial = 0;
+  Clock::time_point started;
+  // While it is suspended: its coroutine's hold, and the last task to resume it.
+  std::shared_ptr<Hold> turn;
+  std::weak_ptr<Task> resumption;
+  bool AwaitsTurn() const { return turn && !turn->member; }
 
  private:
   Latch ended_;
   Outcome outcome_;
 };
 
-inline Error DeadlineExceeded() {
-  return Error(Error::Kind::kDeadlineExceeded, "The deadline passed.");
+inline const std::shared_ptr<Task>& CallerOf(const std::shared_ptr<Task>& task) {
+  return task->routing.resumes ? task->routing.resumes : task;
 }
+
+// It says where the task is. Under the scheduler's lock.
+Error DeadlineExceeded(const Task& task);
+Error LeftInResize(int index);
 
 using Tasks = std::vector<std::shared_ptr<Task>>;
 
-// Waits for them all, then throws the first error. If the wait itself ends early, cancels them.
+// If the wait itself ends early, cancels them.
+void WaitUntilEnded(const Tasks& tasks);
+// The same, and then throws the first error.
 void WaitForAll(const Tasks& tasks);
 
 }  // namespace torch_deploy::internal

@@ -24,12 +24,23 @@ std::pair<Clock::time_point, uint64_t> DueOf(const Lane& lane) {
 
 }  // namespace
 
-bool MayRunBeside(const Task& task, const Holds& holds) {
+bool MayRunBeside(const Task& task, const Member& member) {
+  if (IsLease(task) && (!member.turns.empty() || !member.suspended.empty())) return false;
+  if (const auto turns = member.turns.find(task.routing.subject); turns != member.turns.end()) {
+    const int count = turns->second.size();
+    if (task.routing.takes && count >= task.routing.concurrency) return false;
+  }
+  const Holds& holds = member.holds;
   return std::all_of(holds.begin(), holds.end(), [&](const std::shared_ptr<Hold>& hold) {
     if (!hold->stream_subject || IsLease(task)) return false;
     const uint64_t subject = task.routing.subject;
     return subject != *hold->stream_subject || (subject == 0 && !task.routing.takes);
   });
+}
+
+void TaskQueue::Reserve(size_t interpreters) {
+  under_holds_.resize(std::max(under_holds_.size(), interpreters));
+  ready_.resize(under_holds_.size() + 1);
 }
 
 void TaskQueue::Index(Lane& lane) {
@@ -56,7 +67,9 @@ void TaskQueue::Push(const std::shared_ptr<Task>& task) {
   Unindex(lane);
   task->place = lane.tasks.insert(lane.tasks.end(), task);
   Index(lane);
-  if (task->routing.under) under_holds_[task->routing.interpreter][task->order] = task.get();
+  if (task->routing.under && !task->routing.under->takes_turns) {
+    under_holds_[task->routing.interpreter][task->order] = task.get();
+  }
   limited_count_ += task->routing.is_limited;
 }
 
@@ -101,23 +114,25 @@ Tasks TaskQueue::TakeFrom(Task& first, size_t count) {
   return tasks;
 }
 
-Tasks TaskQueue::Take(int interpreter, const Holds& holds, bool all_are_held) {
+Tasks TaskQueue::Take(const Member& member, bool takes_any) {
+  const Holds& holds = member.holds;
   const auto is_lease = [](const std::shared_ptr<Hold>& hold) { return !hold->stream_subject; };
   if (std::any_of(holds.begin(), holds.end(), is_lease)) return {};
   const Lane* oldest = nullptr;
-  for (const int place : {interpreter, kAnyInterpreter}) {
-    if (place == kAnyInterpreter && !holds.empty() && !all_are_held) break;
+  for (const int place : {member.index, kAnyInterpreter}) {
+    if (place == kAnyInterpreter && !takes_any) break;
     for (const auto& [order, lane] : Ready(place)) {
       if (oldest && oldest->tasks.front()->order < order) break;
-      if (MayRunBeside(*lane->tasks.front(), holds)) oldest = lane;
+      if (MayRunBeside(*lane->tasks.front(), member)) oldest = lane;
     }
   }
   if (!oldest) return {};
   return TakeFrom(*oldest->tasks.front(), oldest->batch() ? oldest->batch()->max_batch : 1);
 }
 
-Tasks TaskQueue::TakeForHolders(int interpreter, const Holds& holds, bool all_are_held) {
-  for (ByOrder<Task>& under = under_holds_[interpreter]; !under.empty();) {
+Tasks TaskQueue::TakeForHolders(const Member& member, bool takes_any) {
+  const Holds& holds = member.holds;
+  for (ByOrder<Task>& under = under_holds_[member.index]; !under.empty();) {
     Task& task = *under.begin()->second;
     if (!task.routing.under->has_ended) return TakeFrom(task, 1);
     under.erase(under.begin());
@@ -127,7 +142,7 @@ Tasks TaskQueue::TakeForHolders(int interpreter, const Holds& holds, bool all_ar
     if (found == by_waiter_.end()) continue;
     for (const auto& [order, task] : found->second) {
       const int place = task->routing.interpreter;
-      const bool fits = place == kAnyInterpreter ? all_are_held : place == interpreter;
+      const bool fits = place == kAnyInterpreter ? takes_any : place == member.index;
       if (fits && !IsLease(*task)) return TakeFrom(*task, 1);
     }
   }

@@ -10,15 +10,15 @@
 #include <utility>
 #include <vector>
 
+#include "interpreter/host/scheduling/member.h"
 #include "interpreter/host/scheduling/task.h"
 
 namespace torch_deploy::internal {
 
-using Holds = std::vector<std::shared_ptr<Hold>>;
-
 // A lease keeps all others out. A paused stream keeps them from its own object, and that of a
-// function keeps out the streams of functions.
-bool MayRunBeside(const Task& task, const Holds& holds);
+// function keeps out the streams of functions. Those that take turns keep out only leases, and
+// more of their own kind than their object's concurrency.
+bool MayRunBeside(const Task& task, const Member& member);
 
 // Waiting tasks that can run in just the same places, oldest first. Only its first is ever looked
 // at, so no step takes longer because more tasks wait.
@@ -38,8 +38,8 @@ struct Lane {
 // The tasks that wait, and which of them an interpreter may take. Not thread-safe.
 class TaskQueue {
  public:
-  explicit TaskQueue(int interpreters) : ready_(interpreters + 1), under_holds_(interpreters) {}
-
+  // Makes room for the tasks of that many interpreters.
+  void Reserve(size_t interpreters);
   void Push(const std::shared_ptr<Task>& task);
   void Remove(Task& task);
   void SetWaiter(Task& task, std::thread::id waiter);
@@ -47,13 +47,13 @@ class TaskQueue {
   void ReleaseBatches(Clock::time_point now);
   std::optional<Clock::time_point> NextBatchTime() const;
 
-  // The oldest task that an interpreter with these holds may run, or a batch. A task that is not
-  // under one of the holds gets it only if it is pinned there, or `all_are_held`.
-  Tasks Take(int interpreter, const Holds& holds, bool all_are_held);
+  // The oldest task that it may run, or a batch. Unless it `takes_any`, one that is pinned there.
+  Tasks Take(const Member& member, bool takes_any);
   // Likewise, but only what the holders themselves wait for.
-  Tasks TakeForHolders(int interpreter, const Holds& holds, bool all_are_held);
+  Tasks TakeForHolders(const Member& member, bool takes_any);
   Tasks All() const;
 
+  bool HasTasksFor(int interpreter) { return !Ready(interpreter).empty(); }
   bool empty() const { return lanes_.empty(); }
   size_t limited_count() const { return limited_count_; }
 

@@ -17,6 +17,8 @@ class Error : public std::runtime_error {
     kDeadlineExceeded,  // "TimeoutError"
     kCancelled,         // "CancelledError"
     kDeadlock,  // "Deadlock": idle leases or streams hold every interpreter that could run it
+    kInterpreterLost,  // "InterpreterLost": the one that the call needs is stuck, or has left
+    kBroken,           // "PoolBroken": no call can work any more, as after a sticky CUDA error
   };
 
   Error(Kind kind, const std::string& message);

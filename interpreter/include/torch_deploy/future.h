@@ -25,7 +25,7 @@ class Future {
   bool wait_for(Clock::duration limit) const;
   bool ready() const { return wait_for({}); }
   // Returns false if the call has ended already. Otherwise get() throws at once, and a running
-  // call is interrupted at its next Python instruction: not within a native call, sleep or import.
+  // call is interrupted at its next Python instruction or wait, but not within an import.
   bool cancel() const;
   // Runs `callback` once the call has ended, mostly on a thread of the pool. It must not wait for
   // the pool, and what it throws is printed.

@@ -77,7 +77,8 @@ class Object {
 class Replicated : public Object {
  public:
   Replicated attr(const std::string& name) const;
-  // Calls every replica, as for a warm-up. The results are in the order of the interpreters.
+  // Calls every replica, as for a warm-up. The results are in the order of the interpreters. One
+  // that joins later repeats a call that returned None, or was one of a module's mutators.
   std::vector<Value> call_all(const Args& args = {}, const Kwargs& kwargs = {},
                               const CallOptions& options = {}) const;
   // Calls through the returned object, and its copies, are joined into batches: tensors along
@@ -89,6 +90,10 @@ class Replicated : public Object {
   // Keywords that are not given again keep their values.
   void reload() const;
   void reload(const Args& args, const Kwargs& kwargs = {}) const;
+  // Likewise, with these modules and packages imported afresh. The old replicas keep the old code.
+  void reload_modules(const std::vector<std::string>& modules) const;
+  // Of the calls to it and its attributes, across reloads.
+  ObjectStats stats() const;
   MemoryUse memory() const;
   // Later calls fail. The memory has gone back on return, but for interpreters that run a call.
   void close() const;

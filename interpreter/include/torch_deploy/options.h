@@ -8,6 +8,8 @@
 #include <variant>
 #include <vector>
 
+#include "torch_deploy/error.h"
+
 namespace torch_deploy {
 
 using Clock = std::chrono::steady_clock;
@@ -17,7 +19,11 @@ struct LogRecord {
   // As in Python's logging: 20 is INFO, 30 WARNING, 40 ERROR.
   int level;
   std::string logger;
+  // With the exception's traceback, if there is one.
   std::string message;
+  std::optional<Error> exception = {};
+  // The record's `extra` fields, as a JSON object. What JSON cannot hold is there as its repr.
+  std::string extra = "{}";
 };
 
 struct PoolOptions {
@@ -49,6 +55,8 @@ struct PoolOptions {
   int cuda_connections = 32;
   // Imports the parts of torch that only tracing needs when they are first used.
   bool save_memory = false;
+  // An interpreter that is still busy this long after it was interrupted is replaced.
+  std::optional<Clock::duration> stuck_after;
 };
 
 struct CallOptions {
@@ -68,6 +76,8 @@ struct ReplicateOptions {
   Share share = Share::kNothing;
   // On a GPU, the outermost torch.nn.Modules of each replica replay their forward as CUDA graphs.
   bool cuda_graphs = false;
+  // How many of its streams and coroutines may take turns in one interpreter.
+  int concurrency = 1;
 };
 
 struct BatchOptions {

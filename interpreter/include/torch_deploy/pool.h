@@ -70,10 +70,17 @@ class Pool {
   std::optional<Lease> try_acquire() const;
 
   Stats stats() const;
+  // Where each interpreter is in your Python code, even while it is stuck. Empty if it is not.
+  std::vector<std::string> stacks() const;
+
+  // New interpreters get every replica. Those that leave, from the highest index down, first finish
+  // their calls, leases and streams. If it throws, the size is as it was.
+  void resize(int interpreters) const;
   // Refuses new calls, ends leases and streams, and waits for the calls already made. The
-  // interpreters then serve a later pool, with their modules still imported. The destructor
-  // calls this.
+  // interpreters then serve a later pool, as good as new. The destructor calls this.
   void close() const;
+  // Likewise, but after `timeout` it cancels what is left, and returns.
+  void close(Clock::duration timeout) const;
 
  private:
   friend struct internal::Access;

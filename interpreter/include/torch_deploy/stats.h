@@ -2,15 +2,15 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <vector>
 
 namespace torch_deploy {
 
-// From a call's submission to its end, in seconds.
-struct Latency {
+struct Histogram {
   struct Bucket {
     double upper_bound;
-    // Of all calls that took no longer, as in Prometheus.
+    // Of all values that are no greater, as in Prometheus.
     uint64_t count;
   };
 
@@ -37,7 +37,24 @@ struct Stats {
   uint64_t batches = 0;
   // For each interpreter.
   std::vector<double> busy_seconds;
-  Latency latency;
+  // From a call's submission to its end, in seconds.
+  Histogram latency;
+  // Interpreters that have been set aside as stuck.
+  uint64_t replacements = 0;
+  // Empty, or why the process should be restarted: the GPU's context is spoilt, or an interpreter
+  // could not be replaced.
+  std::string failure;
+};
+
+// Of one object's calls that have ended.
+struct ObjectStats {
+  uint64_t calls = 0;
+  uint64_t failed = 0;
+  // Until the call began or, if it never did, ended.
+  Histogram wait_seconds;
+  Histogram run_seconds;
+  // The number of calls in each batch.
+  Histogram batch_sizes;
 };
 
 // The tensor storage that an object's replicas hold, on any device.

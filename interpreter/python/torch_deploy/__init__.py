@@ -3,7 +3,14 @@
 import importlib
 
 from _torch_deploy_wire.context import current_device, interpreter_index, shared
-from _torch_deploy_wire.errors import GuestError, PoolClosed, PoolError, QueueFull
+from _torch_deploy_wire.errors import (
+    GuestError,
+    InterpreterLost,
+    PoolBroken,
+    PoolClosed,
+    PoolError,
+    QueueFull,
+)
 from _torch_deploy_wire.lending import lend
 
 TYPE_CHECKING = False
@@ -12,17 +19,21 @@ if TYPE_CHECKING:
     from torch_deploy._lease import Lease
     from torch_deploy._objects import Handle, Replicated
     from torch_deploy._pool import Pool
-    from torch_deploy._records import LogRecord, MemoryUse, Stats
+    from torch_deploy._records import Histogram, LogRecord, MemoryUse, ObjectStats, Stats
     from torch_deploy._stream import Stream
 
 __all__ = [
     "Future",
     "GuestError",
     "Handle",
+    "Histogram",
+    "InterpreterLost",
     "Lease",
     "LogRecord",
     "MemoryUse",
+    "ObjectStats",
     "Pool",
+    "PoolBroken",
     "PoolClosed",
     "PoolError",
     "QueueFull",
@@ -39,9 +50,11 @@ __all__ = [
 _HOST_MODULES = {
     "Future": "_future",
     "Handle": "_objects",
+    "Histogram": "_records",
     "Lease": "_lease",
     "LogRecord": "_records",
     "MemoryUse": "_records",
+    "ObjectStats": "_records",
     "Pool": "_pool",
     "Replicated": "_objects",
     "Stats": "_records",

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn, ParamSpec, TypeVar
 
 from _torch_deploy_wire import context, exceptions
-from _torch_deploy_wire.errors import PoolClosed, PoolError, QueueFull
+from _torch_deploy_wire.errors import InterpreterLost, PoolBroken, PoolClosed, PoolError, QueueFull
 
 __all__ = ["GuestFailure", "native", "relaying"]
 
@@ -42,7 +42,9 @@ if TYPE_CHECKING or context.index is None:
             "": GuestFailure,
             "CancelledError": concurrent.futures.CancelledError,
             "Deadlock": PoolError,
+            "InterpreterLost": InterpreterLost,
             "InvalidArgument": ValueError,
+            "PoolBroken": PoolBroken,
             "PoolClosed": PoolClosed,
             "QueueFull": QueueFull,
             "SetupError": PoolError,

@@ -87,8 +87,8 @@ class Future(concurrent.futures.Future[Any]):
     def cancel(self, *, interrupt: bool = False) -> bool:
         """Cancels a call that has not begun. Returns whether the call is now cancelled.
 
-        With `interrupt`, also one that runs. It stops at its next Python instruction, so not within
-        a native call, a sleep or an import.
+        With `interrupt`, also one that runs. It stops at its next Python instruction or wait, but
+        not within an import.
         """
         if self._task.cancel(interrupt) and "_condition" in vars(self):
             self._tell_waiters()

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import atexit
 import functools
+import json
 import os
 import sys
 import weakref
 from collections.abc import Callable
+from typing import Any
+
+from _torch_deploy_wire import exceptions
 
 from torch_deploy import _events
 from torch_deploy._core import native
@@ -40,17 +44,20 @@ class Owner:
         self.core.push_event_when_closed(_events.listen(forget))
         weakref.finalize(self, _close_dropped, self.core).atexit = False  # _close_all does that
 
-    def close(self) -> None:
-        """Also waits for the callbacks and the log sink."""
-        _wait_until_closed(self.core)
-        if self._process == os.getpid():
+    def close(self, timeout: float | None = None) -> None:
+        """Also waits for the callbacks and the log sink, unless there is a timeout."""
+        _wait_until_closed(self.core, timeout)
+        if timeout is None and self._process == os.getpid():
             _events.flush()
             self.callbacks.wait()
             self._log.wait()
 
 
-def _log(sink: Callable[[LogRecord], object], lane: Lane, *fields: object) -> None:
-    _events.hand_over(functools.partial(sink, LogRecord(*fields)), lane)  # type: ignore[arg-type]
+def _log(sink: Callable[[LogRecord], object], lane: Lane, *fields: Any) -> None:
+    interpreter, level, logger, message, error, extra = fields
+    exception = exceptions.loads(error[0], error[1], error[2], None) if error else None
+    record = LogRecord(interpreter, level, logger, message, exception, json.loads(extra))
+    _events.hand_over(functools.partial(sink, record), lane)
 
 
 def _forget(core: native.Pool, log_token: int) -> None:
@@ -58,11 +65,10 @@ def _forget(core: native.Pool, log_token: int) -> None:
     _events.forget(log_token)
 
 
-def _wait_until_closed(core: native.Pool) -> None:
+def _wait_until_closed(core: native.Pool, timeout: float | None = None) -> None:
     try:
-        core.close()
+        core.close() if timeout is None else core.close_within(timeout)
     except (KeyboardInterrupt, SystemExit):  # Or the process would wait for them as it exits.
-        core.cancel_calls("all")
         core.abandon()
         raise
 
@@ -81,9 +87,7 @@ def _close_all() -> None:
     cores = list(_open_cores)
     for core in cores:
         core.begin_close()
-        core.cancel_calls("all" if was_interrupted else "direct")
-        if was_interrupted:
-            core.abandon()
+        core.abandon() if was_interrupted else core.cancel_calls("direct")
     try:
         for core in cores:
             _wait_until_closed(core)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
 from _torch_deploy_wire.pickling import Reference
@@ -10,8 +10,9 @@ from _torch_deploy_wire.pickling import Reference
 from torch_deploy._core import native, relaying
 from torch_deploy._future import Future
 from torch_deploy._lifetime import Owner
+from torch_deploy._mapping import map_in_order
 from torch_deploy._messages import pack, unpack_arguments, unpack_result
-from torch_deploy._records import MemoryUse
+from torch_deploy._records import Histogram, MemoryUse, ObjectStats
 from torch_deploy._stream import Stream
 
 
@@ -93,6 +94,12 @@ class Handle(Reference):
         """Calls it without waiting. Raises QueueFull and PoolClosed at once."""
         return self._future_of(self._target.call(self._pack(args, kwargs), self._options()))
 
+    def map(
+        self, items: Iterable[Any], *, timeout: float | None = None, buffersize: int | None = None
+    ) -> Iterator[Any]:
+        """Calls it with each item, as Pool.map does a function."""
+        return map_in_order(self._owner.core, self.submit, iter(items), timeout, buffersize)
+
     def stream(self, /, *args: Any, **kwargs: Any) -> Stream:
         """Calls it, and iterates over the result. A timeout is for the whole stream."""
         stream = native.Stream(self._target, self._pack(args, kwargs), pack(), self._options())
@@ -113,9 +120,11 @@ class Replicated(Handle):
     """An object that every interpreter has. A call goes to a free one."""
 
     def call_all(self, /, *args: Any, **kwargs: Any) -> list[Any]:
-        """Calls every replica, as for a warm-up. Results are in the order of the interpreters."""
-        tasks = self._target.call_all(self._pack(args, kwargs), self._options())
-        relaying(native.wait_directly, tasks)
+        """Calls every replica, as for a warm-up. Results are in the order of the interpreters.
+
+        One that joins later repeats a call that returned None, or was one of a module's mutators.
+        """
+        tasks = relaying(self._target.call_all, self._pack(args, kwargs), self._options())
         return [self._read(task) for task in tasks]
 
     def batched(
@@ -145,10 +154,20 @@ class Replicated(Handle):
         return self._at(self._target.batched(max(max_batch, 0), max_wait, keys, retry_alone))
 
     def reload(
-        self, args: tuple[Any, ...] | None = None, kwargs: Mapping[str, Any] | None = None
+        self,
+        args: tuple[Any, ...] | None = None,
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        modules: Iterable[str] | str = (),
     ) -> None:
         """Runs the factory again while the old replicas serve. Then new calls go to the new ones.
-        If it fails, the old ones stay. `args`, and each keyword, stay as they were unless given."""
+        If it fails, the old ones stay. `args`, and each keyword, stay as they were unless given.
+
+        The new replicas get `modules` imported afresh, a package with all that is in it.
+        """
+        names = [modules] if isinstance(modules, str) else list(modules)
+        if not all(isinstance(name, str) for name in names):
+            raise TypeError(f'modules takes names, such as ["my_pkg"], and not {modules!r}')
         arguments = None
         if args is not None or kwargs:
             old = self._target.factory_arguments()
@@ -158,7 +177,12 @@ class Replicated(Handle):
             args = old_args if args is None else as_args(args)
             arguments = pack(args, {**old_kwargs, **(kwargs or {})}, factory)
             del old, old_args, old_kwargs, args  # They may be the old weights.
-        relaying(self._target.reload, arguments)
+        relaying(self._target.reload, arguments, names)
+
+    def stats(self) -> ObjectStats:
+        """Of the calls to it and its attributes, across reloads."""
+        calls, failed, *histograms = self._target.stats()
+        return ObjectStats(calls, failed, *(Histogram(*fields) for fields in histograms))
 
     def memory(self) -> MemoryUse:
         return MemoryUse(*relaying(self._target.memory))

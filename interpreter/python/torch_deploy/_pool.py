@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import concurrent.futures
+import itertools
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import FunctionType, TracebackType
 from typing import Any, Literal
 
-from _torch_deploy_wire import main_module, parentage
+from _torch_deploy_wire import chunks, main_module, parentage
 
 from torch_deploy._core import native, relaying
 from torch_deploy._future import Future
 from torch_deploy._lease import Lease
 from torch_deploy._lifetime import Owner
+from torch_deploy._mapping import check_count, map_in_order
 from torch_deploy._messages import pack
 from torch_deploy._objects import Handle, Replicated, as_args
 from torch_deploy._records import LogRecord, Stats
 
 _ANY_INTERPRETER = -1
+_NOT_GIVEN: Any = object()
 
 
 def _listed(items: Any) -> list[Any]:
@@ -53,11 +56,26 @@ def _name_of(function: object) -> str | None:
     return f"{main_module.GUEST_NAME}:{name}" if main_module.describe() else None
 
 
+def _size_from(interpreters: int | None, max_workers: int | None) -> int:
+    if interpreters is not _NOT_GIVEN and max_workers is not _NOT_GIVEN:
+        raise TypeError("max_workers is another name for interpreters. Give one of them.")
+    name, size = "interpreters", 1 if interpreters is _NOT_GIVEN else interpreters
+    if max_workers is not _NOT_GIVEN:
+        name, size = "max_workers", max_workers
+    if size is None:
+        return len(os.sched_getaffinity(0))
+    check_count(name, size)
+    return size
+
+
 class Pool(concurrent.futures.Executor):
     """Interpreters in this process, each with its own GIL. They inherit its import path.
 
     Args:
-        interpreters: how many.
+        interpreters: how many. By default 1, and with None one for each processor.
+        max_workers: another name for that, as in ProcessPoolExecutor.
+        initializer: each interpreter calls it first, with `initargs`, also one that joins later.
+        stuck_after: one that is still busy this many seconds after it was interrupted is replaced.
         devices: such as "cuda:1", dealt to the interpreters in turn. By default "cuda:0" if the
             build and the machine have one, and otherwise "cpu".
         intra_op_threads: torch.set_num_threads in each. 0 leaves torch's own choice.
@@ -70,12 +88,18 @@ class Pool(concurrent.futures.Executor):
         cuda_connections: CUDA_DEVICE_MAX_CONNECTIONS, 1 to 32, if this pool is what starts CUDA
             and the variable is unset. 0 leaves CUDA's own 8.
         save_memory: imports the parts of torch that only tracing needs when they are first used.
+        mp_context: refused, as there are no processes to start.
+        max_tasks_per_child: refused, as an interpreter cannot be unloaded.
     """
 
     def __init__(
         self,
-        interpreters: int = 1,
+        interpreters: int | None = _NOT_GIVEN,
         *,
+        max_workers: int | None = _NOT_GIVEN,
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[Any] = (),
+        stuck_after: float | None = None,
         devices: str | Iterable[Any] = (),
         intra_op_threads: int = 1,
         inference_mode: bool = False,
@@ -86,14 +110,30 @@ class Pool(concurrent.futures.Executor):
         cudnn_attention: bool = False,
         cuda_connections: int = 32,
         save_memory: bool = False,
+        mp_context: None = None,
+        max_tasks_per_child: None = None,
     ) -> None:
+        size = _size_from(interpreters, max_workers)
+        if mp_context is not None:
+            raise ValueError("mp_context cannot be honoured: a Pool starts no processes. Omit it.")
+        if max_tasks_per_child is not None:
+            raise ValueError(
+                "max_tasks_per_child cannot be honoured: an interpreter cannot be unloaded, so a"
+                " new one would give no memory back. Use reload to renew a model."
+            )
+        if initializer is not None and not callable(initializer):
+            raise TypeError(f"initializer must be callable, and is {initializer!r}")
+        if stuck_after is not None and not (
+            isinstance(stuck_after, int | float) and stuck_after > 0
+        ):
+            raise ValueError(f"stuck_after must be a number of seconds over 0: {stuck_after!r}")
         if queue_limit is not None and queue_limit < 0:
             raise ValueError("queue_limit must not be negative. Use None for no limit.")
         folders, sites = _import_path()
 
         def open_core(log_token: int) -> native.Pool:
             return native.Pool.open(
-                interpreters,
+                size,
                 [str(device) for device in _listed(devices)],
                 intra_op_threads,
                 inference_mode,
@@ -105,6 +145,7 @@ class Pool(concurrent.futures.Executor):
                 cudnn_attention,
                 cuda_connections,
                 save_memory,
+                stuck_after,
                 subprocess._args_from_interpreter_flags(),  # type: ignore[attr-defined]
             )
 
@@ -112,19 +153,52 @@ class Pool(concurrent.futures.Executor):
         self._core = self._owner.core
         self._unnamed = self._core.named("")
         adopt = self._core.named("_torch_deploy_guest.boot.session:adopt_host")
-        description = pack((main_module.describe(), sys.argv, parentage.describe()))
-        adopting = [adopt.control(description, index) for index in range(self.size)]
-        relaying(native.wait_directly, adopting)
+        try:
+            relaying(
+                adopt.initialize, pack((main_module.describe(), sys.argv, parentage.describe()))
+            )
+            if initializer is not None:
+                relaying(self._unnamed.initialize, pack(tuple(initargs), None, initializer))
+        except Exception:
+            self.close()
+            raise
 
     @property
     def size(self) -> int:
         return self._core.size()
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future:
-        """Calls `fn` in a free interpreter. As for a process pool, it travels by name."""
+        """Calls `fn` in a free interpreter. It travels by name if it can be imported."""
         if isinstance(fn, Handle):
             return fn.submit(*args, **kwargs)
         return self.lookup(fn).submit(*args, **kwargs)
+
+    def map(
+        self,
+        fn: Callable[..., Any],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        buffersize: int | None = None,
+    ) -> Iterator[Any]:
+        """The results of `fn` for the items, in order. Where the queue is full, it waits for room.
+
+        Each call takes `chunksize` items. With `buffersize`, no more calls than that are ahead of
+        the results that have been taken, so the items may be endless.
+        """
+        check_count("chunksize", chunksize)
+        items = zip(*iterables, strict=False)
+        if chunksize == 1:
+            submit = (fn if isinstance(fn, Handle) else self.lookup(fn)).submit
+            return map_in_order(self._core, lambda args: submit(*args), items, timeout, buffersize)
+        call_each = self.lookup(chunks.call_each)
+        if isinstance(fn, Handle):
+            raise ValueError("chunksize is for functions. To join a model's calls, use batched().")
+        parts = iter(lambda: list(itertools.islice(items, chunksize)), [])
+        results = map_in_order(
+            self._core, lambda part: call_each.submit(fn, part), parts, timeout, buffersize
+        )
+        return (result for part in results for result in part)
 
     def lookup(self, name: str | Callable[..., Any]) -> Replicated:
         """What every interpreter has as "package.module:name", or a function of this process.
@@ -148,20 +222,23 @@ class Pool(concurrent.futures.Executor):
         *,
         share: Literal["parameters"] | None = None,
         cuda_graphs: bool = False,
+        concurrency: int = 1,
     ) -> Replicated:
         """Calls the factory in every interpreter, and keeps the results, or none if one fails.
 
         With share="parameters" the factories run one after another, and parameters with equal
         bytes become one copy. A write to one stays private on the CPU, and is an error on a GPU.
         With cuda_graphs, on a GPU, the outermost torch.nn.Modules of each replica replay their
-        forward as CUDA graphs.
+        forward as CUDA graphs. Up to `concurrency` of a replica's streams and coroutines take
+        turns, with each other and with plain calls.
         """
+        check_count("concurrency", concurrency)
         if share not in (None, "parameters"):
             raise ValueError(f'Unknown share {share!r}. Choose "parameters" or None.')
         name, function = (factory, None) if isinstance(factory, str) else ("", factory)
         arguments = pack(as_args(args), kwargs, function)
-        target = relaying(self._core.replicate, name, arguments, share is not None, cuda_graphs)
-        return Replicated(self._owner, target)
+        options = share is not None, cuda_graphs, min(concurrency, 1 << 30)
+        return Replicated(self._owner, relaying(self._core.replicate, name, arguments, *options))
 
     def acquire(self, timeout: float | None = None) -> Lease:
         """Waits for any interpreter, and keeps it until the lease ends."""
@@ -188,6 +265,16 @@ class Pool(concurrent.futures.Executor):
     def stats(self) -> Stats:
         return Stats(**self._core.stats())
 
+    def stacks(self) -> list[str]:
+        """Where each interpreter is in your code, even while it is stuck, or "" if it is not."""
+        return [stack.decode(errors="replace") for stack in self._core.stacks()]
+
+    def resize(self, interpreters: int) -> None:
+        """New interpreters get every replica. Those that leave, from the highest index down, first
+        finish their calls, leases and streams. If it fails, the size is as it was."""
+        check_count("interpreters", interpreters)
+        relaying(self._core.resize, interpreters)
+
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Refuses new calls. `cancel_futures` cancels those that have not begun."""
         if cancel_futures:
@@ -196,9 +283,14 @@ class Pool(concurrent.futures.Executor):
         if wait:
             self._owner.close()
 
-    def close(self) -> None:
-        """Refuses new calls, ends leases and streams, and waits for the calls already made."""
-        self.shutdown()
+    def close(self, timeout: float | None = None) -> None:
+        """Refuses new calls, ends leases and streams, and waits for the calls already made.
+
+        After `timeout` seconds it cancels those that are left, and returns.
+        """
+        if timeout is not None and not (isinstance(timeout, int | float) and timeout >= 0):
+            raise ValueError(f"timeout must be a number of seconds, 0 or more: {timeout!r}")
+        self._owner.close(timeout)
 
     def __exit__(
         self,
@@ -207,6 +299,5 @@ class Pool(concurrent.futures.Executor):
         exc_tb: TracebackType | None,
     ) -> None:
         if exc_type is KeyboardInterrupt:
-            self._core.cancel_calls("all")
             self._core.abandon()
         self.close()

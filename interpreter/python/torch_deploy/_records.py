@@ -1,6 +1,7 @@
 """What a pool reports."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -10,7 +11,9 @@ class LogRecord:
     interpreter: int
     level: int
     logger: str
-    message: str
+    message: str  # with the exception's traceback, if there is one
+    exception: BaseException | None = None  # a GuestError, unless its type is built in
+    extra: dict[str, Any] = field(default_factory=dict, hash=False)  # as JSON holds them, or reprs
 
 
 @dataclass(frozen=True)
@@ -38,3 +41,27 @@ class Stats:
     latency_buckets: list[tuple[float, int]]  # a bound, and the calls that took no longer
     latency_p50: float
     latency_p99: float
+    replacements: int  # interpreters that have been set aside as stuck
+    failure: str | None  # why the process should be restarted
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """A distribution, as Prometheus has it."""
+
+    count: int
+    sum: float
+    buckets: list[tuple[float, int]]  # a bound, and how many values are no greater
+    p50: float
+    p99: float
+
+
+@dataclass(frozen=True)
+class ObjectStats:
+    """Of one object's calls that have ended."""
+
+    calls: int
+    failed: int
+    wait_seconds: Histogram  # until the call began or, if it never did, ended
+    run_seconds: Histogram
+    batch_sizes: Histogram  # the number of calls in each batch

@@ -1,13 +1,13 @@
 """What code can ask about the interpreter that it runs in."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 # None outside an embedded interpreter.
 index: int | None = None
 device = "cpu"
 # Set while a factory runs.
-load_shared: Callable[[str, Callable[[], Any]], Any] | None = None
+load_shared: Callable[[str, Callable[[], Any], bool], Any] | None = None
 
 
 def interpreter_index() -> int | None:
@@ -20,15 +20,18 @@ def current_device() -> str:
     return device
 
 
-def shared(key: str, loader: Callable[[], Any]) -> Any:
+def shared(key: str, loader: Callable[[], Any], *, scope: Literal["pool"] | None = None) -> Any:
     """Inside a factory: runs `loader` once, and gives every interpreter its tensors or its error.
 
     `loader` returns tensors, also inside containers. A write to one stays private on the CPU, and
-    is an error on a GPU. A key lives for one `replicate` and one device. In a plain Python process
-    this just calls `loader`.
+    is an error on a GPU. A key is for one `replicate` and one device. With scope="pool" it is for
+    all the pool's objects, for as long as one of them uses it. In a plain Python process this just
+    calls `loader`.
     """
+    if scope not in (None, "pool"):
+        raise ValueError(f'Unknown scope {scope!r}. Choose "pool" or None.')
     if load_shared:
-        return load_shared(key, loader)
+        return load_shared(key, loader, scope == "pool")
     if index is None:
         return loader()
     raise RuntimeError("torch_deploy.shared works only while a factory of `replicate` runs.")

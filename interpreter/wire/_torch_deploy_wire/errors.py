@@ -9,6 +9,14 @@ class PoolClosed(PoolError):
     """The pool, or the object, has been closed."""
 
 
+class PoolBroken(PoolError):
+    """No call can work any more, as after a sticky CUDA error. Restart the process."""
+
+
+class InterpreterLost(PoolError):
+    """The interpreter that the call needs is stuck, or has left the pool."""
+
+
 class QueueFull(PoolError):
     """The call was refused, because `queue_limit` calls are waiting already."""
 

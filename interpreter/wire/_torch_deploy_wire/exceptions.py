@@ -3,14 +3,21 @@
 import builtins
 import io
 import pickle
+from typing import Any
 
-from _torch_deploy_wire import pickling
+from _torch_deploy_wire import by_value, pickling
 from _torch_deploy_wire.errors import GuestError, GuestTraceback
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        return by_value.reduce_borrowed_class(value) if isinstance(value, type) else NotImplemented
 
 
 def dumps(error: BaseException) -> bytes | None:
     try:
-        return pickle.dumps(error)
+        _Pickler(file := io.BytesIO()).dump(error)
+        return file.getvalue()
     except BaseException:
         return None
 

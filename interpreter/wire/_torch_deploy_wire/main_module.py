@@ -8,8 +8,6 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from _torch_deploy_wire import context
-
 # The name that multiprocessing uses, which scripts already know not to start work under.
 GUEST_NAME = "__mp_main__"
 NAMES = ("__main__", GUEST_NAME)
@@ -28,14 +26,6 @@ def describe() -> Description | None:
     if spec and spec.name != "__main__":
         return spec.name, path or ""
     return (None, os.path.abspath(path)) if path and os.path.isfile(path) else None
-
-
-def check_importable() -> None:
-    if context.index is None and describe() is None:
-        raise TypeError(
-            "it is defined in a __main__ that has no file (a prompt, a notebook or python -c),"
-            " so interpreters cannot import it. Move it into a module"
-        )
 
 
 def adopt(description: Description | None) -> None:

@@ -2,9 +2,11 @@
 
 import collections
 import io
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from _torch_deploy_wire import by_value, context
 from _torch_deploy_wire.parcel import Parcel, Passing
 from _torch_deploy_wire.pickling import Pickler
 
@@ -17,6 +19,8 @@ class _OneLevel(Pickler):
     def __init__(self) -> None:
         super().__init__(io.BytesIO(), Parcel(Passing.COPY))
         self.met: list[Any] = []
+        if context.index is None and "cloudpickle" in sys.modules:  # A function's parts come alone.
+            self.by_value = by_value.Reducer()
 
     def persistent_id(self, value: Any) -> int | None:
         self.met.append(value)

@@ -4,9 +4,10 @@ import io
 import pickle
 import sys
 from collections.abc import Callable, Container
+from types import FunctionType
 from typing import Any
 
-from _torch_deploy_wire import main_module, process_objects, storages
+from _torch_deploy_wire import by_value, context, main_module, process_objects, storages
 from _torch_deploy_wire.parcel import Parcel, Passing
 from _torch_deploy_wire.tensors import is_plain, is_torch
 
@@ -48,6 +49,7 @@ class Pickler(pickle.Pickler):
         self.objects: list[Any] = []
         self._parcel = parcel
         self._staying = staying
+        self.by_value: by_value.Reducer | None = None
 
     def reducer_override(self, value: Any) -> Any:
         if is_plain(value):
@@ -56,8 +58,13 @@ class Pickler(pickle.Pickler):
             return self._refer_to(value, "")
         if issubclass(type(value), Reference):
             return self._refer_to(*value._reference())
-        if getattr(value, "__module__", None) == "__main__":
-            main_module.check_importable()
+        if isinstance(value, FunctionType | type):
+            if context.index is not None:
+                return by_value.reduce_borrowed_class(value)
+            if not self.by_value and not by_value.is_importable(value):
+                self.by_value = by_value.Reducer()
+        if self.by_value and (reduced := self.by_value.reduce(value)) is not NotImplemented:
+            return reduced
         if type(value) is getattr(sys.modules.get("numpy"), "ndarray", None):
             writable = value if value.flags.writeable else value.copy(order="A")
             return writable.__reduce_ex__(pickle.HIGHEST_PROTOCOL)

@@ -13,8 +13,9 @@ DEFAULT_LOCKS = {
 }
 _OLDEST_TORCH = [2, 11]
 
-# torch_pytest needs these. They are pure Python, so our pins fit any lock that lacks them.
-_PYTEST_PACKAGES = ["iniconfig", "packaging", "pluggy", "pygments", "pytest"]
+# torch_pytest and the Python host need these. They are pure Python, so our pins fit any lock that
+# lacks them.
+_OWN_PACKAGES = ["cloudpickle", "iniconfig", "packaging", "pluggy", "pygments", "pytest"]
 
 _BUILD = """\
 load("//:locks.bzl", "HUB")
@@ -75,7 +76,7 @@ def _assign_slots(repository_ctx, python, slots):
     read = _read_locks(repository_ctx, python, [DEFAULT_LOCKS["cpu"]] + locks.values())
     assigned = {}
     for (accelerator, lock), own in zip(locks.items(), read[1:]):
-        pins = {name: read[0][name] for name in _PYTEST_PACKAGES} | own
+        pins = {name: read[0][name] for name in _OWN_PACKAGES} | own
         if "torch" not in pins:
             fail("The lock {} does not pin torch. Add it.".format(lock))
         _check_torch(pins["torch"]["version"], lock)

@@ -118,7 +118,8 @@ def package_targets(name, hub):
       hub: what hub.bzl found.
     """
     if hub.environment:
-        distributions = hub.environment["distributions"]
+        # The Python host depends on cloudpickle, and runs without it until it meets a lambda.
+        distributions = {name: None for name in ["cloudpickle"] + list(hub.environment["distributions"])}
     else:
         distributions = {distribution: None for slots in hub.locks.values() for distribution in slots}
     for distribution in distributions:

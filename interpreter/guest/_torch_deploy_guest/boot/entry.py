@@ -1,7 +1,6 @@
 """The functions that entry.cc calls."""
 
 import sys
-from types import FrameType
 from typing import Any
 
 from _torch_deploy_wire.tensors import Message
@@ -9,6 +8,7 @@ from _torch_deploy_wire.tensors import Message
 from _torch_deploy_guest.boot import ending, forks, session  # noqa: F401 - forks registers itself
 from _torch_deploy_guest.calls import path
 from _torch_deploy_guest.calls.call import Reply
+from _torch_deploy_guest.calls.interruption import interrupt  # noqa: F401
 from _torch_deploy_guest.calls.request import Request
 
 
@@ -25,13 +25,6 @@ def _flush() -> None:
             stream.flush()
         except Exception:  # closed, or None: no fault of this call
             pass
-
-
-def is_importing(thread: int) -> bool:
-    frame: FrameType | None = sys._current_frames().get(thread)
-    while frame and frame.f_code.co_filename != "<frozen importlib._bootstrap>":
-        frame = frame.f_back
-    return frame is not None
 
 
 def finish_beside_call() -> None:

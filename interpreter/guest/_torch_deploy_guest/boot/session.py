@@ -15,10 +15,11 @@ from _torch_deploy_wire import context, main_module, parentage
 
 from _torch_deploy_guest.boot import ending, import_path
 from _torch_deploy_guest.boot.around_import import around_import
-from _torch_deploy_guest.calls import guard, objects, thread_state
+from _torch_deploy_guest.calls import guard, interruption, objects, thread_state
 from _torch_deploy_guest.devices.chosen import device
 from _torch_deploy_guest.replicas.memory import free_memory
 from _torch_deploy_guest.reuse import (
+    editions,
     fitness,
     lasting,
     module_state,
@@ -26,7 +27,6 @@ from _torch_deploy_guest.reuse import (
     settings,
     torch_settings,
 )
-from _torch_deploy_guest.reuse.unloading import unload
 from _torch_deploy_guest.torch_patches import postponed_imports
 from _torch_deploy_guest.torch_patches.thrifty_import import thrifty_import
 
@@ -44,6 +44,7 @@ def prepare(host_paths: list[bytes]) -> None:
     import_path.start_like_host(_decoded(host_paths))
     around_import("torch", _importing_torch)
     around_import("logging", module_state.noting_loggers)
+    interruption.listen()
     registrations.watch()
     fitness.note_start()
     lasting.watch_imports()
@@ -70,6 +71,7 @@ def begin_session(folders: list[bytes], sites: list[bytes]) -> None:
     ctypes.pythonapi.PyContext_Enter(ctypes.py_object(_context))
     import_path.set_import_path(_decoded(folders), _decoded(sites))
     fitness.note_pool()
+    interruption.listen()  # The last pool may have put a handler of its own there.
 
 
 def _decoded(paths: list[bytes]) -> list[str]:
@@ -119,13 +121,15 @@ def close_session() -> None:
 def end_process() -> None:
     if _context is not None:
         _finish()
-        unload()
+        lasting.unload_others()
         main_module.adopt(None)
         gc.collect()  # Some files, such as gzip's, are whole only once they have been dropped.
     atexit._run_exitfuncs()  # those of the lasting modules
 
 
 def _finish() -> None:
+    if event_loop := sys.modules.get("_torch_deploy_guest.coroutines.event_loop"):
+        event_loop.close()
     ending.join_threads()
     ending.run_exit_handlers()
     ending.flush_files()
@@ -146,7 +150,8 @@ def _forget_pool() -> None:
 
 def _forget_modules() -> None:
     registrations.remove_all()
-    unload()
+    editions.forget_all()
+    lasting.unload_others()
     main_module.adopt(None)
     lasting.restore()
     sys.path_importer_cache.clear()

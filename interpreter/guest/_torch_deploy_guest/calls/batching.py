@@ -20,7 +20,7 @@ from _torch_deploy_guest.calls import rows
 from _torch_deploy_guest.calls.call import Call, settings_of
 from _torch_deploy_guest.calls.failures import describe
 from _torch_deploy_guest.calls.fingerprints import fingerprint
-from _torch_deploy_guest.calls.steps import Step
+from _torch_deploy_guest.calls.steps import Step, awaited
 
 # An argument's position or name.
 Key = int | str
@@ -52,7 +52,7 @@ class _Batch(Step):
         if len(each) > 1:
             joined = joined | {key: rows.join([one[key] for one in each]) for key in first.keys}
         args = [joined.pop(position) for position in range(len(first.call.args))]
-        result = first.call.callee()(*args, **joined)
+        result = awaited(first.call.callee()(*args, **joined), first.call)
         edges = [0, *itertools.accumulate(member.row_count for member in self._members)]
         return [rows.Splitter(slice(*e), edges[-1]).take(result) for e in itertools.pairwise(edges)]
 

@@ -17,11 +17,13 @@ from _torch_deploy_wire.tensors import (
 )
 
 from _torch_deploy_guest.calls import objects, value_codec
-from _torch_deploy_guest.calls.mutators import refuse_mutator
+from _torch_deploy_guest.calls.mutators import is_mutator
 from _torch_deploy_guest.calls.request import Request
 from _torch_deploy_guest.devices.chosen import device
 
-Reply = tuple[bool, Message]
+# The kinds of reply in abi.h.
+FAILURE, RESULT, EFFECT, PENDING = range(4)
+Reply = tuple[int, Message]
 _NO_DEVICES: frozenset[int] = frozenset()
 
 
@@ -37,7 +39,7 @@ class Call:
     reply: Reply | None = None
     # What is called, if that has no name and travels with the arguments.
     function: Any = None
-    _tracks_gradients = False
+    _tracks_gradients = _has_effect = False
     _devices = _NO_DEVICES
 
     def __init__(self, request: Request, message: Message) -> None:
@@ -61,8 +63,11 @@ class Call:
             if not flags & GIVEN:
                 lending.mark_lent(tensor)
             self._carriers.append((tensor, flags))
-        if request.target or request.path:
-            self._root, self._path = objects.root_of(request.target, request.path)
+        self.locate()
+
+    def locate(self) -> None:
+        if self.request.target or self.request.path:
+            self._root, self._path = objects.root_of(self.request.target, self.request.path)
 
     def decode(self, *, will_repeat: bool = False) -> None:
         is_shared = will_repeat or self.request.shares_arguments
@@ -86,14 +91,22 @@ class Call:
         return objects.follow(self._root, self._path) if is_named else self.function
 
     def invoke(self) -> Any:
-        function = self.callee()
-        if self.request.is_for_any_replica and self.request.path:
-            refuse_mutator(function)
+        function, request = self.callee(), self.request
+        self._has_effect = bool(request.path) and is_mutator(function)
+        if self._has_effect and request.choices > 1:
+            raise TypeError(
+                f"{function.__name__}() would change one replica, and leave the others as they are."
+                " Use call_all to change them all, or a lease to change one."
+            )
         return function(*self.args, **self.kwargs)
+
+    def suspend(self) -> None:
+        self.reply = PENDING, (b"", [], [])
 
     def succeed(self, result: Any, passing: Passing) -> None:
         """Hold no other reference to `result`: memory that nothing else holds needs no copy."""
         self.args, self.kwargs, self.function = (), {}, None
+        has_effect = self._has_effect or (result is None and self.request.shares_arguments)
         parcel = Parcel(passing, is_for_cpp=not self.answers_with_pickle)
         if is_plain(result):
             parcel.add(result)
@@ -115,7 +128,8 @@ class Call:
         capsules = [export_tensor(*carrier) for carrier in carriers]
         if carriers or self._devices:
             device.send([tensor for tensor, _ in carriers], self._devices, self.request.stream)
-        self.reply = True, (data, capsules, [objects.keep_as_handle(each) for each in handles])
+        numbers = [objects.keep_as_handle(each) for each in handles]
+        self.reply = EFFECT if has_effect else RESULT, (data, capsules, numbers)
 
     def fail(self, error: BaseException) -> None:
         from _torch_deploy_guest.calls.failures import describe
@@ -125,8 +139,9 @@ class Call:
             device.send([], self._devices, self.request.stream)
         except Exception as device_error:
             traceback += f"Then the device failed too: {device_error}\n"
+        device.check_context()
         pickled = _wire("exceptions").dumps(error) if self._is_pickled else None
-        self.reply = False, value_codec.encode_plain((name, message, traceback, pickled))
+        self.reply = FAILURE, value_codec.encode_plain((name, message, traceback, pickled))
 
 
 def settings_of(request: Request) -> tuple[Any, ...]:

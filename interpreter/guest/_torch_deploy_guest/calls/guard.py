@@ -1,7 +1,7 @@
 """Owns the state of the interpreter's thread while anything runs on it.
 
 What a finished call leaves on stays, as in a worker process. An interrupted call leaves nothing,
-and a stream keeps its state to itself.
+and a stream or a coroutine keeps its state to itself.
 """
 
 import contextlib
@@ -10,8 +10,9 @@ from typing import Any
 
 import _torch_deploy_native as native
 
-from _torch_deploy_guest.calls import objects, thread_state
+from _torch_deploy_guest.calls import interruption, objects, thread_state
 from _torch_deploy_guest.devices.chosen import device
+from _torch_deploy_guest.reuse import editions
 
 Scope = contextlib.AbstractContextManager[Any]
 NO_SCOPE: Scope = contextlib.nullcontext()
@@ -30,7 +31,7 @@ def run(serial: int, function: Callable[[], Any], scope: Scope) -> Any:
     try:
         with scope:
             try:
-                return native.run(serial, function)
+                return native.run(serial, lambda: _unless_interrupted(serial, function))
             except BaseException as error:
                 if native.was_interrupted(serial):
                     _drop_frames(error)
@@ -44,6 +45,12 @@ def run(serial: int, function: Callable[[], Any], scope: Scope) -> Any:
             check()
 
 
+def _unless_interrupted(serial: int, function: Callable[[], Any]) -> Any:
+    if native.was_interrupted(serial):
+        raise interruption.Interrupted
+    return function()
+
+
 def _drop_frames(error: BaseException) -> None:
     """A C++ guard that an interruption has left open would set its old state at any later time."""
     import traceback
@@ -52,16 +59,16 @@ def _drop_frames(error: BaseException) -> None:
 
 
 class PrivateState:
-    """Starts as the state that a call would have."""
+    """Starts as the thread's modes and the edition of the user's code are now."""
 
     def __init__(self) -> None:
-        with scope_of_calls():
-            self._state = thread_state.read()
+        self._state, self._code = thread_state.read(), editions.active
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
-        outer = thread_state.read()
+        outer, outer_code = thread_state.read(), editions.active
         try:
+            editions.activate(self._code)
             with thread_state.scope_for(self._state) or NO_SCOPE:
                 thread_state.write(self._state)
                 try:
@@ -71,3 +78,4 @@ class PrivateState:
                     self._state = thread_state.read()
         finally:
             thread_state.write(outer)
+            editions.activate(outer_code)

@@ -1,4 +1,4 @@
-"""Refuses a change to a model that would reach only the one replica that happens to be free."""
+"""Knows the methods that change a model, which must reach every replica or none."""
 
 import sys
 import types
@@ -12,18 +12,12 @@ _OF_HUGGING_FACE = """add_adapter load_adapter set_adapter delete_adapter enable
 _MODULE_MUTATORS = frozenset((_OF_TORCH + " " + _OF_HUGGING_FACE).split())
 
 
-def refuse_mutator(function: Any) -> None:
+def is_mutator(function: Any) -> bool:
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(function, types.MethodType | types.BuiltinMethodType):
-        return
+        return False
     owner, name = function.__self__, getattr(function, "__name__", "")
     is_in_place = name.endswith("_") and not name.endswith("__")
     if isinstance(owner, torch.nn.Module):
-        mutates = is_in_place or name in _MODULE_MUTATORS or name.startswith("register_")
-    else:
-        mutates = isinstance(owner, torch.Tensor) and (is_in_place or name == "__setitem__")
-    if mutates:
-        raise TypeError(
-            f"{name}() would change one replica, and leave the others as they are. Use call_all to"
-            " change them all, or a lease to change one."
-        )
+        return is_in_place or name in _MODULE_MUTATORS or name.startswith("register_")
+    return isinstance(owner, torch.Tensor) and (is_in_place or name == "__setitem__")

@@ -8,6 +8,8 @@ from typing import Any
 
 from _torch_deploy_wire import main_module
 
+from _torch_deploy_guest.reuse import editions
+
 # The host numbers what it asks us to keep. Our own numbers start where its never reach.
 _handle_numbers = itertools.count(1 << 62)
 kept: dict[int, Any] = {}
@@ -15,15 +17,20 @@ kept: dict[int, Any] = {}
 checks: dict[int, Callable[[], None]] = {}
 
 
-def keep_as_handle(value: Any) -> int:
-    number = next(_handle_numbers)
+def keep(number: int, value: Any) -> None:
     kept[number] = value
+    editions.note_object(number)
+
+
+def keep_as_handle(value: Any) -> int:
+    keep(number := next(_handle_numbers), value)
     return number
 
 
 def drop(number: int) -> None:
     checks.pop(number, None)
     kept.pop(number, None)
+    editions.forget_object(number)
 
 
 def root_of(number: int, path: str) -> tuple[Any, str]:

@@ -5,10 +5,11 @@ from typing import Any
 
 from _torch_deploy_wire.tensors import Message
 
-from _torch_deploy_guest.calls import guard, steps
+from _torch_deploy_guest.calls import guard, steps, streams
 from _torch_deploy_guest.calls.call import Call, Reply
 from _torch_deploy_guest.calls.request import Request
 from _torch_deploy_guest.calls.steps import Step
+from _torch_deploy_guest.reuse import editions
 
 
 def _plan_batches(calls: list[Call]) -> list[Step]:
@@ -30,12 +31,14 @@ _OPERATIONS: dict[str, Callable[[list[Call]], list[Step]]] = {
     "control": steps.Control.plan,
     "create": _plan_factory,
     "get": steps.Get.plan,
-    "next_item": steps.NextItem.plan,
-    "open_stream": steps.OpenStream.plan,
+    "next_item": streams.NextItem.plan,
+    "open_stream": streams.OpenStream.plan,
+    "resume": steps.Resume.plan,
 }
 
 
 def answer(request: Request, messages: list[Message]) -> list[Reply | None]:
+    editions.activate_for(request.target or next(iter(messages[0][2]), 0))
     calls = [Call(request, message) for message in messages]
     for call in calls:
         try:
@@ -52,7 +55,10 @@ def answer(request: Request, messages: list[Message]) -> list[Reply | None]:
             continue
         for call in step.calls[::-1]:
             try:
-                call.succeed(results.pop(), step.passing)
+                if results[-1] is steps.LATER:
+                    call.suspend()
+                else:
+                    call.succeed(results.pop(), step.passing)
             except BaseException as error:
                 call.fail(error)
     return [call.reply for call in calls]

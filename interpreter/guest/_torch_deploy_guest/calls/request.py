@@ -15,5 +15,6 @@ class Request(NamedTuple):
     result: int
     stream: int | None
     shares_arguments: bool
-    is_for_any_replica: bool
+    choices: int
+    may_suspend: bool
     settings: Message | None

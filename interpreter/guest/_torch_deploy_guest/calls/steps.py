@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-import types
+from types import CoroutineType
 from typing import Any
 
 from _torch_deploy_wire.parcel import Passing
 
-from _torch_deploy_guest.calls import guard, objects
+from _torch_deploy_guest.calls import guard
 from _torch_deploy_guest.calls.call import Call
+from _torch_deploy_guest.reuse import editions
+
+# In place of a result: the call is suspended.
+LATER = object()
 
 
 class Step:
@@ -35,7 +39,7 @@ class Step:
 
     def run(self) -> list[Any]:
         """Returns a result for each call."""
-        return [self.calls[0].invoke()]
+        return [awaited(self.calls[0].invoke(), self.calls[0])]
 
     def fail(self, error: BaseException) -> list[Step]:
         """Returns what to run instead."""
@@ -56,44 +60,32 @@ class Get(Control):
         return [self.calls[0].callee()]
 
 
-class _Stream:
-    """An iterator, which has the thread's state to itself from its call to its end."""
-
-    def __init__(self) -> None:
-        self.iterator: Any = None
-        self.state = guard.PrivateState()
-
-    def __del__(self) -> None:
-        with self.state.entered():
-            try:
-                if isinstance(self.iterator, types.GeneratorType):
-                    self.iterator.close()
-            finally:
-                self.iterator = None
-
-
-class OpenStream(Step):
-    def __init__(self, calls: list[Call]) -> None:
-        super().__init__(calls)
-        self._stream = objects.kept[calls[0].request.result] = _Stream()
-
-    def scope(self) -> guard.Scope:
-        return self._stream.state.entered()
+class Resume(Control):
+    """Starts the coroutine of a call that was suspended, or fetches its outcome."""
 
     def run(self) -> list[Any]:
-        self._stream.iterator = iter(self.calls[0].invoke())
-        return [None]
+        from _torch_deploy_guest.coroutines.producer import waiting
+
+        (call,) = self.calls
+        producer = waiting[call.request.result]
+        suspended = producer.call
+        if not producer.run(blocks=False):
+            return [LATER]
+        vars(call).update(vars(suspended), reply=None)
+        editions.activate_for(call.request.target)
+        return [producer.take()]
 
 
-class NextItem(Step):
-    """Its result is (item,), or () at the end."""
+def awaited(value: Any, call: Call) -> Any:
+    """The value itself, unless it is a coroutine. Then its result, or LATER."""
+    if type(value) is not CoroutineType:
+        return value
+    from _torch_deploy_guest.coroutines.producer import Producer
 
-    def scope(self) -> guard.Scope:
-        stream: _Stream = self.calls[0].callee()
-        return stream.state.entered()
-
-    def run(self) -> list[Any]:
-        try:
-            return [(next(self.calls[0].callee().iterator),)]
-        except StopIteration:
-            return [()]
+    producer = Producer(value, iterates=False)
+    producer.want(call.request.serial)
+    if call.request.may_suspend:  # It starts once the host has a turn for it.
+        producer.call = call
+        return LATER
+    producer.run(blocks=True)
+    return producer.take()

@@ -10,6 +10,7 @@ from typing import Any
 
 from _torch_deploy_native import ask_host
 
+from _torch_deploy_guest.calls import value_codec
 from _torch_deploy_guest.calls.thread_state import Setting
 from _torch_deploy_guest.devices import current_streams
 from _torch_deploy_guest.devices.device import Device
@@ -17,6 +18,9 @@ from _torch_deploy_guest.torch_patches import graph_capture
 
 _CU_STREAM_NON_BLOCKING = 1
 _CU_STREAM_LEGACY = 1
+# After these, every use of the context fails: an uncorrectable fault of memory or NVLink, a bad
+# address or instruction, a time-out, an assertion, and a launch that failed in any other way.
+_STICKY_ERRORS = {214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721}
 
 
 class CudaDevice(Device):
@@ -86,6 +90,18 @@ class CudaDevice(Device):
             for tensor in tensors:
                 if getattr(tensor, "is_cuda", False) and tensor.device.index == index:
                     tensor.record_stream(theirs)
+
+    def check_context(self) -> None:
+        for index, stream in self._streams.items():
+            status = _driver().cuStreamQuery(ctypes.c_void_p(stream.cuda_stream))
+            if status in _STICKY_ERRORS:
+                cause = ctypes.c_char_p()
+                _driver().cuGetErrorString(status, ctypes.byref(cause))
+                message = (
+                    f"CUDA error {status} ({(cause.value or b'').decode()}) has spoilt the context"
+                    f" of cuda:{index}, which the whole process shares. Restart the process."
+                )
+                ask_host("spoil", b"0", value_codec.encode_plain(message))
 
     def synchronize(self) -> None:
         for index in self._borrowed_on:

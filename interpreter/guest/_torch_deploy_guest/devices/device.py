@@ -39,6 +39,9 @@ class Device:
     def abandon_captures(self) -> None:
         """Ends the captures of CUDA graphs that this thread has left open."""
 
+    def check_context(self) -> None:
+        """After a failure: if it has spoilt the GPU's context for good, tells the host."""
+
     def synchronize(self) -> None:
         """Waits for the work that this interpreter has queued."""
 

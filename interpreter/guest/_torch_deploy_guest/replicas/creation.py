@@ -1,17 +1,19 @@
 """Runs a factory, finishes its replica, and keeps it."""
 
+import importlib
 from typing import Any
 
 from _torch_deploy_wire import context
 from _torch_deploy_wire.parcel import Passing
 
 from _torch_deploy_guest.calls import objects
-from _torch_deploy_guest.calls.call import settings_of
-from _torch_deploy_guest.calls.steps import Control
+from _torch_deploy_guest.calls.call import Call, settings_of
+from _torch_deploy_guest.calls.steps import Control, Step, awaited
 from _torch_deploy_guest.replicas.inventory import Inventory
 from _torch_deploy_guest.replicas.merging import share_parameters
 from _torch_deploy_guest.replicas.shared_values import SharedValues
 from _torch_deploy_guest.replicas.write_watch import WriteWatch
+from _torch_deploy_guest.reuse import editions
 from _torch_deploy_guest.torch_patches import graph_capture
 
 
@@ -20,16 +22,32 @@ class Create(Control):
 
     passing = Passing.LEND
 
+    def __init__(self, call: Call) -> None:
+        super().__init__([call])
+        self._merges, self._offers, modules, self._cuda_graphs = settings_of(call.request)
+        if modules:
+            editions.renew(call.request.result, modules, objects.kept)
+            for name in modules:
+                importlib.import_module(name)
+            call.locate()
+        call.decode()
+
+    @classmethod
+    def plan(cls, calls: list[Call]) -> list[Step]:
+        try:
+            return list(map(cls, calls))
+        except BaseException as error:
+            return Step(calls).fail(error)
+
     def run(self) -> list[Any]:
         (call,) = self.calls
         call.answers_with_pickle = False
         number = call.request.result
-        merges, offers, is_last, cuda_graphs = settings_of(call.request)
         graph_capture.has_captured = False
         watch = WriteWatch(number)
         context.load_shared = SharedValues(number, watch).load
         try:
-            replica = call.invoke()
+            replica = awaited(call.invoke(), call)
         finally:
             context.load_shared = None
         call.args, call.kwargs = (), {}  # They may be the weights.
@@ -37,12 +55,12 @@ class Create(Control):
         _refuse_meta_tensors(inventory)
         watch.check()
         watch.add_found(inventory)
-        offers = share_parameters(inventory, offers, watch, is_last=is_last) if merges else []
-        if cuda_graphs:
+        offers = share_parameters(inventory, self._offers, watch) if self._merges else []
+        if self._cuda_graphs:
             from _torch_deploy_guest.replicas.graph_replay import replay_modules
 
             replay_modules(replica)
-        objects.kept[number] = replica
+        objects.keep(number, replica)
         return [offers]
 
 

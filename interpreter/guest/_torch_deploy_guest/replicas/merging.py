@@ -12,7 +12,7 @@ from _torch_deploy_guest.replicas import weight_file
 from _torch_deploy_guest.replicas.inventory import Inventory
 from _torch_deploy_guest.replicas.memory import free_memory
 from _torch_deploy_guest.replicas.weight_file import WeightFile
-from _torch_deploy_guest.replicas.write_watch import WriteWatch
+from _torch_deploy_guest.replicas.write_watch import WriteWatch, is_watched
 from _torch_deploy_guest.torch_patches import graph_capture
 
 # What a replica has for later ones: ("file", a ticket), or ("storage", a tensor of its bytes).
@@ -23,9 +23,7 @@ _WORTH_FREEING = 16 << 20
 _log = logging.getLogger("torch_deploy")
 
 
-def share_parameters(
-    inventory: Inventory, offers: list[Offer], watch: WriteWatch, *, is_last: bool
-) -> list[Offer]:
+def share_parameters(inventory: Inventory, offers: list[Offer], watch: WriteWatch) -> list[Offer]:
     """Returns what had no match, for later replicas."""
     groups = parameter_groups(inventory)
     if problem := _why_not_shared(inventory, groups):
@@ -33,20 +31,25 @@ def share_parameters(
             _log.warning(problem)
         if graph_capture.has_captured:
             return []
+    groups = [group for group in groups if not _is_shared(group[0].untyped_storage())]
     files = [WeightFile(ticket) for kind, ticket in offers if kind == "file"]
     offered = [file.tensor(index) for file in files for index in range(len(file.sizes))]
     offered += [storage for kind, storage in offers if kind == "storage"]
     on_cpu = sum(_bytes_of(group).numel() for group in groups if group[0].is_cpu)
     unmatched = merge(groups, offered)
-    left_private = set(map(id, unmatched)) if is_last else set()
     for group in groups:
-        if group[0].is_cuda and id(group) not in left_private:
+        if group[0].is_cuda:
             watch.add(group, inventory.name_of(group))
-    new_offers = [] if is_last else _offer(unmatched)
+    new_offers = _offer(unmatched)
     # A collection takes a tenth of a second, and the replicas take their turns one by one.
     if on_cpu + sum(storage.numel() for storage in offered) >= _WORTH_FREEING:
         free_memory()
     return new_offers
+
+
+def _is_shared(storage: Any) -> bool:
+    """Whether it has come from torch_deploy.shared."""
+    return bool(weight_file.place_of(storage)) or is_watched(storage)
 
 
 def _why_not_shared(inventory: Inventory, groups: list[Group]) -> str | None:

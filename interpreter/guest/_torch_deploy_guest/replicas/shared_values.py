@@ -23,26 +23,28 @@ _LOADING = object()
 
 
 class SharedValues:
-    """The keys of one `replicate`, which the host knows by the number of its result."""
+    """The keys of one replica's factory. The host knows its object by `number`."""
 
-    def __init__(self, scope: int, watch: WriteWatch) -> None:
-        self._scope, self._watch = scope, watch
-        self._values: dict[str, Any] = {}
+    def __init__(self, number: int, watch: WriteWatch) -> None:
+        self._number, self._watch = number, watch
+        self._values: dict[bytes, Any] = {}
 
-    def load(self, key: str, loader: Callable[[], Any]) -> Any:
-        if key not in self._values:
-            self._values[key] = _LOADING
+    def load(self, key: str, loader: Callable[[], Any], is_for_pool: bool) -> Any:
+        owner = "pool" if is_for_pool else self._number
+        name = f"{self._number}/{owner}/{device.name}/{key!r}".encode()
+        self._watch.concerns_pool |= is_for_pool
+        if name not in self._values:
+            self._values[name] = _LOADING
             try:
-                self._values[key] = self._load_or_borrow(key, loader)
+                self._values[name] = self._load_or_borrow(name, key, loader)
             except BaseException:
-                del self._values[key]
+                del self._values[name]
                 raise
-        if self._values[key] is _LOADING:
+        if self._values[name] is _LOADING:
             raise RecursionError(f"The loader of shared({key!r}) asks for that same key.")
-        return self._values[key]
+        return self._values[name]
 
-    def _load_or_borrow(self, key: str, loader: Callable[[], Any]) -> Any:
-        name = f"{self._scope}/{device.name}/{key!r}".encode()
+    def _load_or_borrow(self, name: bytes, key: str, loader: Callable[[], Any]) -> Any:
         if not (message := ask_host("claim", name, _NOTHING)):
             # The others now wait for us, so something is published whatever happens.
             published = _NOTHING

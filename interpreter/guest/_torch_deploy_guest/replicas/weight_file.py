@@ -65,13 +65,12 @@ class WeightFile:
     """One private mapping, which lasts until all that lies in it has gone."""
 
     def __init__(self, ticket: Any) -> None:
-        self._ticket = ticket
         self._descriptor, *self.sizes = ticket.tolist()
         self._offsets = _offsets(self.sizes)
         self._name = f"file {os.fstat(self._descriptor).st_ino}"
         pages = _Pages(self._descriptor, self._offsets[-1])
         self._memory = (ctypes.c_char * self._offsets[-1]).from_address(pages.address)
-        vars(self._memory)["pages"] = pages
+        vars(self._memory).update(pages=pages, ticket=ticket)
 
     def write(self, index: int, address: int) -> None:
         """Fills a part for everybody, before anybody reads it."""

@@ -19,6 +19,8 @@ _version_of = operator.attrgetter("_version")
 class WriteWatch:
     def __init__(self, number: int) -> None:
         self._number = number
+        # Whether other objects may use some of the weights.
+        self.concerns_pool = False
         # Each counts the writes to a tensor and its views, but holds none of its memory.
         self._counters: list[Any] = []
         self._versions: list[int] = []
@@ -36,7 +38,7 @@ class WriteWatch:
     def add_found(self, inventory: Inventory) -> None:
         """The tensors that a factory has made of watched ones, by the names that it gave them."""
         for group in inventory.tensors.values() if self._counters else ():
-            if _patch().protected_name(group[0].untyped_storage()):
+            if is_watched(group[0].untyped_storage()):
                 self.add(group, inventory.name_of(group))
 
     def check(self) -> None:
@@ -52,8 +54,13 @@ class WriteWatch:
                     " replicas share on the GPU, so none of them can be trusted. Reload the object,"
                     " and change its weights before they are shared."
                 )
-                ask_host("spoil", b"%d" % self._number, value_codec.encode_plain(message))
+                spoilt = 0 if self.concerns_pool else self._number
+                ask_host("spoil", b"%d" % spoilt, value_codec.encode_plain(message))
                 raise RuntimeError(message)
+
+
+def is_watched(storage: Any) -> bool:
+    return storage.device.type == "cuda" and bool(_patch().protected_name(storage))
 
 
 def _patch() -> Any:

@@ -9,6 +9,7 @@ import _frozen_importlib as bootstrap
 import _thread
 import contextlib
 import contextvars
+import importlib
 import sys
 import weakref
 from collections.abc import Iterator
@@ -53,6 +54,21 @@ def watch_imports() -> None:
 def is_importing() -> bool:
     """Whether this thread is in a lasting import."""
     return _thread.get_ident() in _importing_threads
+
+
+def unload_others() -> None:
+    """Forgets the modules that need not last, so that the next import reads their files again."""
+    for name in list(sys.modules):
+        if name in modules and _top(name) in packages:
+            continue
+        module = sys.modules.pop(name)
+        package, _, last = name.rpartition(".")
+        siblings = getattr(sys.modules.get(package), "__dict__", {})
+        if last in siblings and siblings[last] is module:
+            del siblings[last]
+    if linecache := sys.modules.get("linecache"):
+        linecache.checkcache()
+    importlib.invalidate_caches()
 
 
 def restore() -> None:

@@ -1,0 +1,71 @@
+"""The steps of a stream, which has its modes and context variables to itself."""
+
+import contextvars
+import types
+from typing import Any
+
+from _torch_deploy_guest.calls import guard, objects
+from _torch_deploy_guest.calls.call import Call
+from _torch_deploy_guest.calls.steps import LATER, Step
+
+
+class _Stream:
+    def __init__(self) -> None:
+        with guard.scope_of_calls():
+            self.state = guard.PrivateState()
+        self.context = contextvars.copy_context()
+        self._iterator: Any = None
+        self._producer: Any = None
+
+    def open(self, call: Call) -> None:
+        source = call.invoke()
+        if hasattr(type(source), "__aiter__") or isinstance(source, types.CoroutineType):
+            from _torch_deploy_guest.coroutines.producer import Producer
+
+            self._producer = Producer(source, iterates=True)
+        else:
+            self._iterator = iter(source)
+
+    def next_item(self, call: Call) -> Any:
+        """(item,), or () at the end."""
+        if producer := self._producer:
+            producer.want(call.request.serial)
+            producer.call = call
+            return producer.take() if producer.run(blocks=not call.request.may_suspend) else LATER
+        try:
+            return (next(self._iterator),)
+        except StopIteration:
+            return ()
+
+    def __del__(self) -> None:
+        if self._producer:
+            self._producer.close()
+        with self.state.entered():
+            try:
+                if isinstance(self._iterator, types.GeneratorType):
+                    self.context.run(self._iterator.close)
+            finally:
+                self._iterator = None
+
+
+class OpenStream(Step):
+    def __init__(self, calls: list[Call]) -> None:
+        super().__init__(calls)
+        self._stream = _Stream()
+        objects.keep(calls[0].request.result, self._stream)
+
+    def scope(self) -> guard.Scope:
+        return self._stream.state.entered()
+
+    def run(self) -> list[Any]:
+        return [self._stream.context.run(self._stream.open, self.calls[0])]
+
+
+class NextItem(Step):
+    def scope(self) -> guard.Scope:
+        stream: _Stream = self.calls[0].callee()
+        return stream.state.entered()
+
+    def run(self) -> list[Any]:
+        stream: _Stream = self.calls[0].callee()
+        return [stream.context.run(stream.next_item, self.calls[0])]

@@ -1,0 +1,1 @@
+"""Coroutines and async generators, on the interpreter's own event loop."""

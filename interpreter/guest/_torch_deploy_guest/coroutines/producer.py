@@ -1,0 +1,146 @@
+"""A task on the event loop, whose outcomes the host's requests wait for."""
+
+import asyncio
+import contextvars
+from collections.abc import AsyncIterator, Awaitable, Iterable
+from types import CoroutineType
+from typing import Any
+
+import _torch_deploy_native as native
+
+from _torch_deploy_guest.calls import guard, interruption
+from _torch_deploy_guest.coroutines import event_loop, stepping
+
+
+class Producer(stepping.Origin):
+    """Has one outcome for a coroutine. If it `iterates`, (item,) for each item and then ()."""
+
+    def __init__(self, source: Any, *, iterates: bool) -> None:
+        self._loop = event_loop.get()
+        self._source, self._iterates = source, iterates
+        self._state, self._context = guard.PrivateState(), contextvars.copy_context()
+        self._task: asyncio.Task[None] | None = None
+        self._is_wanted = asyncio.Event()
+        # A result, or an exception and True.
+        self._outcome: tuple[Any, bool] | None = None
+        self._serial = 0
+        self._must_wake_host = self._was_asked_to_stop = self._is_cancelled = False
+        # What the request that has been answered "pending" must answer in the end.
+        self.call: Any = None
+
+    def want(self, serial: int) -> None:
+        """The request with this serial is for the next outcome."""
+        self._serial = serial
+        waiting[serial] = self
+        interruption.cancellers[serial] = self._stop
+        self._is_wanted.set()
+        if native.was_interrupted(serial):
+            self.cancel()
+
+    def run(self, *, blocks: bool) -> bool:
+        """Returns whether the outcome is there. If not, the host is woken once it is."""
+        self._must_wake_host = False
+        with self._loop.in_use():
+            if not self._task and not self._is_cancelled:
+                work = self._iterate() if self._iterates else self._await()
+                stepped = stepping.Stepped(work, self._state, self)
+                self._task = self._loop.create_task(stepped, context=self._context)
+                self._task.add_done_callback(self._on_done)
+            if not self._outcome:
+                self._loop.run_until(lambda: self._outcome or not blocks)
+        self._must_wake_host = not self._outcome
+        return bool(self._outcome)
+
+    def take(self) -> Any:
+        assert self._outcome
+        (value, is_error), self._outcome = self._outcome, None
+        self._forget()
+        if not is_error:
+            return value
+        try:
+            raise value
+        finally:
+            del value
+
+    def cancel(self) -> None:
+        """On the interpreter's thread. Its `finally` blocks run in later turns."""
+        if self._is_cancelled:
+            return
+        self._is_cancelled, self._must_wake_host, self.must_be_interrupted = True, False, False
+        self._forget()
+        if self._task:
+            self._task.cancel()
+        else:
+            self._on_done(None)
+
+    def close(self) -> None:
+        """Cancels it, and lets its `finally` blocks begin."""
+        self.cancel()
+        if not self._loop.is_closed() and not self._loop.is_running():
+            self.run(blocks=False)
+        self._must_wake_host = False
+
+    def _forget(self) -> None:
+        self.call = None
+        waiting.pop(self._serial, None)
+        interruption.cancellers.pop(self._serial, None)
+
+    def _stop(self) -> bool:
+        """On another thread. If the loop does not get to the cancellation, this task blocks it."""
+        if not self._was_asked_to_stop:
+            self._was_asked_to_stop = True
+            self._loop.call_soon_threadsafe(self.cancel)
+        elif stepping.is_stepping(self) and not self.was_interrupted:
+            self.must_be_interrupted = True
+            interruption.wake()
+        return True
+
+    def _deliver(self, value: Any, *, is_error: bool = False) -> None:
+        self._outcome = value, is_error
+        self._is_wanted.clear()
+        if self._must_wake_host:
+            self._must_wake_host = False
+            event_loop.wake_host(self._serial)
+
+    def _on_done(self, task: object) -> None:
+        """A task that is cancelled before its first step runs none of its code."""
+        if isinstance(self._source, CoroutineType):
+            self._source.close()
+        self._source = None
+        if not self._outcome:
+            self._deliver(asyncio.CancelledError(), is_error=True)
+
+    async def _await(self) -> None:
+        source: Awaitable[Any] = self._source
+        try:
+            self._deliver(await source)
+        except BaseException as error:
+            self._deliver(error, is_error=True)
+
+    async def _iterate(self) -> None:
+        source = self._source
+        try:
+            if not hasattr(source, "__aiter__"):
+                source = await source
+            if not hasattr(source, "__aiter__"):
+                source = _as_async(source)
+            try:
+                async for item in source:
+                    self._deliver((item,))
+                    del item
+                    await self._is_wanted.wait()
+            finally:
+                if close := getattr(source, "aclose", None):
+                    await close()
+            self._deliver(())
+        except BaseException as error:
+            self._deliver(error, is_error=True)
+
+
+async def _as_async(items: Iterable[Any]) -> AsyncIterator[Any]:
+    for item in items:
+        yield item
+
+
+# By the serial of the request that wants their next outcome.
+waiting: dict[int, Producer] = {}

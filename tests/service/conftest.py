@@ -1,0 +1,26 @@
+import os
+
+import pytest
+import torch_deploy
+
+from tests.service.waits_code import Gate
+
+
+@pytest.fixture
+def pool():
+    with torch_deploy.Pool(2) as opened:
+        yield opened
+
+
+@pytest.fixture
+def lone():
+    with torch_deploy.Pool(1) as opened:
+        yield opened
+
+
+@pytest.fixture
+def gate():
+    """Ask for it after the pool, so that it opens before the pool closes."""
+    made = Gate(*os.pipe())
+    yield made
+    made.open()
