@@ -13,6 +13,9 @@ import torch_deploy
 from tests.service import models_code, waits_code
 from tests.service.waits_code import LONG, eventually
 
+# The interpreter writes to it after its test has ended.
+MUTEX = ctypes.create_string_buffer(64)
+
 
 @pytest.fixture
 def watched():
@@ -65,7 +68,7 @@ def test_a_timeout_says_where_the_call_was(lone, gate):
 
 
 def test_one_that_keeps_its_gil_is_seen_and_replaced(watched):
-    mutex, libc = ctypes.create_string_buffer(64), ctypes.CDLL(None)
+    mutex, libc = MUTEX, ctypes.CDLL(None)
     libc.pthread_mutex_lock(mutex)
     try:
         assert watched.stacks() == ["", ""]

@@ -120,7 +120,7 @@ class Service {
     if (number % 4 == 0) {
       ASSERT_EQ(model_.attr("later")(number).as_int(), 2 * number);
     } else if (number % 4 == 1) {
-      ASSERT_EQ(make_counter_(number)[1].as_object()().as_int(), number);
+      ASSERT_EQ(make_counter_(number)[1].as_handle()().as_int(), number);
     } else if (number % 50 == 2) {
       const td::Object waits = number % 100 == 2 ? model_.attr("later") : model_;
       const td::Error error = ErrorOf([&] { waits(number, 3600, td::CallOptions::timeout(20ms)); });
