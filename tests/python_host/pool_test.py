@@ -100,7 +100,7 @@ def test_exceptions_keep_their_type_and_traceback(pool):
     ("args", "kwargs", "message"),
     [
         ((1, {"k": [threading.Lock()]}), {}, r"args\[1\]\['k'\]\[0\], a lock, cannot cross"),
-        ((), {"key": lambda: 1}, r"kwargs\['key'\], a function, cannot cross"),
+        ((), {"key": (each for each in ())}, r"kwargs\['key'\], a generator, cannot cross"),
         ((torch.nn.ReLU(),), {}, r"args\[0\], a ReLU, cannot cross.*replicate"),
     ],
 )

@@ -54,11 +54,12 @@ def test_a_main_without_a_guard_is_told_so(run):
     assert 'under `if __name__ == "__main__":`' in result.stderr
 
 
-def test_a_main_without_a_file_is_told_so():
-    source = "import torch_deploy\ndef work(): pass\ntorch_deploy.Pool(1).submit(work)"
+def test_a_main_without_a_file_and_without_cloudpickle_is_told_so():
+    source = "import sys, torch_deploy\nsys.modules['cloudpickle'] = None\ndef work(): pass\n"
+    source += "torch_deploy.Pool(1).submit(work)"
     result = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True)
     assert "the function, a function, cannot cross" in result.stderr
-    assert "Move it into a module" in result.stderr
+    assert "needs the package cloudpickle. Install that, or move it" in result.stderr
 
 
 def test_a_forked_child_gets_an_error_and_can_open_its_own_pool(run):

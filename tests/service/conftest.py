@@ -8,13 +8,13 @@ from tests.service.waits_code import Gate
 
 @pytest.fixture
 def pool():
-    with torch_deploy.Pool(2) as opened:
+    with torch_deploy.Pool(2, devices="cpu") as opened:
         yield opened
 
 
 @pytest.fixture
 def lone():
-    with torch_deploy.Pool(1) as opened:
+    with torch_deploy.Pool(1, devices="cpu") as opened:
         yield opened
 
 

@@ -24,15 +24,18 @@ class WriteWatch:
         # Each counts the writes to a tensor and its views, but holds none of its memory.
         self._counters: list[Any] = []
         self._versions: list[int] = []
-        self._weights: list[tuple[weakref.ref[Any], weakref.ref[Any]]] = []
+        # By position, until the tensor has moved to memory of its own: it, and its address.
+        self._weights: dict[int, tuple[weakref.ref[Any], int]] = {}
+        self._names: dict[int, str] = {}
 
     def add(self, tensors: list[Any], name: str) -> None:
         """They lie on one storage."""
         _patch().protect(tensors[0], name)
+        self._names[address := _address_of(tensors[0])] = name
         for tensor in (tensor for tensor in tensors if not tensor.is_inference()):
+            self._weights[len(self._counters)] = weakref.ref(tensor), address
             self._counters.append(_patch().write_counter_of(tensor))
             self._versions.append(tensor._version)
-            self._weights.append((weakref.ref(tensor), weakref.ref(tensor.untyped_storage())))
         objects.checks[self._number] = self.check
 
     def add_found(self, inventory: Inventory) -> None:
@@ -45,18 +48,24 @@ class WriteWatch:
         before, self._versions = self._versions, list(map(_version_of, self._counters))
         if self._versions == before:
             return
-        for old, new, references in zip(before, self._versions, self._weights, strict=True):
-            tensor, storage = (reference() for reference in references)
-            has_moved = tensor is not None and tensor.untyped_storage() is not storage
-            if new != old and storage is not None and not has_moved:
-                message = (
-                    f"A replica has written to {_patch().protected_name(storage)}, which all the"
-                    " replicas share on the GPU, so none of them can be trusted. Reload the object,"
-                    " and change its weights before they are shared."
-                )
-                spoilt = 0 if self.concerns_pool else self._number
-                ask_host("spoil", b"%d" % spoilt, value_codec.encode_plain(message))
-                raise RuntimeError(message)
+        for position, (reference, address) in list(self._weights.items()):
+            if self._versions[position] == before[position]:
+                continue
+            if (tensor := reference()) is not None and _address_of(tensor) != address:
+                del self._weights[position]
+                continue
+            message = (
+                f"A replica has written to {self._names[address]}, which all the replicas share on"
+                " the GPU, so none of them can be trusted. Reload the object, and change its"
+                " weights before they are shared."
+            )
+            spoilt = 0 if self.concerns_pool else self._number
+            ask_host("spoil", b"%d" % spoilt, value_codec.encode_plain(message))
+            raise RuntimeError(message)
+
+
+def _address_of(tensor: Any) -> int:
+    return int(tensor.untyped_storage().data_ptr())
 
 
 def is_watched(storage: Any) -> bool:

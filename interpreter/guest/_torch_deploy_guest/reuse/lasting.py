@@ -98,7 +98,7 @@ def _load_and_note(spec: ModuleSpec) -> Any:
         _passing.add(name)
         return _load(spec)
     _outermost.append(name)
-    with _lasting_import():
+    with keeping_effects():
         return _load(spec)
 
 
@@ -113,7 +113,8 @@ def _must_last(spec: ModuleSpec) -> bool:
 
 
 @contextlib.contextmanager
-def _lasting_import() -> Iterator[None]:
+def keeping_effects() -> Iterator[None]:
+    """For a lasting import, or anything else that cannot be undone."""
     with _lock:
         _importing_threads.add(_thread.get_ident())
         if len(_importing_threads) == 1:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from _torch_deploy_guest.calls.thread_state import Setting
-from _torch_deploy_guest.reuse import settings
+from _torch_deploy_guest.reuse import lasting, settings
 
 # torch._C has _get_NAME and _set_NAME for these, in the releases and builds that have them.
 _NAMES = """
@@ -32,6 +32,8 @@ _FE_DFL_ENV = ctypes.c_void_p(-1)
 def note(torch: Any) -> None:
     """When torch has been imported, and before a pool's options apply."""
     settings.add(_settings(torch._C), functools.partial(_reset, torch))
+    if torch.cuda._is_compiled():  # It runs once, and adds names to torch.cuda.
+        torch._C._cuda_init = lasting.keeping_effects()(torch._C._cuda_init)
 
 
 def _settings(native: Any) -> Iterator[Setting]:
