@@ -176,6 +176,7 @@ py::dict StatsOf(PoolCore& pool) {
       "batches"_a = stats.batches, "busy_seconds"_a = stats.busy_seconds,
       "latency_sum"_a = stats.latency.sum, "latency_buckets"_a = BucketsOf(stats.latency),
       "latency_p50"_a = stats.latency.quantile(0.5), "latency_p99"_a = stats.latency.quantile(0.99),
+      "graph_calls"_a = stats.graph_calls, "graph_replays"_a = stats.graph_replays,
       "replacements"_a = stats.replacements, "failure"_a = failure);
 }
 
@@ -198,7 +199,16 @@ PYBIND11_MODULE(_native, module) {
   module.def("reset_events", Events::Reset);
   module.def("wait_directly", WaitDirectly, Waits());
 
-  py::class_<Message>(module, "Message").def(py::init(&MakeMessage));
+  py::class_<Message>(module, "Message")
+      .def(py::init(&MakeMessage))
+      .def("set_size",
+           [](Message& message, size_t rows, size_t length) { message.size = {rows, length}; });
+  py::class_<Pad>(module, "Pad")
+      .def(py::init([](std::map<PositionOrName, double> fill, bool is_left,
+                       std::vector<PositionOrName> trim) {
+        return Pad{std::move(fill), is_left ? Pad::Side::kLeft : Pad::Side::kRight,
+                   std::move(trim)};
+      }));
   py::class_<CallOptions>(module, "CallOptions").def(py::init(&MakeOptions));
 
   py::class_<Task, std::shared_ptr<Task>>(module, "Task")
@@ -226,9 +236,10 @@ PYBIND11_MODULE(_native, module) {
       .def("attribute", &Target::Attribute)
       .def("batched",
            [](const Target& target, size_t max_batch, double max_wait,
-              std::vector<std::variant<int, std::string>> batch_args, bool retry_alone) {
-             return target.Batched(
-                 {max_batch, Duration(max_wait), std::move(batch_args), retry_alone});
+              std::vector<PositionOrName> batch_args, bool retry_alone,
+              std::optional<size_t> max_rows, std::optional<Pad> pad) {
+             return target.Batched({max_batch, Duration(max_wait), std::move(batch_args),
+                                    retry_alone, max_rows, std::move(pad)});
            })
       .def("call", &Target::Call)
       .def("call_all", &Target::CallAll, Waits())

@@ -37,18 +37,36 @@ def test_a_model_built_around_shared_tensors_is_whole_or_refused(pool):
         pool.replicate(from_state_dict, (name,))
 
 
-def test_batched_calls_equal_the_calls_alone(pool):
+def test_padded_calls_equal_the_calls_alone(pool):
     name = "sentence-transformers/all-MiniLM-L6-v2"
     plain = Embedder(name)
-    texts = ["a fine film", "the dull plot", "one long night"]
+    # The longest has as many tokens as pooler_output is wide, which must not be taken for a length.
+    texts = ["a fine film " * 100, "dull " * 382, ["one long night " * 90, "it ends"]]
+    inputs = [plain.tokenizer(text, padding=True, return_tensors="pt") for text in texts]
+    pad = torch_deploy.Pad(dict.fromkeys(inputs[0], 0), trim=["last_hidden_state", "hidden_states"])
     with pool.replicate(Embedder, (name,), share="parameters") as embedder:
-        batched = embedder.attr("model").batched(len(texts), 3600)
-        inputs = [plain.tokenizer(text, return_tensors="pt") for text in texts]
+        batched, before = embedder.attr("model").batched(3, 3600, pad=pad), pool.stats().batches
         futures = [batched.submit(**each, output_hidden_states=True) for each in inputs]
-        for text, future in zip(texts, futures, strict=True):
-            found, alone = future.result(), plain(text)
+        for each, future in zip(inputs, futures, strict=True):
+            found, alone = future.result(), plain.model(**each, output_hidden_states=True)
             assert type(found) is type(alone) and found.pooler_output is found["pooler_output"]
             torch.testing.assert_close(dict(found), dict(alone), rtol=1e-4, atol=1e-4)
+        assert pool.stats().batches == before + 1
+
+
+def test_padding_on_the_left_with_positions_equals_the_calls_alone(pool):
+    name = "distilbert/distilgpt2"
+    plain = Writer(name)
+    inputs = [plain.tokenizer(text, return_tensors="pt") for text in ("Once", "It was a dark")]
+    for each in inputs:
+        each["position_ids"] = each.attention_mask.cumsum(1) - 1
+    pad = torch_deploy.Pad(dict.fromkeys(inputs[0], 0), "left", trim=["logits"])
+    with pool.replicate(Writer, (name,)) as writer:
+        batched = writer.attr("model").batched(2, 3600, pad=pad)
+        futures = [batched.submit(**each, use_cache=False) for each in inputs]
+        for each, future in zip(inputs, futures, strict=True):
+            alone = plain.model(**each).logits
+            torch.testing.assert_close(future.result().logits, alone, rtol=1e-4, atol=1e-4)
 
 
 def test_seeded_generation_with_tied_weights(pool):

@@ -98,6 +98,10 @@ def count_up(limit, fail_at=None):
         events.append("closed")
 
 
+def with_row_sums(ids):
+    return {"ids": ids, "sums": ids.sum(1)}
+
+
 def double_rows(rows, offset=0):
     events.append(len(rows))
     if (rows < 0).any():

@@ -244,6 +244,32 @@ TEST(Batching, WithoutRetryAFailedBatchRunsOnceAndFailsEverybody) {
   EXPECT_EQ(TakeEvents(pool), "[2]");
 }
 
+TEST(Batching, PadsCallsOfLikeLengthUpToMaxRows) {
+  td::Pool pool = MakePool(1);
+  td::BatchOptions options{100, 1h};
+  options.max_rows = 3;
+  options.pad = td::Pad{{{"ids", -1}}, td::Pad::Side::kLeft, {"ids"}};
+  const td::Replicated batched = pool.lookup(Guest("with_row_sums")).batched(options);
+  std::vector<td::Future> calls;
+  {
+    const auto lease = pool.acquire();
+    for (int64_t length : {2, 90, 4, 91, 3}) {
+      const auto ids = td::Tensor::from_vector(std::vector<int64_t>(length, 10), {1, length});
+      calls.push_back(batched.call_async({ids}));
+    }
+  }
+  std::vector<int64_t> sums;
+  for (const td::Future& call : calls)
+    sums.push_back(*call.get()["sums"].as_tensor().data<int64_t>());
+  EXPECT_EQ(sums, std::vector<int64_t>({18, 899, 40, 910, 29}));
+  EXPECT_EQ(calls[0].get()["ids"].as_tensor().to_vector<int64_t>(), std::vector<int64_t>(2, 10));
+
+  options.pad->fill.clear();
+  EXPECT_ERROR("Pad's fill", batched.batched(options));
+  options.max_rows = 0;
+  EXPECT_ERROR("max_rows", batched.batched(options));
+}
+
 TEST(Batching, ALoneCallRunsAfterTheLongestWait) {
   td::Pool pool = MakePool(1);
   const td::Replicated batched = pool.lookup(Guest("echo")).batched({100, 30ms});

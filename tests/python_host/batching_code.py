@@ -94,3 +94,65 @@ class Billing:
 def spin(rows):
     while True:
         pass
+
+
+def _pooled(ids, mask):
+    """Three wide, which is also one of the lengths."""
+    return (ids * mask).sum(1, keepdim=True) * torch.arange(3)
+
+
+def _running(ids, mask):
+    return (ids * mask).cumsum(1) + (ids * mask).sum(1, keepdim=True)
+
+
+def _fields(ids, mask):
+    states = _running(ids, mask)[..., None] * torch.arange(4)
+    return {"pooled": _pooled(ids, mask), "states": states, "all": (states + 1, states)}
+
+
+# Each with what it needs trimmed.
+PADDED_SHAPES = {
+    "pooled": (_pooled, []),
+    "tensor": (_running, [0]),
+    "array": (lambda *both: _running(*both).numpy(), [0]),
+    "lists": (lambda *both: _running(*both).tolist(), [0]),
+    "by key": (_fields, ["states", "all", "absent"]),
+    "by position": (_fields, [1, 2]),
+    "tuple": (lambda *both: (_pooled(*both), _running(*both)), [1]),
+    "named tuple": (lambda *both: Pair(_running(*both), None), ["doubled"]),
+    "dataclass": (lambda *both: Output(_pooled(*both), {"a": _running(*both)}), ["extra"]),
+}
+
+
+def over_positions(ids, mask, shape, weights=None):
+    sizes.append(tuple(ids.shape))
+    ids, mask = torch.as_tensor(ids), torch.as_tensor(mask)
+    if not (ids[mask == 0] == 7).all():
+        raise ValueError("the padding is not the fill")
+    return PADDED_SHAPES[shape][0](ids if weights is None else ids * weights[:, None], mask)
+
+
+def as_seen(ids):
+    sizes.append(ids.tolist())
+    return ids
+
+
+_buffer = torch.zeros(8, 3)
+
+
+def into_a_buffer(ids):
+    return _buffer[: len(ids)].copy_(ids.sum(1, keepdim=True))
+
+
+def pairs(ids):
+    return ids[:, :, None] * ids[:, None, :]
+
+
+def like_bert(input_ids, attention_mask=None, token_type_ids=None, position_ids=None):
+    sizes.append(len(input_ids))
+    return input_ids.sum(1)
+
+
+def lengths_of(rows):
+    sizes.append([len(row) for row in rows])
+    return [0] * len(rows)

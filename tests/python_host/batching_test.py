@@ -2,11 +2,13 @@
 
 import collections
 import dataclasses
+import time
 
 import numpy
 import pytest
 import torch
 import torch_deploy
+from torch_deploy import Pad
 
 from tests.interpreter import guest_code
 from tests.python_host import batching_code as code
@@ -160,3 +162,172 @@ def test_bad_batch_args_are_named(pool, batch_args):
 def test_batch_args_that_a_call_lacks_are_named(pool):
     with pytest.raises(ValueError, match=r"have none\. batch_args names"):
         pool.lookup(code.without).batched(1, batch_args="text")(["a"], ["b"])
+
+
+def make_padded_call(rng, shape, has_weights):
+    rows, length = rng.randint(1, 3), rng.choice([0, 1, 2, 3, 3, 4, 4, 9, 40])
+    ids = torch.tensor([rng.randint(0, 99) for _ in range(rows * length)]).reshape(rows, length)
+    ids, mask = ids.long(), torch.ones(rows, length, dtype=torch.bool)
+    if rng.random() < 0.1:
+        ids, mask = ids.numpy(), mask.numpy()
+    weights = {"weights": torch.arange(rows) + rng.randint(1, 5)} if has_weights else {}
+    if rng.random() < 0.9:
+        return (ids, mask, shape), weights
+    return (), {"ids": ids, "mask": mask, "shape": shape, **weights}
+
+
+def submit_at_once(pool, batched, calls):
+    """They all wait before any runs. The pool has one interpreter."""
+    with pool.acquire():
+        futures = [batched.submit(*args, **kwargs) for args, kwargs in calls]
+        pool.submit(abs, 0)  # As this ends, the interpreter takes whatever waits.
+    return futures
+
+
+def test_generated_padded_batches_equal_the_calls_alone_or_are_refused(pool, seeded):
+    alone, seen = pool.lookup(code.over_positions), collections.Counter()
+
+    def check(rng):
+        shape, has_weights = rng.choice(list(code.PADDED_SHAPES)), rng.random() < 0.3
+        trim, forgets_trim = code.PADDED_SHAPES[shape][1], rng.random() < 0.2
+        fill = rng.choice([{"ids": 7, "mask": 0}, {0: 7, 1: False}])
+        pad = Pad(fill, rng.choice(["left", "right"]), trim[1:] if forgets_trim else trim)
+        max_rows, batch_args = rng.choice([None, 2, 5]), rng.choice([None, ["ids", "weights"]])
+        batched = alone.batched(
+            rng.randint(2, 8), NEVER, max_rows=max_rows, batch_args=batch_args, pad=pad
+        )
+        calls = [make_padded_call(rng, shape, has_weights) for _ in range(rng.randint(1, 10))]
+        found = list(map(outcome, submit_at_once(pool, batched, calls)))
+        sizes = pool.submit(code.take_sizes).result()
+        assert all(rows <= max(max_rows, 3) for rows, _ in sizes if max_rows)
+        for answer, (args, kwargs) in zip(found, calls, strict=True):
+            if forgets_trim and trim and answer[0] is ValueError:
+                assert "would hold padding" in answer[1] or "could be its" in answer[1]
+                seen["refused"] += 1
+            else:
+                assert answer == outcome(alone.submit(*args, **kwargs))
+        real = sum(rows * length for rows, length in pool.submit(code.take_sizes).result())
+        seen["padded"] += not forgets_trim and sum(rows * n for rows, n in sizes) > real
+        seen["cases"] += 1
+
+    seeded(check, 200)
+    assert seen["padded"] > seen["cases"] / 3 and seen["refused"]
+
+
+def ones(*lengths, rows=1):
+    return [((torch.ones(rows, length, dtype=torch.int8),), {}) for length in lengths]
+
+
+def run_at_once(pool, function, calls, max_batch=8, **options):
+    """Returns the outcomes, and what the function has noted."""
+    futures = submit_at_once(
+        pool, pool.lookup(function).batched(max_batch, NEVER, **options), calls
+    )
+    outcomes = [future.exception(60) or future.result() for future in futures]
+    return outcomes, pool.submit(code.take_sizes).result()
+
+
+@pytest.mark.parametrize(("side", "short"), [("right", [1, -5, -5]), ("left", [-5, -5, 1])])
+def test_the_function_sees_the_fill_on_its_side(pool, side, short):
+    found, seen = run_at_once(pool, code.as_seen, ones(1, 3), pad=Pad({"ids": -5}, side, [0]))
+    assert seen == [[short, [1, 1, 1]]]
+    assert [each.untyped_storage().nbytes() for each in found] == [1, 3]
+
+
+@pytest.mark.parametrize("are_texts", [False, True])
+def test_the_oldest_call_goes_first_with_those_of_like_length(pool, are_texts):
+    lengths = [900, 20, 100, 21, 101, 22, 102, 23, 103, 24]
+    calls = [((["a" * n],), {}) for n in lengths] if are_texts else ones(*lengths)
+    _, seen = run_at_once(pool, code.lengths_of, calls, 4, pad=Pad({"ids" if are_texts else 0: 0}))
+    if are_texts:
+        assert seen == [[900, 103], [20, 21, 22, 23], [100, 101, 102, 24]]
+    else:
+        assert seen == [[900] * 2, [23] * 4, [102] * 4]
+
+
+@pytest.mark.parametrize("as_rows", [lambda count: ["a"] * count, lambda n: torch.ones(n, 1)])
+def test_no_batch_has_more_than_max_rows_unless_one_call_does(pool, as_rows):
+    calls = [((as_rows(count),), {}) for count in (2, 2, 3, 2, 9, 1)]
+    _, seen = run_at_once(pool, code.lengths_of, calls, max_rows=4)
+    assert list(map(len, seen)) == [4, 3, 2, 9, 1]
+
+
+def test_max_rows_holds_where_the_host_has_measured_another_argument(pool):
+    calls = [((), {"stop_words": ["a"], "texts": ["a b"] * 3})] * 3
+    assert run_at_once(pool, code.without, calls, max_rows=6, batch_args=[0])[1] == [6, 3]
+
+
+def test_a_batch_starts_once_it_has_max_rows(pool):
+    batched = pool.lookup("torch:neg").batched(100, NEVER, max_rows=4)
+    futures = [batched.submit(torch.ones(2)) for _ in range(2)]
+    assert [future.result(60).tolist() for future in futures] == [[-1, -1]] * 2
+
+
+def test_an_interpreter_that_finishes_takes_what_waits(pool):
+    running = pool.submit(code.spin, [])
+    while not running.running():
+        time.sleep(0.001)
+    waiting = pool.lookup("torch:neg").batched(100, NEVER).submit(torch.ones(1))
+    running.cancel(interrupt=True)
+    assert waiting.result(60).item() == -1
+
+
+@pytest.mark.parametrize(
+    ("passed", "fill", "side", "reason"),
+    [
+        (1, [0], "right", "takes attention_mask"),
+        (1, [0, 1], "right", "a call lacks 'attention_mask'"),
+        (3, [0, 1], "right", "'token_type_ids' is as long as"),
+        (2, [0, 1], "left", "takes position_ids"),
+    ],
+)
+def test_calls_that_padding_could_change_run_apart(pool, records, passed, fill, side, reason):
+    calls = [(args * passed, {}) for args, _ in ones(2, 3, 2)]
+    found, sizes = run_at_once(pool, code.like_bert, calls, pad=Pad(dict.fromkeys(fill, 1), side))
+    assert ([each.item() for each in found], sizes) == ([2, 3, 2], [2, 1])
+    pool.close()
+    assert [reason in record.message for record in records] == [True]
+
+
+@pytest.mark.parametrize(
+    ("function", "calls", "pad", "message"),
+    [
+        (code.pairs, ones(2, 3), Pad({0: 0}, trim=[0]), "in its dimension 2"),
+        (code.as_seen, ones(2, 3), Pad({0: 0}, trim=["typo"]), "would hold padding"),
+        (code.lengths_of, ones(2, 3), Pad({0: 0}, trim=[0]), "trim names the result 0"),
+        (code.as_seen, ones(2), Pad({0: 0.5}), "torch.int8 cannot hold"),
+        (code.as_seen, ones(2), Pad({0: 128}), "torch.int8 cannot hold"),
+        (code.as_seen, [((numpy.ones((1, 2), "f2"),), {})], Pad({0: -1e9}), "float16 cannot"),
+        (code.as_seen, [((torch.ones(2),), {})], Pad({0: 0}), "has the shape (2,)"),
+        (code.as_seen, [(([[1]],), {})], Pad({0: 0}), "is no tensor"),
+    ],
+)
+def test_padding_that_cannot_be_right_is_refused(pool, function, calls, pad, message):
+    for error in run_at_once(pool, function, calls, pad=pad)[0]:
+        assert isinstance(error, ValueError) and message in str(error)
+
+
+def test_a_result_as_wide_as_the_length_by_chance_survives_the_run_that_finds_out(pool):
+    found, _ = run_at_once(pool, code.into_a_buffer, ones(2, 3), pad=Pad({0: 0}))
+    assert [each.tolist() for each in found] == [[[2] * 3], [[3] * 3]]
+
+
+def test_a_batch_that_cannot_be_trimmed_can_be_retried_alone(pool):
+    found, _ = run_at_once(pool, code.pairs, ones(2, 3), pad=Pad({0: 0}), retry_alone=True)
+    assert [each.shape for each in found] == [(1, 2, 2), (1, 3, 3)]
+
+
+@pytest.mark.parametrize(
+    ("option", "value"),
+    [("fill", bad) for bad in ({}, ["a"], {-1: 0}, {"a": "0"}, {"a": 2**60})]
+    + [("side", "up"), ("trim", [1.5]), ("trim", None)],
+)
+def test_bad_values_of_pad_are_named(option, value):
+    with pytest.raises(ValueError, match=option):
+        Pad(**{"fill": {"a": 0}, option: value})
+
+
+@pytest.mark.parametrize("options", [{"max_rows": 0}, {"max_rows": 1.5}, {"pad": {"a": 0}}])
+def test_bad_values_of_batched_are_named(pool, options):
+    with pytest.raises((ValueError, TypeError), match=f"{next(iter(options))} must"):
+        pool.lookup(len).batched(**options)

@@ -5,6 +5,7 @@
 
 #include "interpreter/host/api/access.h"
 #include "interpreter/host/api/value_codec.h"
+#include "interpreter/host/objects/batches.h"
 #include "interpreter/host/objects/holds.h"
 #include "interpreter/host/objects/replication.h"
 #include "interpreter/host/scheduling/pool_core.h"
@@ -31,7 +32,9 @@ Value Object::call(const Args& args, const Kwargs& kwargs, const CallOptions& op
 
 Future Object::call_async(const Args& args, const Kwargs& kwargs,
                           const CallOptions& options) const {
-  return Access::Make<Future>(target_->Call(EncodeArguments(args, kwargs), options));
+  internal::Message arguments = EncodeArguments(args, kwargs);
+  if (target_->batch) arguments.size = internal::MeasureCall(*target_->batch, args, kwargs);
+  return Access::Make<Future>(target_->Call(std::move(arguments), options));
 }
 
 Stream Object::stream(const Args& args, const Kwargs& kwargs, const CallOptions& options) const {

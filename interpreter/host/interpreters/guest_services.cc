@@ -30,6 +30,7 @@ std::optional<Message> GuestServices::Ask(int interpreter, std::string_view serv
   if (service == "publish") shared_values_.Publish(std::stoull(key), name(), std::move(message));
   if (service == "leave_gate") LeaveCaptureGate(key);
   if (service == "log") Log(DecodeRecord(interpreter, Decode(message)));
+  if (service == "count_graph_call") ++(key == "replayed" ? replays_ : eager_calls_);
   if (service == "wake_loop") wake_loop(interpreter, std::stoull(key));
   const std::lock_guard lock(mutex_);
   if (service == "spoil") {
@@ -60,6 +61,12 @@ void GuestServices::Warn(int interpreter, const std::string& message) try {
   }
 } catch (const std::exception& error) {
   fprintf(stderr, "torch_deploy: the log sink failed: %s\n", error.what());
+}
+
+Stats GuestServices::WithGraphCounts(Stats stats) const {
+  stats.graph_replays = replays_;
+  stats.graph_calls = stats.graph_replays + eager_calls_;
+  return stats;
 }
 
 void GuestServices::Close() {

@@ -16,6 +16,7 @@
 #include "interpreter/host/interpreters/message.h"
 #include "interpreter/host/interpreters/shared_values.h"
 #include "torch_deploy/options.h"
+#include "torch_deploy/stats.h"
 
 namespace torch_deploy::internal {
 
@@ -29,6 +30,7 @@ class GuestServices {
   // - "spoil" takes the number of replicas that can no longer be trusted, or 0 for the whole pool,
   //   and the reason.
   // - "wake_loop" takes a serial for Scheduler::WakeLoop.
+  // - "count_graph_call" has the key "replayed" or "eager".
   // - "is_first" answers only the first to ask with a key.
   // - "claim" and "publish" are those of SharedValues, with the key "NUMBER/NAME".
   // - "begin_capture", "begin_wait" and "leave_gate" take a name at the capture gate as their key,
@@ -40,6 +42,8 @@ class GuestServices {
   std::optional<Error> WhySpoilt(uint64_t number);
   // To the log sink, or else to the standard error.
   void Warn(int interpreter, const std::string& message);
+  // Adds what only the interpreters can count.
+  Stats WithGraphCounts(Stats stats) const;
   // The log sink is not used after this.
   void Close();
 
@@ -54,6 +58,8 @@ class GuestServices {
   SharedValues shared_values_;
   std::mutex mutex_;
   std::set<std::string> asked_;
+  std::atomic<uint64_t> eager_calls_ = 0;
+  std::atomic<uint64_t> replays_ = 0;
   std::atomic<bool> has_spoilt_ = false;
   std::map<uint64_t, std::string> spoilt_;
 };

@@ -13,12 +13,19 @@ namespace torch_deploy::internal {
 
 struct Remote;
 
+// What the queue knows of a batched call. It only chooses by this: the guest measures for itself.
+struct CallSize {
+  size_t rows = 0;
+  size_t length = 0;
+};
+
 // Encoded values, with the tensors and objects that they refer to by position. Only the codecs
 // look into the bytes: Value's, and the pickles of the Python host.
 struct Message {
   std::string bytes;
   std::vector<Tensor> tensors;
   std::vector<std::shared_ptr<Remote>> objects;
+  CallSize size = {};
 };
 
 // A Python exception, with its pickle for the Python host.

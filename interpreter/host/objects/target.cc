@@ -1,7 +1,7 @@
 #include "interpreter/host/objects/target.h"
 
 #include "interpreter/host/api/require.h"
-#include "interpreter/host/api/value_codec.h"
+#include "interpreter/host/objects/batches.h"
 #include "interpreter/host/scheduling/pool_core.h"
 
 namespace torch_deploy::internal {
@@ -83,20 +83,8 @@ Target Target::Attribute(const std::string& name) const {
 }
 
 Target Target::Batched(const BatchOptions& options) const {
-  if (options.max_batch == 0 || options.max_wait < Clock::duration::zero() ||
-      options.max_wait > std::chrono::hours(24)) {
-    throw Error(Error::Kind::kInvalidArgument,
-                "max_batch must be at least 1, and max_wait between 0 and a day");
-  }
-  List batch_args;
-  for (const auto& key : options.batch_args) {
-    const int* position = std::get_if<int>(&key);
-    Require(!position || *position >= 0, "batch_args counts positions from 0");
-    std::visit([&](const auto& each) { batch_args.emplace_back(each); }, key);
-  }
   Target batched = *this;
-  batched.batch_settings =
-      std::make_shared<const Message>(EncodeArguments({batch_args, options.retry_alone}));
+  batched.batch_settings = std::make_shared<const Message>(EncodeBatchSettings(options));
   batched.batch = std::make_shared<const BatchOptions>(options);
   return batched;
 }
@@ -151,7 +139,9 @@ Tasks Target::CallAll(const Message& arguments, const CallOptions& options) cons
     WaitForAll(only);
     return only;
   }
-  return RunEverywhere(*binding->pool, WorkFor("call", arguments, options), RoutingFor(options),
+  Work work = WorkFor(batch && batch->pad ? "warm_up" : "call", arguments, options);
+  work.request.settings = batch_settings;
+  return RunEverywhere(*binding->pool, std::move(work), RoutingFor(options),
                        /*is_initializer=*/false);
 }
 

@@ -104,7 +104,7 @@ void PoolCore::TrimMemory(const Members& members) {
 
 Stats PoolCore::stats() {
   CheckProcess();
-  Stats stats = scheduler_->stats();
+  Stats stats = services_->WithGraphCounts(scheduler_->stats());
   if (const auto error = services_->WhySpoilt(0)) stats.failure = error->message();
   return stats;
 }

@@ -90,7 +90,9 @@ void Scheduler::StartWhatCanRun(Manner manner, int preferred) {
     free_seats_.emplace_back(index == preferred ? -1 : member->load.load(), index);
   }
   std::sort(free_seats_.begin(), free_seats_.end());
-  const Clock::time_point now = is_closed_ ? Clock::time_point::max() : Clock::now();
+  // An interpreter that has just finished takes what waits, however few.
+  const bool hurries = is_closed_ || preferred != kAnyInterpreter;
+  const Clock::time_point now = hurries ? Clock::time_point::max() : Clock::now();
   for (const auto& [rank, index] : free_seats_) {
     if (queue_.empty()) break;
     queue_.ReleaseBatches(now);

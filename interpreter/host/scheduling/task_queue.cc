@@ -22,6 +22,48 @@ std::pair<Clock::time_point, uint64_t> DueOf(const Lane& lane) {
   return {first.submitted + lane.batch()->max_wait, first.order};
 }
 
+bool IsFilling(const Lane& lane) {
+  const BatchOptions* batch = lane.batch();
+  return batch && lane.tasks.size() < batch->max_batch &&
+         lane.rows < batch->max_rows.value_or(SIZE_MAX);
+}
+
+size_t RowsOf(const Task& task) { return task.work.arguments.size.rows; }
+
+// Padding up to this length costs too little to keep calls apart.
+constexpr size_t kShortLength = 16;
+
+std::pair<size_t, uint64_t> PlaceByLength(const Task& task) {
+  const size_t length = task.routing.batch->pad ? task.work.arguments.size.length : 0;
+  return {std::max<size_t>(length, 1), task.order};
+}
+
+// The oldest call, so that none starves, and those nearest to it in length, for as long as no more
+// than half of the batch is padding.
+Tasks NextBatch(const Lane& lane) {
+  const BatchOptions& options = *lane.batch();
+  const auto oldest = lane.by_length.find(PlaceByLength(*lane.tasks.front()));
+  const double wanted = oldest->first.first;
+  auto longer = oldest;
+  auto shorter = std::make_reverse_iterator(oldest);
+  Tasks batch;
+  size_t rows = 0, longest = 0, unpadded = 0;
+  while (batch.size() < std::min(options.max_batch, lane.tasks.size())) {
+    const bool takes_longer = shorter == lane.by_length.rend() ||
+                              (longer != lane.by_length.end() &&
+                               longer->first.first / wanted <= wanted / shorter->first.first);
+    const auto& [place, task] = takes_longer ? *longer++ : *shorter++;
+    rows += RowsOf(*task);
+    longest = std::max(longest, place.first);
+    unpadded += RowsOf(*task) * std::max(place.first, kShortLength);
+    const bool fits = rows <= options.max_rows.value_or(rows) && rows * longest <= 2 * unpadded;
+    if (!fits && !batch.empty()) break;
+    batch.push_back(*task->place);
+  }
+  std::sort(batch.begin(), batch.end(), [](auto& a, auto& b) { return a->order < b->order; });
+  return batch;
+}
+
 }  // namespace
 
 bool MayRunBeside(const Task& task, const Member& member) {
@@ -46,7 +88,7 @@ void TaskQueue::Reserve(size_t interpreters) {
 void TaskQueue::Index(Lane& lane) {
   if (lane.tasks.empty()) {
     lanes_.erase(lanes_.find(*lane.key));
-  } else if (lane.batch() && lane.tasks.size() < lane.batch()->max_batch) {
+  } else if (IsFilling(lane)) {
     filling_[DueOf(lane)] = &lane;
   } else {
     Ready(lane.tasks.front()->routing.interpreter)[lane.tasks.front()->order] = &lane;
@@ -66,6 +108,8 @@ void TaskQueue::Push(const std::shared_ptr<Task>& task) {
   task->lane = &lane;
   Unindex(lane);
   task->place = lane.tasks.insert(lane.tasks.end(), task);
+  if (lane.batch()) lane.by_length[PlaceByLength(*task)] = task.get();
+  lane.rows += RowsOf(*task);
   Index(lane);
   if (task->routing.under && !task->routing.under->takes_turns) {
     under_holds_[task->routing.interpreter][task->order] = task.get();
@@ -79,6 +123,8 @@ void TaskQueue::Remove(Task& task) {
   SetWaiter(task, {});
   Lane& lane = *std::exchange(task.lane, nullptr);
   Unindex(lane);
+  if (lane.batch()) lane.by_length.erase(PlaceByLength(task));
+  lane.rows -= RowsOf(task);
   lane.tasks.erase(task.place);
   Index(lane);
 }
@@ -104,12 +150,7 @@ std::optional<Clock::time_point> TaskQueue::NextBatchTime() const {
   return filling_.begin()->first.first;
 }
 
-Tasks TaskQueue::TakeFrom(Task& first, size_t count) {
-  Tasks tasks;
-  const auto end = first.lane->tasks.end();
-  for (auto place = first.place; place != end && tasks.size() < count; ++place) {
-    tasks.push_back(*place);
-  }
+Tasks TaskQueue::TakeOut(Tasks tasks) {
   for (const auto& task : tasks) Remove(*task);
   return tasks;
 }
@@ -127,14 +168,14 @@ Tasks TaskQueue::Take(const Member& member, bool takes_any) {
     }
   }
   if (!oldest) return {};
-  return TakeFrom(*oldest->tasks.front(), oldest->batch() ? oldest->batch()->max_batch : 1);
+  return TakeOut(oldest->batch() ? NextBatch(*oldest) : Tasks{oldest->tasks.front()});
 }
 
 Tasks TaskQueue::TakeForHolders(const Member& member, bool takes_any) {
   const Holds& holds = member.holds;
   for (ByOrder<Task>& under = under_holds_[member.index]; !under.empty();) {
     Task& task = *under.begin()->second;
-    if (!task.routing.under->has_ended) return TakeFrom(task, 1);
+    if (!task.routing.under->has_ended) return TakeOut({*task.place});
     under.erase(under.begin());
   }
   for (size_t at = 0; at < holds.size() && !by_waiter_.empty(); ++at) {
@@ -143,7 +184,7 @@ Tasks TaskQueue::TakeForHolders(const Member& member, bool takes_any) {
     for (const auto& [order, task] : found->second) {
       const int place = task->routing.interpreter;
       const bool fits = place == kAnyInterpreter ? takes_any : place == member.index;
-      if (fits && !IsLease(*task)) return TakeFrom(*task, 1);
+      if (fits && !IsLease(*task)) return TakeOut({*task->place});
     }
   }
   return {};

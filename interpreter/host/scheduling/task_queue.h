@@ -21,7 +21,7 @@ namespace torch_deploy::internal {
 bool MayRunBeside(const Task& task, const Member& member);
 
 // Waiting tasks that can run in just the same places, oldest first. Only its first is ever looked
-// at, so no step takes longer because more tasks wait.
+// at, with those nearest to it in length, so no step goes through all that wait.
 struct Lane {
   // The interpreter, the subject, whether they take a hold, and whether that is a lease.
   using Placing = std::tuple<int, uint64_t, bool, bool>;
@@ -31,6 +31,9 @@ struct Lane {
 
   std::list<std::shared_ptr<Task>> tasks;
   const Key* key;
+  // If they run in batches: the same tasks by length and order, and the sum of their rows.
+  std::map<std::pair<size_t, uint64_t>, Task*> by_length;
+  size_t rows = 0;
   // Null unless they run in batches.
   const BatchOptions* batch() const { return std::get<0>(key->second); }
 };
@@ -64,7 +67,7 @@ class TaskQueue {
   ByOrder<Lane>& Ready(int interpreter) { return ready_[interpreter - kAnyInterpreter]; }
   void Index(Lane& lane);
   void Unindex(Lane& lane);
-  Tasks TakeFrom(Task& first, size_t count);
+  Tasks TakeOut(Tasks tasks);
 
   std::map<Lane::Key, Lane> lanes_;
   // Each lane is in one of these two, by its first task.

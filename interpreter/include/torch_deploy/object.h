@@ -79,6 +79,7 @@ class Replicated : public Object {
   Replicated attr(const std::string& name) const;
   // Calls every replica, as for a warm-up. The results are in the order of the interpreters. One
   // that joins later repeats a call that returned None, or was one of a module's mutators.
+  // With a Pad and cuda_graphs, it captures the graph of every bucket up to this call's length.
   std::vector<Value> call_all(const Args& args = {}, const Kwargs& kwargs = {},
                               const CallOptions& options = {}) const;
   // Calls through the returned object, and its copies, are joined into batches: tensors along

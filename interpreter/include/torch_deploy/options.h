@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstddef>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <variant>
@@ -80,16 +81,32 @@ struct ReplicateOptions {
   int concurrency = 1;
 };
 
+using PositionOrName = std::variant<int, std::string>;
+
+// Lets calls of different lengths share a batch. A length is that of dimension 1.
+struct Pad {
+  enum class Side { kRight, kLeft };
+
+  // The arguments to pad, each with the value that it is padded with.
+  std::map<PositionOrName, double> fill;
+  Side side = Side::kRight;
+  // The results to cut back to each caller's length. A result that is one tensor has position 0.
+  std::vector<PositionOrName> trim = {};
+};
+
 struct BatchOptions {
   // The most calls in one batch.
   size_t max_batch = 8;
-  // How long the first call of a batch waits for others.
+  // How long the first call of a batch waits for others, if an interpreter is idle.
   Clock::duration max_wait = std::chrono::milliseconds(2);
   // The arguments that hold rows, by position or name. The others are options, and calls whose
   // options differ run apart. By default every tensor holds rows, or else the only list.
-  std::vector<std::variant<int, std::string>> batch_args = {};
+  std::vector<PositionOrName> batch_args = {};
   // If a batch raises, runs each of its calls again alone. Otherwise they all fail.
   bool retry_alone = false;
+  // No batch has more rows, unless one call does.
+  std::optional<size_t> max_rows = {};
+  std::optional<Pad> pad = {};
 };
 
 }  // namespace torch_deploy

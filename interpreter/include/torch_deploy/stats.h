@@ -35,6 +35,9 @@ struct Stats {
   // Calls that a full queue refused. They count nowhere else.
   uint64_t rejections = 0;
   uint64_t batches = 0;
+  // Calls of modules under cuda_graphs, and those of them that replayed a graph.
+  uint64_t graph_calls = 0;
+  uint64_t graph_replays = 0;
   // For each interpreter.
   std::vector<double> busy_seconds;
   // From a call's submission to its end, in seconds.

@@ -15,6 +15,7 @@ from _torch_deploy_wire.lending import lend
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from torch_deploy._batches import Pad
     from torch_deploy._future import Future
     from torch_deploy._lease import Lease
     from torch_deploy._objects import Handle, Replicated
@@ -32,6 +33,7 @@ __all__ = [
     "LogRecord",
     "MemoryUse",
     "ObjectStats",
+    "Pad",
     "Pool",
     "PoolBroken",
     "PoolClosed",
@@ -55,6 +57,7 @@ _HOST_MODULES = {
     "LogRecord": "_records",
     "MemoryUse": "_records",
     "ObjectStats": "_records",
+    "Pad": "_batches",
     "Pool": "_pool",
     "Replicated": "_objects",
     "Stats": "_records",

@@ -1,6 +1,6 @@
 """The host's core; see bindings.cc. Calls that wait release the GIL."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from _torch_deploy_wire import tensors as _tensors
@@ -15,6 +15,10 @@ class Message:
     def __init__(
         self, data: bytes, tensors: list[tuple[Any, int]], objects: list[Target], /
     ) -> None: ...
+    def set_size(self, rows: int, length: int, /) -> None: ...
+
+class Pad:
+    def __init__(self, fill: Mapping[Any, float], is_left: bool, trim: Any, /) -> None: ...
 
 class CallOptions:
     def __init__(self, timeout: float | None, stream: int | None, /) -> None: ...
@@ -35,7 +39,14 @@ class Target:
     def path(self) -> str: ...
     def attribute(self, name: str, /) -> Target: ...
     def batched(
-        self, max_batch: int, max_wait: float, batch_args: list[int | str], retry_alone: bool, /
+        self,
+        max_batch: int,
+        max_wait: float,
+        batch_args: list[int | str],
+        retry_alone: bool,
+        max_rows: int | None,
+        pad: Pad | None,
+        /,
     ) -> Target: ...
     def call(self, arguments: Message, options: CallOptions, /) -> Task: ...
     def call_all(self, arguments: Message, options: CallOptions, /) -> list[Task]: ...

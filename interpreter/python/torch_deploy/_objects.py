@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from _torch_deploy_wire.pickling import Reference
 
+from torch_deploy._batches import Key, Pad, as_keys, measure_call
 from torch_deploy._core import native, relaying
 from torch_deploy._future import Future
 from torch_deploy._lifetime import Owner
@@ -119,10 +120,20 @@ class _Resolved(Reference):
 class Replicated(Handle):
     """An object that every interpreter has. A call goes to a free one."""
 
+    # Set if the queue needs the size of each call: the arguments that are likely to hold rows.
+    _measured_keys: list[Key] | None = None
+
+    def _pack(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> native.Message:
+        message = super()._pack(args, kwargs)
+        if self._measured_keys is not None:
+            message.set_size(*measure_call(self._measured_keys, args, kwargs))
+        return message
+
     def call_all(self, /, *args: Any, **kwargs: Any) -> list[Any]:
         """Calls every replica, as for a warm-up. Results are in the order of the interpreters.
 
         One that joins later repeats a call that returned None, or was one of a module's mutators.
+        With a Pad and cuda_graphs, it captures the graph of every bucket up to this call's length.
         """
         tasks = relaying(self._target.call_all, self._pack(args, kwargs), self._options())
         return [self._read(task) for task in tasks]
@@ -132,8 +143,10 @@ class Replicated(Handle):
         max_batch: int = 8,
         max_wait: float = 0.002,
         *,
-        batch_args: Iterable[str | int] | str | int | None = None,
+        max_rows: int | None = None,
+        batch_args: Iterable[Key] | Key | None = None,
         retry_alone: bool = False,
+        pad: Pad | None = None,
     ) -> Self:
         """Calls through the returned object are joined, and each caller gets its own rows back.
 
@@ -142,16 +155,28 @@ class Replicated(Handle):
 
         Args:
             max_batch: the most calls in one batch.
-            max_wait: how many seconds the first call of a batch waits for others.
+            max_wait: how many seconds the first call of a batch waits for others, if an interpreter
+                is idle.
+            max_rows: no batch has more rows, unless one call does.
             batch_args: the arguments that hold rows, by name or position. The others are options,
                 and calls whose options differ run apart. By default every tensor and array holds
                 rows, or else the only list.
             retry_alone: if a batch raises, runs each call again alone. Otherwise they all fail.
+            pad: lets calls of different lengths share a batch.
         """
-        keys = [batch_args] if isinstance(batch_args, str | int) else list(batch_args or ())
-        if (batch_args is not None and not keys) or any(type(k) not in (str, int) for k in keys):
-            raise ValueError(f"batch_args needs names or positions of arguments: {batch_args!r}")
-        return self._at(self._target.batched(max(max_batch, 0), max_wait, keys, retry_alone))
+        keys = [] if batch_args is None else as_keys(batch_args, "batch_args")
+        if batch_args is not None and not keys:
+            raise ValueError("batch_args must name an argument, or be None")
+        if max_rows is not None and not (isinstance(max_rows, int) and 0 < max_rows < 2**63):
+            raise ValueError(f"max_rows must be a whole number from 1 up, or None: {max_rows!r}")
+        if not isinstance(pad, Pad | None):
+            raise TypeError(f"pad must be a torch_deploy.Pad, and not a {type(pad).__name__}")
+        padding = native.Pad(pad.fill, pad.side == "left", pad.trim) if pad else None
+        batched = self._at(
+            self._target.batched(max(max_batch, 0), max_wait, keys, retry_alone, max_rows, padding)
+        )
+        batched._measured_keys = [*(pad.fill if pad else ()), *keys] if pad or max_rows else None
+        return batched
 
     def reload(
         self,

@@ -36,6 +36,8 @@ class Stats:
     cancellations: int
     rejections: int  # by a full queue; they count nowhere else
     batches: int
+    graph_calls: int  # of modules under cuda_graphs
+    graph_replays: int  # those of them that replayed a graph
     busy_seconds: list[float]  # for each interpreter
     latency_sum: float
     latency_buckets: list[tuple[float, int]]  # a bound, and the calls that took no longer

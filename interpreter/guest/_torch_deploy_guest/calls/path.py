@@ -18,6 +18,12 @@ def _plan_batches(calls: list[Call]) -> list[Step]:
     return plan(calls)
 
 
+def _plan_warm_up(calls: list[Call]) -> list[Step]:
+    from _torch_deploy_guest.calls.batching import WarmUp
+
+    return WarmUp.plan(calls)
+
+
 def _plan_factory(calls: list[Call]) -> list[Step]:
     from _torch_deploy_guest.replicas.creation import Create
 
@@ -34,6 +40,7 @@ _OPERATIONS: dict[str, Callable[[list[Call]], list[Step]]] = {
     "next_item": streams.NextItem.plan,
     "open_stream": streams.OpenStream.plan,
     "resume": steps.Resume.plan,
+    "warm_up": _plan_warm_up,
 }
 
 

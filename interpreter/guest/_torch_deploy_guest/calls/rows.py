@@ -8,7 +8,7 @@ import copy
 import dataclasses
 import itertools
 import sys
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Container, Iterator, Mapping, MutableMapping
 from typing import Any
 
 from _torch_deploy_wire.tensors import is_array, is_torch
@@ -85,6 +85,10 @@ def leaves(value: Any) -> Iterator[Any]:
         yield from leaves(part)
 
 
+def holders(value: Any) -> list[Any]:
+    return [leaf for leaf in leaves(value) if could_hold_rows(leaf)]
+
+
 def replace_leaves(value: Any, replace: Callable[[Any], Any]) -> Any:
     """In the order of leaves(). A container in which nothing changes stays the same object."""
     if (parts := parts_of(value)) is None:
@@ -94,16 +98,17 @@ def replace_leaves(value: Any, replace: Callable[[Any], Any]) -> Any:
     return value if is_same else _rebuilt(value, replaced)
 
 
-def join(values: list[Any]) -> Any:
-    """The values differ only in their rows."""
-    columns = zip(*map(leaves, values), strict=True)
-    return replace_leaves(values[0], lambda _: _concatenate(next(columns)))
+def copied(value: Any) -> Any:
+    """With its own memory for all that could hold rows."""
+    if isinstance(value, list):
+        return list(map(copied, value))
+    if is_torch(value) or is_array(value):
+        return value.clone() if is_torch(value) else value.copy()
+    return value if parts_of(value) is None else replace_leaves(value, copied)
 
 
 def _concatenate(column: tuple[Any, ...]) -> Any:
     first = column[0]
-    if not could_hold_rows(first):
-        return first
     if isinstance(first, list):
         return list(itertools.chain.from_iterable(column))
     if is_torch(first):
@@ -111,11 +116,33 @@ def _concatenate(column: tuple[Any, ...]) -> Any:
     return sys.modules["numpy"].concatenate(column, dtype=first.dtype)
 
 
-class Splitter:
-    """Takes one caller's rows out of a batch's result."""
+def join(values: list[Any], concatenate: Callable[[tuple[Any, ...]], Any] = _concatenate) -> Any:
+    """The values differ only in what `concatenate` evens out."""
+    columns = zip(*map(leaves, values), strict=True)
+    joined = (concatenate(each) if could_hold_rows(each[0]) else each[0] for each in columns)
+    return replace_leaves(values[0], lambda _: next(joined))
 
-    def __init__(self, rows: slice, total: int) -> None:
+
+def are_outputs(items: list[Any], total: int) -> bool:
+    """Whether everything in the list has all the rows, and there is something."""
+    has_rows = False
+    for leaf in (leaf for item in items for leaf in leaves(item) if leaf is not None):
+        has_rows = could_hold_rows(leaf) and (
+            len(leaf) == total or (type(leaf) is list and are_outputs(leaf, total))
+        )
+        if not has_rows:
+            break
+    return has_rows
+
+
+class Splitter:
+    """Takes one caller's rows out of a batch's result, and cuts those whose ids are `trimmed`."""
+
+    def __init__(
+        self, rows: slice, total: int, trimmed: Container[int] = (), positions: slice = slice(None)
+    ) -> None:
         self._rows, self._total = rows, total
+        self._trimmed, self._positions = trimmed, positions
         self._taken: dict[int, tuple[Any, Any]] = {}
 
     def take(self, value: Any, place: str = "result") -> Any:
@@ -129,9 +156,13 @@ class Splitter:
         if (parts := parts_of(value)) is not None:
             return _rebuilt(value, [(k, self._take_part(k, part, place)) for k, part in parts])
         has_rows = could_hold_rows(value) and len(value) == self._total
+        if id(value) in self._trimmed and type(value) is list:
+            return [row[self._positions] for row in value[self._rows]]
+        if id(value) in self._trimmed and can_join(value):
+            return value[self._rows, self._positions]
         if has_rows and self._rows == slice(0, self._total):
             return value
-        if type(value) is list and self._are_outputs(value):
+        if type(value) is list and are_outputs(value, self._total):
             if has_rows:
                 raise UnsplittableError(
                     f"The batched function's {place} is a list that could be its {self._total}"
@@ -154,14 +185,3 @@ class Splitter:
             return self.take(part, f"{place}[{key!r}]")
         has_rows = could_hold_rows(part) and len(part) == self._total
         return self.take(part, f"{place}.{key}") if has_rows else part
-
-    def _are_outputs(self, items: list[Any]) -> bool:
-        """Whether everything in the list has all the rows, and there is something."""
-        has_rows = False
-        for leaf in (leaf for item in items for leaf in leaves(item) if leaf is not None):
-            has_rows = could_hold_rows(leaf) and (
-                len(leaf) == self._total or (type(leaf) is list and self._are_outputs(leaf))
-            )
-            if not has_rows:
-                break
-        return has_rows
