@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 import torch
 from _torch_deploy_guest.devices.cuda import CudaDevice
-from _torch_deploy_guest.replicas import graph_replay
+from _torch_deploy_guest.replicas import graphs
 
 NAMED_STREAM, ITS_GPU = 0x1000, 2
 
@@ -75,7 +75,7 @@ def device(cuda, monkeypatch):
     device._new_stream = lambda _, gpu: Stream("own", gpu, cuda.events)
     device._gpu_of = {NAMED_STREAM: ITS_GPU}.__getitem__
     device.select("cuda:1")
-    monkeypatch.setattr(graph_replay, "device", device)
+    monkeypatch.setattr(graphs, "device", device)
     return device
 
 
@@ -101,12 +101,12 @@ def test_a_named_stream_is_taken_on_its_own_gpu_and_ordered_with_the_interpreter
 
 
 def test_a_graph_is_captured_on_the_gpu_of_its_tensors(device, cuda, monkeypatch):
-    monkeypatch.setattr(graph_replay, "_refusing_waits", contextlib.nullcontext)
+    monkeypatch.setattr(graphs, "_refusing_waits", contextlib.nullcontext)
     module = types.SimpleNamespace(parameters=lambda: [tensor_on(2)], buffers=list)
     captured_on = []
     graph = mock.Mock(capture_begin=lambda _: captured_on.append(cuda.current_stream()))
-    with graph_replay._capturing(graph, None, graph_replay._only_gpu(module, [tensor_on(2)])):
+    with graphs._capturing(graph, None, graphs._only_gpu(module, [tensor_on(2)])):
         pass
     assert (captured_on, cuda.current_stream()) == ([device.own_stream(2)], device.own_stream(1))
-    with pytest.raises(graph_replay._Uncapturable, match="several GPUs"):
-        graph_replay._only_gpu(module, [tensor_on(1)])
+    with pytest.raises(graphs.UncapturableError, match="several GPUs"):
+        graphs._only_gpu(module, [tensor_on(1)])

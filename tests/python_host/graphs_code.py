@@ -6,18 +6,23 @@ import torch
 
 
 class Model(torch.nn.Module):
-    """Counts the times that its Python runs, which a replay does not."""
+    """Counts the times that its Python runs, which a replay does not.
+
+    The count is the class's: as part of the module's state, it would keep every call eager.
+    """
+
+    python_runs = 0
 
     def __init__(self, flaw=None):
         super().__init__()
         torch.manual_seed(0)
         self.layer = torch.nn.TransformerEncoderLayer(32, 4, 64, batch_first=True)
         self.register_buffer("calls", torch.zeros(()))
-        self.flaw, self.python_runs = flaw, 0
+        self.flaw, self.steps, Model.python_runs = flaw, 0, 0
         self.eval().cuda()
 
     def forward(self, request, scale=1.0):
-        self.python_runs += 1
+        Model.python_runs += 1
         if self.flaw == "reads a value":
             scale *= bool(request.abs().max() > 0)
         elif self.flaw == "waits for the device":
@@ -26,6 +31,9 @@ class Model(torch.nn.Module):
             torch.cuda.current_stream().query()
         elif self.flaw == "changes its argument":
             request += 1
+        elif self.flaw == "counts its steps":
+            self.steps += 1
+            scale *= self.steps
         self.calls += 1
         return {"states": self.layer(request) * scale, "name": "model"}
 
@@ -38,12 +46,57 @@ class Holder:
         return self.model(request.cuda())["states"].cpu()
 
 
-def bert():
+class Adapters(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scales = torch.nn.ParameterDict({"a": torch.tensor(2.0), "b": torch.tensor(3.0)})
+        self.active = ["a"]
+        self.cuda()
+
+    def choose(self, name):
+        self.active[0] = name
+
+    def move(self, value):
+        self.scales["a"].data = torch.tensor(value, device="cuda")
+
+    def forward(self, request):
+        return request * self.scales[self.active[0]] + torch.tensor(0.0, device=request.device)
+
+
+def bert(kind="bert", attention=None):
+    """It has 50 positions, which is no power of two."""
     import transformers
 
     torch.manual_seed(0)
-    config = transformers.BertConfig(hidden_size=32, num_hidden_layers=2, num_attention_heads=4)
-    return transformers.BertModel(config).eval().cuda()
+    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
+    config = transformers.AutoConfig.for_model(
+        kind, vocab_size=100, max_position_embeddings=50, pad_token_id=1, **sizes
+    )
+    return transformers.AutoModel.from_config(config, attn_implementation=attention).eval().cuda()
+
+
+class Tokenizing:
+    def __init__(self):
+        self.model = bert()
+
+    @torch.no_grad()
+    def __call__(self, texts):
+        rows = [torch.tensor([2 + ord(letter) % 98 for letter in text]) for text in texts]
+        ids = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=1).cuda()
+        mask = ids != 1
+        states = self.model(input_ids=ids, attention_mask=mask.long()).last_hidden_state
+        return (states * mask[..., None]).sum(1).cpu()
+
+
+class Running(torch.nn.Module):
+    def __init__(self, flaw=None):
+        super().__init__()
+        self.flaw = flaw
+
+    def forward(self, x):
+        if self.flaw == "counts the padding":
+            return x.mean(1)
+        return x[:, ::2] * 2 if self.flaw == "halves the length" else x.cumsum(1)
 
 
 def random_sum():

@@ -1,8 +1,11 @@
 """CUDA graphs: the option of replicate, and captures beside interpreters that serve."""
 
+import random
+
 import pytest
 import torch
 import torch_deploy
+from torch_deploy import Pad
 
 from tests.python_host import graphs_code as code
 
@@ -20,6 +23,10 @@ def assert_close(actual, wanted):
     torch.testing.assert_close(actual, wanted, atol=1e-4, rtol=1e-4)
 
 
+def graph_counts(pool):
+    return pool.stats().graph_calls, pool.stats().graph_replays
+
+
 def test_replays_each_signature_with_new_values(pool):
     model = pool.replicate(code.Model, share="parameters", cuda_graphs=True)
     cases = [
@@ -34,6 +41,7 @@ def test_replays_each_signature_with_new_values(pool):
             assert_close(answer["states"], expected(request, scale))
     assert model.attr("python_runs").get() == 2 * 3
     assert model.attr("calls").get().item() == len(cases)
+    assert graph_counts(pool) == (pool.size * len(cases), pool.size * (len(cases) - 3))
 
 
 def test_replays_a_module_that_the_replica_holds(pool):
@@ -45,9 +53,86 @@ def test_replays_a_module_that_the_replica_holds(pool):
 
 def test_replays_a_model_of_transformers(pool):
     model, plain = pool.replicate(code.bert, cuda_graphs=True), code.bert()
-    for ids in torch.randint(1000, (4, 2, 16), device="cuda"):
+    for ids in torch.randint(100, (4, 2, 16), device="cuda"):
         answer = model.call_all(input_ids=ids)[0]
         assert_close(answer["last_hidden_state"], plain(input_ids=ids).last_hidden_state)
+
+
+def test_a_replay_follows_the_modules_python_state(pool):
+    model, request = pool.replicate(code.Adapters, cuda_graphs=True), make_request()
+    for name, scale in [("a", 2), ("b", 3)] * 3:
+        model.attr("choose").call_all(name)
+        assert_close(model.call_all(request), [request * scale] * pool.size)
+    assert graph_counts(pool) == (6 * pool.size, 4 * pool.size)
+    model.attr("choose").call_all("a")
+    model.attr("move").call_all(5.0)
+    for _ in range(3):
+        assert_close(model.call_all(request), [request * 5] * pool.size)
+
+
+def test_a_forward_that_changes_its_python_state_runs_eagerly_and_says_so():
+    records, request = [], make_request()
+    with torch_deploy.Pool(log_sink=records.append) as pool:
+        model = pool.replicate(code.Model, ("counts its steps",), cuda_graphs=True)
+        for step in range(1, 20):
+            assert_close(model(request)["states"] / step, expected(request))
+        assert graph_counts(pool) == (19, 0)
+    assert ["Python state" in record.message for record in records] == [True]
+
+
+def make_tokens(rows, length):
+    ids = torch.randint(2, 100, (rows, length), device="cuda")
+    return {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+
+
+TOKENS = Pad({"input_ids": 1, "attention_mask": 0}, trim=["last_hidden_state"])
+KINDS = ["bert", "distilbert", "roberta", "albert", "electra", "deberta-v2"]
+
+
+@pytest.mark.parametrize("arguments", [*zip(KINDS), ("bert", "eager")], ids="-".join)
+def test_after_a_warm_up_every_padded_batch_of_a_stock_model_replays(arguments):
+    records, rng, plain = [], random.Random(0), code.bert(*arguments)
+    calls = [make_tokens(rng.randint(1, 3), rng.randint(1, 48)) for _ in range(60)]
+    with torch_deploy.Pool(2, log_sink=records.append) as pool:
+        model = pool.replicate(code.bert, arguments, cuda_graphs=True)
+        batched = model.batched(4, max_rows=6, pad=TOKENS)
+        batched.call_all(**make_tokens(1, 48))
+        for call, future in zip(calls, [batched.submit(**call) for call in calls], strict=True):
+            assert_close(dict(future.result()), dict(plain(**call)))
+        batches, counts = pool.stats().batches, graph_counts(pool)
+    assert [record.message for record in records] == []
+    assert counts[0] == counts[1] >= batches
+
+
+def test_buckets_serve_a_function_that_tokenizes_and_need_no_warm_up():
+    plain, rng = code.Tokenizing(), random.Random(0)
+    texts = ["".join(rng.choices("abcdef", k=rng.randint(1, 50))) for _ in range(100)]
+    with torch_deploy.Pool() as pool:
+        batched = pool.replicate(code.Tokenizing, cuda_graphs=True).batched(2, pad=TOKENS)
+        for text, future in zip(texts, [batched.submit([text]) for text in texts], strict=True):
+            assert_close(future.result(), plain([text]))
+        calls, replays = graph_counts(pool)
+        assert calls > replays > calls / 2
+
+
+@pytest.mark.parametrize(
+    ("flaw", "side", "reason"),
+    [
+        (None, "left", None),
+        ("counts the padding", "right", "changes its answer"),
+        ("halves the length", "right", "cannot be cut back"),
+    ],
+)
+def test_buckets_that_would_change_an_answer_are_refused(flaw, side, reason):
+    records, pad = [], Pad({"x": 0}, side, trim=[] if flaw else [0])
+    with torch_deploy.Pool(log_sink=records.append) as pool:
+        batched = pool.replicate(code.Running, (flaw,), cuda_graphs=True).batched(4, 0, pad=pad)
+        batched.call_all(torch.ones(1, 40, device="cuda"))
+        for length in (5, 20, 33):
+            request = torch.randn(3, length, device="cuda")
+            assert_close(batched(request), code.Running(flaw)(request))
+        assert graph_counts(pool) == (3, 0 if flaw else 3)
+    assert [reason in record.message for record in records] == [True] * bool(flaw)
 
 
 @pytest.mark.parametrize(
@@ -58,7 +143,8 @@ def test_what_cannot_be_captured_runs_eagerly_and_says_so(flaw):
     with torch_deploy.Pool(log_sink=records.append) as pool:
         model = pool.replicate(code.Model, (flaw,), cuda_graphs=True)
         for request in [make_request() for _ in range(4)]:
-            assert_close(model(request)["states"], expected(request))
+            wanted = expected(request + (flaw == "changes its argument"))
+            assert_close(model(request)["states"], wanted)
         assert model.attr("calls").get().item() == 4
         assert pool.lookup(code.random_sum)() > 0
     [record] = records

@@ -1,94 +1,36 @@
 """replicate's option cuda_graphs: a replica's modules replay their forward as CUDA graphs."""
 
-import contextlib
 import functools
 import logging
 import threading
-import warnings
-from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
 
 import torch
+from _torch_deploy_native import ask_host
 from torch.utils import _pytree as pytree
 
+from _torch_deploy_guest.calls import padding
+from _torch_deploy_guest.calls.parameters import Parameters
 from _torch_deploy_guest.devices.chosen import device
+from _torch_deploy_guest.replicas.graph_buckets import Bucket, BucketGraph, Buckets
+from _torch_deploy_guest.replicas.graphs import Forward, Graph, UncapturableError, describe
 from _torch_deploy_guest.replicas.inventory import walk
-from _torch_deploy_guest.torch_patches import graph_capture
+from _torch_deploy_guest.replicas.python_state import State, StateWatch
 
 # For each module. A graph holds memory, and callers may send any number of shapes.
-MAX_GRAPHS = 64
-_CONSTANTS = (type(None), bool, int, float, str, bytes, torch.dtype, torch.device)
+MAX_GRAPHS = 128
+# After this many calls in a row that each met a new state, the log says why nothing replays.
+_MOST_CHANGES = 16
 _log = logging.getLogger("torch_deploy")
 
 
-class _Uncapturable(Exception):
-    pass
+class _Signature(NamedTuple):
+    """All that a graph fixes."""
 
-
-def _describe(leaf: Any, role: str) -> tuple[Any, ...]:
-    """What a graph fixes of an argument or a result."""
-    if type(leaf) in _CONSTANTS:
-        return type(leaf), repr(leaf)  # which tells 0.0 from -0.0
-    if type(leaf) is not torch.Tensor or leaf.layout is not torch.strided or leaf.is_nested:
-        raise _Uncapturable(f"{role} is a {type(leaf).__name__}, not a dense tensor or a constant")
-    if not leaf.is_cuda or leaf.requires_grad:
-        raise _Uncapturable(f"{role} is not on the GPU, or requires a gradient")
-    return leaf.shape, leaf.dtype, leaf.device
-
-
-def _cloned(leaves: list[Any]) -> list[Any]:
-    return [leaf.clone() if type(leaf) is torch.Tensor else leaf for leaf in leaves]
-
-
-@contextlib.contextmanager
-def _refusing_waits() -> Iterator[None]:
-    """A wait for the GPU then raises before it reaches CUDA, where it would ruin the capture."""
-    previous = torch.cuda.get_sync_debug_mode()
-    with warnings.catch_warnings(action="ignore"):  # that the mode may miss some
-        torch.cuda.set_sync_debug_mode("error")
-    try:
-        yield
-    finally:
-        torch.cuda.set_sync_debug_mode(previous)
-
-
-@contextlib.contextmanager
-def _capturing(graph: Any, pool: Any, gpu: int) -> Iterator[None]:
-    # On any other GPU than the interpreter's, the current stream is the one that cannot capture.
-    with torch.cuda.device(gpu), torch.cuda.stream(device.own_stream(gpu)):
-        graph.capture_begin(pool)
-        try:
-            with _refusing_waits():
-                yield
-        except BaseException:
-            graph_capture.abandon(graph)
-            raise
-        graph.capture_end()
-
-
-def _only_gpu(module: torch.nn.Module, arguments: list[Any]) -> int:
-    """A graph holds the kernels of one GPU, and its replay would silently leave out the rest."""
-    tensors = (*arguments, *module.parameters(), *module.buffers())
-    gpus = {tensor.device.index for tensor in tensors if tensor.is_cuda}
-    if len(gpus) > 1:
-        raise _Uncapturable("its tensors are on several GPUs")
-    return int(gpus.pop() if gpus else torch.cuda.current_device())
-
-
-@dataclass
-class _Graph:
-    graph: Any
-    arguments: list[Any]
-    results: list[Any]
-    result_structure: Any
-
-    def replay(self, arguments: list[Any]) -> Any:
-        for fixed, given in zip(self.arguments, arguments, strict=True):
-            if type(fixed) is torch.Tensor:
-                fixed.copy_(given)
-        self.graph.replay()
-        return pytree.tree_unflatten(_cloned(self.results), self.result_structure)
+    state: State
+    bucket: Bucket | None
+    call: Hashable
 
 
 class _Replayer:
@@ -97,72 +39,113 @@ class _Replayer:
     def __init__(self, module: torch.nn.Module) -> None:
         self._module, self._forward = module, module.forward
         self._lock = threading.RLock()
-        self._seen: set[Hashable] = set()
+        self._watch = StateWatch(module, ignored=_Replayer)
+        self._buckets = Buckets(Parameters(module))
+        self._seen: set[_Signature] = set()
         # None for those that cannot be captured.
-        self._graphs: dict[Hashable, _Graph | None] = {}
+        self._graphs: dict[_Signature, Graph | None] = {}
         self._reasons_given: set[str] = set()
+        self._last_state: State | None = None
+        self._changes = 0
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if torch.cuda.is_current_stream_capturing():
+            return self._run_eagerly(args, kwargs)
         arguments, structure = pytree.tree_flatten((args, kwargs))
+        forward, rounding = Forward(self._module, self._forward, structure), padding.rounding.get()
+        size = rounding and self._buckets.size_of(rounding.pad, args, kwargs, arguments)
+        if rounding and rounding.is_warm_up:
+            result = self._run_eagerly(args, kwargs, size)
+            for bucket in self._buckets.up_to(size, rounding.rows) if size else [None]:
+                self._graph_for(forward, arguments, bucket, is_warm_up=True)
+            device.free_cached_memory()
+            return result
         with self._lock:
-            try:
-                graph = self._graph_for(arguments, structure)
-            except _Uncapturable as reason:
-                graph = None
-                if str(reason) not in self._reasons_given:
-                    self._reasons_given.add(str(reason))
-                    name = type(self._module).__name__
-                    _log.warning("%s runs without a CUDA graph: %s", name, reason)
+            graph = None
+            if not (rounding and size):
+                graph = self._graph_for(forward, arguments, None)
+            elif bucket := self._buckets.around(size, rounding.rows):
+                graph = self._graph_for(forward, arguments, bucket)
+            ask_host("count_graph_call", b"replayed" if graph else b"eager", (b"", [], []))
             if graph:
                 return graph.replay(arguments)
-        with torch.no_grad():
-            return self._forward(*args, **kwargs)
+        return self._run_eagerly(args, kwargs, size)
 
-    def _graph_for(self, arguments: list[Any], structure: Any) -> _Graph | None:
-        signature = (
-            *(_describe(each, "an argument") for each in arguments),
-            structure,
-            self._module.training,
-            torch.is_autocast_enabled() and torch.get_autocast_dtype("cuda"),
-        )
-        if signature in self._graphs or torch.cuda.is_current_stream_capturing():
-            return self._graphs.get(signature)
-        if len(self._graphs) >= MAX_GRAPHS:
-            raise _Uncapturable(f"it has had {MAX_GRAPHS} other shapes of arguments")
-        if signature not in self._seen:
-            if len(self._seen) >= 16 * MAX_GRAPHS:
-                self._seen.clear()
-            self._seen.add(signature)
-            return None
+    def _run_eagerly(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], size: Bucket | None = None
+    ) -> Any:
+        with torch.no_grad():
+            result = self._forward(*args, **kwargs)
+        if size:
+            self._buckets.note_accepted(size)
+        return result
+
+    def _graph_for(
+        self,
+        forward: Forward,
+        arguments: list[Any],
+        bucket: Bucket | None,
+        is_warm_up: bool = False,
+    ) -> Graph | None:
         try:
-            self._graphs[signature] = self._capture(arguments, structure)
-        except _Uncapturable:
+            with self._lock:
+                signature = self._signature(forward, arguments, bucket)
+                if signature not in self._graphs and self._is_due(signature, is_warm_up):
+                    self._capture(signature, forward, arguments)
+                return self._graphs.get(signature)
+        except UncapturableError as reason:
+            if str(reason) not in self._reasons_given:
+                self._reasons_given.add(str(reason))
+                _log.warning(
+                    "%s runs without a CUDA graph: %s", type(self._module).__name__, reason
+                )
+            return None
+
+    def _signature(
+        self, forward: Forward, arguments: list[Any], bucket: Bucket | None
+    ) -> _Signature:
+        described = (describe(each, "an argument", 2 if bucket else 0) for each in arguments)
+        autocast = torch.is_autocast_enabled() and torch.get_autocast_dtype("cuda")
+        call = (*described, forward.structure, autocast)
+        return _Signature(self._watch.current(), bucket, call)
+
+    def _is_due(self, signature: _Signature, is_warm_up: bool) -> bool:
+        is_known = signature in self._seen or signature.state == self._last_state
+        self._changes, self._last_state = 0 if is_known else self._changes + 1, signature.state
+        if is_warm_up or signature in self._seen:
+            return True
+        if len(self._seen) >= 16 * MAX_GRAPHS:
+            self._seen.clear()
+        self._seen.add(signature)
+        if self._changes >= _MOST_CHANGES:
+            raise UncapturableError("its Python state is new at every call")
+        return False
+
+    def _capture(self, signature: _Signature, forward: Forward, arguments: list[Any]) -> None:
+        if len(self._graphs) >= MAX_GRAPHS:
+            self._drop_outdated(signature.state)
+        # They can share their memory, since each one's results are copied before the next runs.
+        pools = (each.graph.pool() for each in self._graphs.values() if each)
+        pool = next(pools, None) or torch.cuda.graph_pool_handle()
+        try:
+            if signature.bucket:
+                graph: Graph = BucketGraph(forward, arguments, pool, signature.bucket)
+            else:
+                graph = Graph(forward, arguments, pool)
+            if self._watch.current() != signature.state:
+                raise UncapturableError("its forward changes its Python state")
+        except UncapturableError:
             self._graphs[signature] = None
             raise
-        return self._graphs[signature]
+        self._graphs[signature] = graph
 
-    def _capture(self, arguments: list[Any], structure: Any) -> _Graph:
-        with torch.inference_mode(False):  # so that the copies count their changes
-            fixed = _cloned(arguments)
-        tensors = [each for each in fixed if type(each) is torch.Tensor]
-        versions = [tensor._version for tensor in tensors]
-        args, kwargs = pytree.tree_unflatten(fixed, structure)
-        gpu = _only_gpu(self._module, tensors)
-        # They can share their memory, since each one's results are copied before the next runs.
-        pools = [each.graph.pool() for each in self._graphs.values() if each]
-        graph, pool = torch.cuda.CUDAGraph(), pools[0] if pools else torch.cuda.graph_pool_handle()
-        # Cached casts of the weights would not outlive the caller's autocast.
-        autocast = torch.autocast("cuda", enabled=torch.is_autocast_enabled(), cache_enabled=False)
-        try:
-            with torch.no_grad(), autocast, _capturing(graph, pool, gpu):
-                results, result_structure = pytree.tree_flatten(self._forward(*args, **kwargs))
-        except Exception as error:
-            raise _Uncapturable(f"its capture failed with {error!r}") from error
-        if versions != [tensor._version for tensor in tensors]:
-            raise _Uncapturable("it changes an argument in place")
-        for result in results:
-            _describe(result, "a result")
-        return _Graph(graph, fixed, results, result_structure)
+    def _drop_outdated(self, state: State) -> None:
+        for old in self._graphs:
+            if old.state != state or (old.bucket and self._buckets.is_outgrown(old.bucket)):
+                del self._graphs[old]
+                self._seen.discard(old)
+                return
+        raise UncapturableError(f"it has had {MAX_GRAPHS} other shapes of arguments")
 
 
 def _replaying(module: torch.nn.Module) -> Callable[..., Any]:

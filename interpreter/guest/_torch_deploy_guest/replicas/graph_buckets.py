@@ -1,0 +1,176 @@
+"""Lets a few graphs serve calls of any rows and length, by rounding both up to powers of two."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils import _pytree as pytree
+
+from _torch_deploy_guest.calls.padding import Pad, UnpaddableError
+from _torch_deploy_guest.calls.parameters import Parameters, by_key
+from _torch_deploy_guest.replicas.graphs import Forward, Graph, UncapturableError
+
+_SHORTEST = 16
+
+
+class Bucket(NamedTuple):
+    rows: int
+    length: int
+    # For each of the call's tensors, as text, since NaN does not equal itself.
+    fills: tuple[str, ...]
+    is_left: bool
+
+    def positions(self, length: int) -> slice:
+        return slice(self.length - length, None) if self.is_left else slice(length)
+
+
+def _rounded(size: int, most: int) -> int:
+    power = 1 << (size - 1).bit_length()
+    return min(power, most) if size <= most else power
+
+
+class Buckets:
+    """Those of one module.
+
+    None is longer than a call that the module has accepted: a position beyond a model's last would
+    fail an assertion on the GPU, which ends CUDA for the whole process.
+    """
+
+    def __init__(self, parameters: Parameters) -> None:
+        self._parameters = parameters
+        self._longest = 0
+
+    def size_of(
+        self, pad: Pad, args: tuple[Any, ...], kwargs: dict[str, Any], leaves: list[Any]
+    ) -> Bucket | None:
+        """The call's own size, or None unless its tensors are just those that `pad` may pad."""
+        arguments = by_key(args, kwargs)
+        tensors = {
+            self._parameters.name_of(key): value
+            for key, value in arguments.items()
+            if type(value) is torch.Tensor
+        }
+        tensor_count = sum(isinstance(leaf, torch.Tensor) for leaf in leaves)
+        if tensors.keys() != pad.fill.keys() or tensor_count != len(tensors):
+            return None
+        try:
+            length = pad.length_of(arguments, self._parameters)
+        except (UnpaddableError, ValueError):
+            return None
+        rows, *others = set(map(len, tensors.values()))
+        fills = tuple(repr(pad.fill[name]) for name in tensors)
+        return Bucket(rows, length, fills, pad.is_left) if rows and length and not others else None
+
+    def note_accepted(self, size: Bucket) -> None:
+        self._longest = max(self._longest, size.length)
+
+    def around(self, size: Bucket, full_rows: int) -> Bucket | None:
+        if size.length > self._longest:
+            return None
+        return size._replace(rows=_rounded(size.rows, full_rows), length=self._round(size.length))
+
+    def up_to(self, size: Bucket, full_rows: int) -> list[Bucket]:
+        """Largest first, so that the smaller graphs fit in its memory."""
+        rows = {_rounded(1 << bit, full_rows) for bit in range(full_rows.bit_length())}
+        lengths = {self._round(length) for length in range(1, size.length + 1)}
+        sizes = sorted(
+            ((n, length) for n in {*rows, full_rows} for length in lengths), reverse=True
+        )
+        return [size._replace(rows=n, length=length) for n, length in sizes]
+
+    def is_outgrown(self, bucket: Bucket) -> bool:
+        return self._round(bucket.length) != bucket.length
+
+    def _round(self, length: int) -> int:
+        return min(_rounded(max(length, _SHORTEST), self._longest), self._longest)
+
+
+class BucketGraph(Graph):
+    """Its spare rows keep what they last held, which is valid input, unlike a row of padding."""
+
+    def __init__(self, forward: Forward, arguments: list[Any], pool: Any, bucket: Bucket) -> None:
+        self._bucket = bucket
+        sample = [self._short_row(x) if type(x) is torch.Tensor else x for x in arguments]
+        padded = [
+            x.new_empty((bucket.rows, bucket.length, *x.shape[2:]))
+            if type(x) is torch.Tensor
+            else x
+            for x in sample
+        ]
+        _, length = self._write(padded, sample, bucket.rows)
+        try:
+            expected, _ = forward.run(sample)
+            forward.run(padded)  # Libraries prepare for a shape at its first use.
+        except Exception as error:
+            raise UncapturableError(
+                f"with the arguments of a bucket it raised {error!r}"
+            ) from error
+        super().__init__(forward, padded, pool)
+        if len(expected) != len(self.results):
+            raise UncapturableError("its results differ in number between lengths")
+        # For each result: whether each dimension after the rows has the length.
+        self._layouts = [
+            self._layout(short, full, length)
+            for short, full in zip(expected, self.results, strict=True)
+        ]
+        tolerance = _tolerance(forward.module)
+        for found, wanted in zip(self._replay_flat(sample), expected, strict=True):
+            if not _is_close(found, wanted, tolerance):
+                raise UncapturableError("padding to a bucket changes its answer")
+
+    def _short_row(self, tensor: Any) -> Any:
+        length = max(self._bucket.length // 2, 1)
+        return (tensor[:1, -length:] if self._bucket.is_left else tensor[:1, :length]).clone()
+
+    def _layout(self, short: Any, full: Any, length: int) -> list[bool]:
+        if type(full) is not torch.Tensor:
+            return []
+        sizes = list(zip(getattr(short, "shape", ()), full.shape, strict=False))
+        layout = [few != many for few, many in sizes[1:]]
+        is_known = all(
+            few == many or (few, many) == (length, self._bucket.length) for few, many in sizes[1:]
+        )
+        if sizes[:1] != [(1, self._bucket.rows)] or short.ndim != full.ndim or not is_known:
+            raise UncapturableError("a result cannot be cut back from a bucket's rows and length")
+        return layout
+
+    def _write(self, into: list[Any], arguments: list[Any], rows: int = 0) -> tuple[int, int]:
+        """Returns the rows and the length of `arguments`. One row can be repeated into `rows`."""
+        pairs = [(a, b) for a, b in zip(into, arguments, strict=True) if type(a) is torch.Tensor]
+        row_count, length = pairs[0][1].shape[:2]
+        for (fixed, given), fill in zip(pairs, self._bucket.fills, strict=True):
+            used = fixed[: rows or row_count]
+            if length < self._bucket.length:
+                used.fill_(float(fill))
+            used[:, self._bucket.positions(length)] = given
+        return row_count, length
+
+    def _replay_flat(self, arguments: list[Any]) -> list[Any]:
+        rows, length = self._write(self.arguments, arguments)
+        self.graph.replay()
+        cuts = {True: self._bucket.positions(length), False: slice(None)}
+        return [
+            result[(slice(rows), *map(cuts.get, layout))].clone()
+            if type(result) is torch.Tensor
+            else result
+            for result, layout in zip(self.results, self._layouts, strict=True)
+        ]
+
+    def replay(self, arguments: list[Any]) -> Any:
+        return pytree.tree_unflatten(self._replay_flat(arguments), self.result_structure)
+
+
+def _tolerance(module: torch.nn.Module) -> float:
+    """Wide enough for other kernels' rounding, as it is only to catch padding that counts."""
+    dtypes = {each.dtype for each in module.parameters() if each.is_floating_point()}
+    if torch.is_autocast_enabled():
+        dtypes.add(torch.get_autocast_dtype("cuda"))
+    return float(max([0.005, *(32 * torch.finfo(dtype).eps for dtype in dtypes)]))
+
+
+def _is_close(found: Any, wanted: Any, tolerance: float) -> bool:
+    if type(found) is not torch.Tensor:
+        return repr(found) == repr(wanted)
+    if not found.is_floating_point() or not found.numel():
+        return True  # Rounding may well change an argmax.
+    scale = float(wanted.nan_to_num(0, 0, 0).abs().max()) + 0.1
+    return bool(torch.allclose(found, wanted, rtol=0, atol=tolerance * scale, equal_nan=True))

@@ -1,0 +1,131 @@
+"""One CUDA graph of a module's forward: its capture, and its replay."""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils import _pytree as pytree
+
+from _torch_deploy_guest.devices.chosen import device
+from _torch_deploy_guest.torch_patches import graph_capture
+
+_CONSTANTS = (type(None), bool, int, float, str, bytes, torch.dtype, torch.device)
+
+
+class UncapturableError(Exception):
+    pass
+
+
+class Forward(NamedTuple):
+    """A module's own forward, for arguments that are nested in one way."""
+
+    module: torch.nn.Module
+    function: Callable[..., Any]
+    structure: Any
+
+    def run(self, arguments: list[Any]) -> tuple[list[Any], Any]:
+        """Takes the arguments flat, and returns the results flat with their structure."""
+        args, kwargs = pytree.tree_unflatten(arguments, self.structure)
+        with torch.no_grad():
+            results, structure = pytree.tree_flatten(self.function(*args, **kwargs))
+        return results, structure
+
+
+def describe(leaf: Any, role: str, free_dimensions: int = 0) -> tuple[Any, ...]:
+    """What a graph fixes of an argument or a result."""
+    if type(leaf) in _CONSTANTS:
+        return type(leaf), repr(leaf)  # which tells 0.0 from -0.0
+    if type(leaf) is not torch.Tensor or leaf.layout is not torch.strided or leaf.is_nested:
+        raise UncapturableError(
+            f"{role} is a {type(leaf).__name__}, not a dense tensor or a constant"
+        )
+    if not leaf.is_cuda or leaf.requires_grad:
+        raise UncapturableError(f"{role} is not on the GPU, or requires a gradient")
+    return leaf.shape[free_dimensions:], leaf.dtype, leaf.device
+
+
+def _cloned(leaves: list[Any]) -> list[Any]:
+    return [leaf.clone() if type(leaf) is torch.Tensor else leaf for leaf in leaves]
+
+
+@contextlib.contextmanager
+def _refusing_waits() -> Iterator[None]:
+    """A wait for the GPU then raises before it reaches CUDA, where it would ruin the capture."""
+    previous = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(action="ignore"):  # that the mode may miss some
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode(previous)
+
+
+@contextlib.contextmanager
+def _filling_scalars() -> Iterator[None]:
+    """torch.tensor(0.0, device=gpu) copies and waits, so a graph cannot hold it. Masks use it."""
+    stock = torch.tensor
+
+    def tensor(data: Any, **options: Any) -> Any:
+        is_scalar = type(data) in (bool, int, float)
+        return torch.full((), data, **options) if is_scalar else stock(data, **options)
+
+    torch.tensor = tensor
+    try:
+        yield
+    finally:
+        torch.tensor = stock
+
+
+@contextlib.contextmanager
+def _capturing(graph: Any, pool: Any, gpu: int) -> Iterator[None]:
+    # On any other GPU than the interpreter's, the current stream is the one that cannot capture.
+    with torch.cuda.device(gpu), torch.cuda.stream(device.own_stream(gpu)):
+        graph.capture_begin(pool)
+        try:
+            with _refusing_waits(), _filling_scalars():
+                yield
+        except BaseException:
+            graph_capture.abandon(graph)
+            raise
+        graph.capture_end()
+
+
+def _only_gpu(module: torch.nn.Module, arguments: list[Any]) -> int:
+    """A graph holds the kernels of one GPU, and its replay would silently leave out the rest."""
+    tensors = (*arguments, *module.parameters(), *module.buffers())
+    gpus = {tensor.device.index for tensor in tensors if tensor.is_cuda}
+    if len(gpus) > 1:
+        raise UncapturableError("its tensors are on several GPUs")
+    return int(gpus.pop() if gpus else torch.cuda.current_device())
+
+
+class Graph:
+    """It is for arguments of just the shapes that it was captured with."""
+
+    def __init__(self, forward: Forward, arguments: list[Any], pool: Any) -> None:
+        with torch.inference_mode(False):  # so that the copies count their changes
+            self.arguments = _cloned(arguments)
+        tensors = [each for each in self.arguments if type(each) is torch.Tensor]
+        versions = [tensor._version for tensor in tensors]
+        gpu = _only_gpu(forward.module, tensors)
+        self.graph = torch.cuda.CUDAGraph()
+        # Cached casts of the weights would not outlive the caller's autocast.
+        autocast = torch.autocast("cuda", enabled=torch.is_autocast_enabled(), cache_enabled=False)
+        try:
+            with autocast, _capturing(self.graph, pool, gpu):
+                self.results, self.result_structure = forward.run(self.arguments)
+        except Exception as error:
+            raise UncapturableError(f"its capture failed with {error!r}") from error
+        if versions != [tensor._version for tensor in tensors]:
+            raise UncapturableError("it changes an argument in place")
+        for result in self.results:
+            describe(result, "a result")
+
+    def replay(self, arguments: list[Any]) -> Any:
+        for fixed, given in zip(self.arguments, arguments, strict=True):
+            if type(fixed) is torch.Tensor:
+                fixed.copy_(given)
+        self.graph.replay()
+        return pytree.tree_unflatten(_cloned(self.results), self.result_structure)
