@@ -22,6 +22,25 @@ class Classifier:
         positions = getattr(model.config, "max_position_embeddings", None)
         self.most_tokens = min(self.tokenizer.model_max_length, positions or sys.maxsize)
 
+    def fill(self) -> dict[str, int]:
+        """For Pad: the model's arguments, with their padding. Empty if it cannot be padded."""
+        tokenizer = self.tokenizer
+        if self.model.config.pad_token_id != tokenizer.pad_token_id or not tokenizer.pad_token:
+            return {}
+        names = tokenizer("a").keys()
+        if tokenizer.padding_side != "right" or "attention_mask" not in names:
+            return {}
+        return dict.fromkeys(names, 0) | {"input_ids": tokenizer.pad_token_id}
+
+    @torch.inference_mode()
+    def warm_up(self) -> None:
+        """Runs the model on a long text. Shorter ones then find their CUDA graphs ready."""
+        length = min(self.most_tokens, 512)
+        batch = self.tokenizer(
+            "a " * length, truncation=True, max_length=length, return_tensors="pt"
+        )
+        self.model(**batch.to(self.model.device))
+
     def check_lines(self, lines: list[tuple[int, str]]) -> None:
         """Refuses the first of these numbered lines that the model cannot read whole."""
         for number, text in lines:

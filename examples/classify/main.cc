@@ -75,6 +75,18 @@ double SecondsSince(td::Clock::time_point start) {
   return std::chrono::duration<double>(td::Clock::now() - start).count();
 }
 
+constexpr size_t kMaxBatch = 32;
+
+// Lines of like length run together, if the model can be padded.
+td::Replicated Batched(const td::Replicated& classifier) {
+  td::BatchOptions options{kMaxBatch};
+  options.pad.emplace();
+  for (const auto& [name, value] : classifier.attr("fill")().as_dict()) {
+    options.pad->fill[name.as_string()] = value.as_double();
+  }
+  return options.pad->fill.empty() ? classifier : classifier.batched(options);
+}
+
 // Keeps every interpreter supplied with numbered lines, and prints the answers in order.
 void ClassifyAll(const td::Replicated& classifier, const std::vector<td::Value>& lines,
                  size_t most_pending) {
@@ -119,9 +131,9 @@ void Run(const Settings& settings) {
             << "\n";
   const td::Replicated classifier =
       pool.replicate("examples.classify.classifier:Classifier", {settings.model, settings.device},
-                     td::ReplicateOptions{td::Share::kParameters});
+                     td::ReplicateOptions{td::Share::kParameters, /*cuda_graphs=*/true});
   classifier.attr("check_lines")(lines);
-  ClassifyAll(classifier, lines.as_list(), 16 * pool.size());
+  ClassifyAll(Batched(classifier), lines.as_list(), 8 * kMaxBatch * pool.size());
 }
 
 }  // namespace

@@ -11,6 +11,8 @@ import torch_deploy
 
 from examples.classify.lines import read_lines
 
+MAX_BATCH = 32
+
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="classify", description=__doc__)
@@ -42,10 +44,13 @@ def classify(options: argparse.Namespace) -> None:
             "examples.classify.classifier:Classifier",
             args=(options.model, options.device),
             share="parameters",
+            cuda_graphs=True,
         )
         classifier.attr("check_lines")(numbered)
+        if fill := classifier.attr("fill")():
+            classifier = classifier.batched(MAX_BATCH, pad=torch_deploy.Pad(fill))
         start = time.monotonic()
-        results = answers(classifier, lines, 16 * pool.size)
+        results = answers(classifier, lines, 8 * MAX_BATCH * pool.size)
         for line, (label, score) in zip(lines, results, strict=True):
             sys.stdout.buffer.write(f"{label}\t{score:.6f}\t{line}\n".encode())
         print(f"Classified {len(lines)} lines in {time.monotonic() - start:.2f} s", file=sys.stderr)

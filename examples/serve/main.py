@@ -45,17 +45,24 @@ def serve(options: argparse.Namespace) -> None:
         stuck_after=STUCK_AFTER,
     ) as pool:
 
-        def replicate(factory: str, model: str) -> torch_deploy.Replicated:
+        def replicate(factory: str, model: str, graphs: bool = False) -> torch_deploy.Replicated:
             replicated = pool.replicate(
-                factory, (model, options.device), share="parameters", concurrency=options.streams
+                factory,
+                (model, options.device),
+                share="parameters",
+                cuda_graphs=graphs,
+                concurrency=options.streams,
             )
             return replicated.with_options(timeout=options.timeout)
 
-        classifier = replicate("examples.classify.classifier:Classifier", options.classifier)
+        classifier = replicate(
+            "examples.classify.classifier:Classifier", options.classifier, graphs=True
+        )
         generator = replicate("examples.serve.generator:Generator", options.generator)
-        classifier.call_all(["A warm-up."])
-        batched = classifier.batched(max_batch=8, max_wait=0.002, retry_alone=True)
-        app = create_app(pool, batched, generator)
+        if fill := classifier.attr("fill")():
+            classifier = classifier.batched(32, retry_alone=True, pad=torch_deploy.Pad(fill))
+        classifier.attr("warm_up").call_all()
+        app = create_app(pool, classifier, generator)
         print(f"Serving on {options.host}, port {listener.getsockname()[1]}", flush=True)
         uvicorn.Server(uvicorn.Config(app)).run([listener])
 

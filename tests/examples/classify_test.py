@@ -24,7 +24,7 @@ def assert_equals_plain_python(result, model, lines):
     assert [row[2] for row in rows] == lines
     assert [row[0] for row in rows] == [each["label"] for each in expected]
     scores = [each["score"] for each in expected]
-    assert [float(row[1]) for row in rows] == pytest.approx(scores, abs=2e-6)
+    assert [float(row[1]) for row in rows] == pytest.approx(scores, abs=1e-5)
     assert f"Classified {len(lines)} lines" in result.stderr.decode()
 
 
