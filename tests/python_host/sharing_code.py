@@ -1,5 +1,8 @@
 """What sharing_test.py runs in the interpreters."""
 
+import gc
+import weakref
+
 import numpy
 import torch
 import torch_deploy
@@ -50,6 +53,28 @@ def lazy_and_wrapped(device):
     parts = (torch.full((100,), n, dtype=torch.int8, device=device) for n in (1, 2))
     model.wrapped = torch.nn.Parameter(TwoTensor(*parts), requires_grad=False)
     return model
+
+
+def scattered(device):
+    """Keeps its models as a script would, and returns none of them."""
+    global LINEAR, VIEW, SKELETON
+    torch.manual_seed(0)
+    LINEAR = torch.nn.Linear(10, 10, False, device)
+    VIEW = LINEAR.weight.detach()[1]
+    SKELETON = torch.nn.Linear(5, 5, device="meta")
+    scattered.script = torch.jit.script(torch.nn.Linear(20, 20, False, device))
+    scattered.bare = torch.nn.Parameter(torch.rand(30, device=device))
+    gc.freeze()
+    garbage = [torch.nn.Linear(7, 7, device=device)]
+    garbage.append(garbage)
+    return torch_deploy.AllModels()
+
+
+def view_follows_and_model_can_go():
+    global LINEAR
+    follows, model = VIEW.data_ptr() == LINEAR.weight[1].data_ptr(), weakref.ref(LINEAR)
+    del LINEAR
+    return follows and model() is None
 
 
 def quantized():

@@ -142,6 +142,16 @@ def test_a_reload_keeps_the_arguments_that_it_is_not_given(pool):
     assert model.get() == "((3,), {'a': 1, 'b': 2})"
 
 
+def test_all_models_reaches_what_the_replica_does_not_hold():
+    records = []
+    with torch_deploy.Pool(2, log_sink=records.append) as pool:
+        pool.replicate(torch_deploy.AllModels, share="parameters").close()
+        model = pool.replicate(sharing_code.scattered, (DEVICE,), share="parameters")
+        assert model.memory().shared_bytes == 4 * (10 * 10 + 20 * 20 + 30)
+        assert pool.lookup(sharing_code.view_follows_and_model_can_go).call_all() == [True] * 2
+    assert not records
+
+
 def test_a_lazy_layer_leaves_the_others_shared_and_a_wrapped_weight_is_shared_too(pool):
     model = pool.replicate(sharing_code.lazy_and_wrapped, (DEVICE,), share="parameters")
     assert model.memory() == torch_deploy.MemoryUse(64 * 64 * 4 + 2 * 100, 0)

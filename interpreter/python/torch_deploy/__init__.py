@@ -2,7 +2,7 @@
 
 import importlib
 
-from _torch_deploy_wire.context import current_device, interpreter_index, shared
+from _torch_deploy_wire.context import AllModels, current_device, interpreter_index, shared
 from _torch_deploy_wire.errors import (
     GuestError,
     InterpreterLost,
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from torch_deploy._stream import Stream
 
 __all__ = [
+    "AllModels",
     "Future",
     "GuestError",
     "Handle",

@@ -10,6 +10,13 @@ device = "cpu"
 load_shared: Callable[[str, Callable[[], Any], bool], Any] | None = None
 
 
+class AllModels:
+    """Stands for every model in this interpreter, wherever code keeps it.
+
+    If a replica holds one, share="parameters" and memory() look at all of them.
+    """
+
+
 def interpreter_index() -> int | None:
     """This interpreter's place in its pool, or None in a plain Python process."""
     return index

@@ -65,7 +65,7 @@ class Create(Control):
 
 
 def _refuse_meta_tensors(inventory: Inventory) -> None:
-    if inventory.on_meta:
+    if inventory.on_meta and not inventory.has_all_models:
         raise ValueError(
             f"The factory has left {inventory.name_of(inventory.on_meta)} on the meta device, where"
             " it has no values, and torch may compute with it all the same. A state_dict lacks"

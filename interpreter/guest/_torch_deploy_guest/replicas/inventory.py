@@ -10,6 +10,7 @@ from typing import Any
 from _torch_deploy_wire import context
 
 from _torch_deploy_guest.replicas import weight_file
+from _torch_deploy_guest.replicas.all_models import live_modules_and_tensors
 
 # A storage's device or file, its first address there, and its size.
 Extent = tuple[str, int, int]
@@ -28,6 +29,8 @@ def walk(replica: Any) -> Iterator[Any]:
         yield item
         if type(item) is types.FunctionType:
             pending += (item.__closure__, item.__defaults__, item.__kwdefaults__, item.__dict__)
+        elif type(item) is context.AllModels:
+            pending += live_modules_and_tensors()
         else:
             pending += gc.get_referents(item)
 
@@ -43,14 +46,19 @@ class Inventory:
         self.on_meta: list[Any] = []
         # Objects of C++, in which torch packs the weights of its quantized layers.
         self.packed: list[Any] = []
+        # Whether this covers the whole interpreter, whose code need not expect a pool.
+        self.has_all_models = False
         self._torch: Any = sys.modules.get("torch")
-        if self._torch:
-            self._search(replica)
+        self._search(replica)
 
     def _search(self, replica: Any) -> None:
         torch, prefixes, offloaded = self._torch, dict[int, str](), set[int]()
         for item in walk(replica):
-            if issubclass(type(item), torch.nn.Module):
+            if type(item) is context.AllModels:
+                self.has_all_models = True
+            elif not torch:
+                continue
+            elif issubclass(type(item), torch.nn.Module):
                 prefix = prefixes.setdefault(id(item), "")
                 for name, child in list(item._modules.items()):
                     prefixes.setdefault(id(child), f"{prefix}{name}.")

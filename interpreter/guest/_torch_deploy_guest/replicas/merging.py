@@ -63,10 +63,11 @@ def _why_not_shared(inventory: Inventory, groups: list[Group]) -> str | None:
             f'share="parameters" cannot share the weights of {len(inventory.packed)} quantized'
             " layers, which torch has packed out of reach. torchao's can be shared."
         )
-    if not groups:
+    if not groups and not inventory.has_all_models:
         return (
             'share="parameters" found nothing to share. It looks for parameters in what the factory'
-            " returned, not in module globals, and a frozen TorchScript model has none."
+            " returned, and a frozen TorchScript model has none. For models in module globals,"
+            " return a torch_deploy.AllModels() too."
         )
     return None
 
