@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-PATIENCE = 240
+PATIENCE = 600
 WEIGHTS = "torch_deploy weights"
 
 

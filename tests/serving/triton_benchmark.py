@@ -1,0 +1,96 @@
+"""The Triton backend over the stock Python one: latency, and memory and throughput with BERT."""
+
+import argparse
+import contextlib
+import functools
+import statistics
+import tempfile
+import time
+from http.client import HTTPConnection
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+
+from tests.serving.load import Request, rate_of, send
+from tests.serving.servers import PATIENCE, memory_mib
+from tests.serving.tritonserver import Triton, as_inputs, http, instances, source_of, tensor_config
+
+TURNS = 5
+
+
+def request_for(model, arrays):
+    """Made once, so that the client's own work counts for little."""
+    body, json_bytes = http.InferenceServerClient.generate_request_body(as_inputs(arrays))
+    return Request(
+        f"/v2/models/{model}/infer", body, {"Inference-Header-Content-Length": json_bytes}
+    )
+
+
+def median_microseconds(server, request, seconds):
+    times, end = [], time.monotonic() + seconds
+    with contextlib.closing(HTTPConnection("127.0.0.1", server.port, PATIENCE)) as connection:
+        while time.monotonic() < end:
+            start = time.perf_counter()
+            send(connection, request)
+            times.append(time.perf_counter() - start)
+    return statistics.median(times) * 1e6
+
+
+def compare(what, servers, measure, turns=TURNS):
+    rounds = [[measure(server) for server in servers] for _ in range(turns)]
+    ours, stock = map(statistics.median, zip(*rounds, strict=True))
+    print(f"| {what} | {ours:,.1f} | {stock:,.1f} | {ours / stock:.2f} |", flush=True)
+
+
+@contextlib.contextmanager
+def serving(folder, name, source, config):
+    """Yields both servers, ours first."""
+    with (
+        Triton(folder / f"our_{name}", "torch_deploy") as ours,
+        Triton(folder / f"stock_{name}", "python") as stock,
+    ):
+        for server in (ours, stock):
+            server.load(name, source_of(source), config)
+        yield ours, stock
+
+
+def compare_echoes(folder, options):
+    config = tensor_config("input", "X", "FP32") + tensor_config("output", "x", "FP32")
+    with serving(folder, "echo", "echo", config + instances(options.instances)) as servers:
+        for what, size in ("an echo, µs", 4), ("an echo of 4 MiB, µs", 1 << 20):
+            request = request_for("echo", {"X": np.ones(size, np.float32)})
+            timed = functools.partial(median_microseconds, request=request, seconds=options.seconds)
+            compare(what, servers, timed)
+
+
+def compare_berts(folder, options, weights):
+    tokens = {"IDS": np.arange(1000, 1032)}
+    config = tensor_config("input", "IDS", "INT64") + tensor_config("output", "OUT", "FP32")
+    with serving(folder, weights, "bert", config + instances(options.instances)) as servers:
+        ours, stock = (server.infer(weights, tokens).as_numpy("OUT") for server in servers)
+        np.testing.assert_allclose(ours, stock, atol=1e-4)
+        load = [request_for(weights, tokens)], 2 * options.instances, options.seconds
+        what = f"BERT with {weights} weights"
+        compare(f"{what}, requests a second", servers, lambda each: rate_of(each.port, *load))
+        compare(f"{what}, MiB", servers, lambda each: memory_mib(each.process.pid), turns=1)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--instances", type=int, default=4)
+    parser.add_argument("--seconds", type=float, default=2, help="of each turn")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        print("| | torch_deploy | python | ratio |\n|---|---|---|---|")
+        compare_echoes(Path(folder), options)
+        torch.manual_seed(0)
+        transformers.logging.disable_progress_bar()
+        transformers.BertModel(transformers.BertConfig()).save_pretrained(f"{folder}/weights")
+        for weights in ("copied", "mapped"):
+            compare_berts(Path(folder), options, weights)
+
+
+if __name__ == "__main__":
+    main()
