@@ -28,6 +28,8 @@ def translate(hipify: ModuleType, source: Path, output: Path) -> None:
                 project_directory=folder,
                 output_directory=folder,
                 extra_files=[copy],
+                # hipcc takes <<<...>>> as it is, and torch's rewriting of it garbles valid code.
+                hip_clang_launch=True,
                 hipify_extra_files_only=True,
                 is_pytorch_extension=True,
                 show_progress=False,

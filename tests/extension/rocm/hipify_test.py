@@ -1,9 +1,13 @@
 """torch-scatter's CUDA sources, translated. In the sandbox they are symbolic links."""
 
 import re
+import resource
+import sys
 from pathlib import Path
 
 import pytest
+
+from tests.extension.support import file_of, run
 
 (ORIGINAL,) = Path("..").glob("*torch_scatter/csrc")
 (TRANSLATED,) = Path("tests/extension/rocm/scatter/external").glob("*torch_scatter/csrc")
@@ -12,8 +16,7 @@ import pytest
 @pytest.mark.parametrize("name", ["scatter", "segment_coo", "segment_csr"])
 def test_kernels_use_hip(name):
     before, after = ((root / f"cuda/{name}_cuda.cu").read_text() for root in (ORIGINAL, TRANSLATED))
-    assert "<<<" not in after
-    assert after.count("hipLaunchKernelGGL") == before.count("<<<") > 0
+    assert after.count("<<<") == before.count("<<<") > 0
     assert "<ATen/hip/HIPContext.h>" in after
     assert "hipSetDevice" in after
     assert "cudaSetDevice" in before
@@ -32,3 +35,24 @@ def test_every_local_include_still_leads_to_a_file():
 
 def test_a_file_without_cuda_is_unchanged():
     assert (TRANSLATED / "macros.h").read_text() == (ORIGINAL / "macros.h").read_text()
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "void f() { if (a) g(); else k<<<2, 1>>>(x); }",
+        "void f() {k<<<1, 1>>>(x);}",
+        "friend O& operator<<<T>(O&, const S&);",
+    ],
+)
+def test_launches_and_what_looks_like_one_stay_intact(tmp_path, code):
+    source, output = tmp_path / "in.cu", tmp_path / "out.cu"
+    source.write_text(f"static cudaError_t error;\n{code}\n")
+    tool = ["rules/private/cc/hipify_sources.py", file_of("torch").parent / "utils/hipify"]
+
+    def limit_memory():
+        resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
+
+    result = run(sys.executable, *tool, source, output, preexec_fn=limit_memory)
+    assert result.returncode == 0, result.stderr
+    assert output.read_text().endswith(f"hipError_t error;\n{code}\n")
