@@ -9,9 +9,10 @@ from pathlib import Path
 import ninja
 import pytest
 
-from tests.extension.support import Replay, python, run
+from tests.extension.support import Replay, file_of, python, run
 
 EXPORT = os.path.abspath("rules/private/cc/export_commands.py")
+LIBTORCH = str(file_of("torch").parent / "lib/libtorch.so")
 NINJA = Path(ninja.__file__).parents[4] / "bin" / "ninja"
 
 
@@ -35,17 +36,30 @@ def test_compile_commands_lists_each_source_with_a_command_that_works(replay):
     assert result.returncode == 0, result.stderr
 
 
-def test_ninja_rebuilds_a_module_after_a_header_changes(replay, tmp_path):
+def rename(replay, old, new):
+    """Moves a source, and its object with it."""
+    (replay.root / new).parent.mkdir(exist_ok=True)
+    (replay.root / old).rename(replay.root / new)
+    text = replay.description.read_text().replace(old, new)
+    replay.description = replay.root / "renamed.json"
+    replay.description.write_text(text.replace(f"/{Path(old).name}.o", f"/{Path(new).name}.o"))
+
+
+@pytest.mark.parametrize("source", ["größe.c", ".gen/a.c", "it's.c", "bazel-x/a b;c|d$#*.c"])
+def test_ninja_rebuilds_a_module_only_after_a_header_changes(replay, tmp_path, source):
     folder = tmp_path / "ninja"
+    rename(replay, "tests/extension/probe.c", source)
     assert export(replay, "--ninja", folder).returncode == 0
 
     def build_and_import():
         result = run(NINJA, "-C", folder)
         assert result.returncode == 0, result.stdout
         modules = folder / "ninja-out/tests/extension/package/ops"
-        return python("import torch, plain_cpu; print(plain_cpu.answer)", cwd=modules)
+        code = f"import ctypes; ctypes.CDLL({LIBTORCH!r}); import plain_cpu as m; print(m.answer)"
+        return python(code, cwd=modules)
 
     assert build_and_import() == "42"
+    assert not list((replay.root / "bazel-out").rglob("*.c.o"))
     assert "no work to do" in run(NINJA, "-C", folder).stdout
     (replay.root / "tests/extension/probe_answer.h").write_text("#define ANSWER 43\n")
     assert build_and_import() == "43"

@@ -9,6 +9,10 @@ import sys
 from pathlib import Path
 from typing import NamedTuple, TypedDict
 
+# ninja's reader of depfiles stops at characters that names may have. Printed lines take any.
+READ_PREFIX = "rules_pytorch read:"
+NOT_LINKED = {".git", ".ninja_deps", ".ninja_log", "build.ninja", "ninja-out"}
+
 
 class Step(TypedDict):
     """Paths are relative to Bazel's execution root."""
@@ -62,10 +66,20 @@ def move_outputs(steps: list[Step]) -> list[Step]:
     # -include names a precompiled header by its source, and hipified files are found by folder.
     moved = {path.removesuffix(".gch") for path in outputs}
     moved |= {match[0] for path in outputs if (match := re.match(r".*?/hipified", path))}
-    pattern = "|".join(map(re.escape, sorted(moved, key=len, reverse=True)))
-    text = re.sub(
-        f"(?:{pattern})(?!\\.host_flags)", lambda m: in_ninja_out(m[0]), json.dumps(steps)
-    )
+    choices = "|".join(map(re.escape, sorted(moved, key=len, reverse=True)))
+    pattern = re.compile(f"(?:{choices})(?!\\.host_flags)")
+
+    def move(word: str) -> str:
+        return pattern.sub(lambda match: in_ninja_out(match[0]), word)
+
+    def move_step(step: Step) -> Step:
+        return step | {
+            "command": list(map(move, step["command"])),
+            "depfile": step["depfile"] and move(step["depfile"]),
+            "inputs": list(map(move, step["inputs"])),
+            "outputs": list(map(move, step["outputs"])),
+        }
+
     copies = [
         Step(
             command=["cp", header, in_ninja_out(header)],
@@ -78,23 +92,28 @@ def move_outputs(steps: list[Step]) -> list[Step]:
         )
         for header in sorted(path.removesuffix(".gch") for path in outputs if path.endswith(".gch"))
     ]
-    return [*copies, *json.loads(text)]
+    return [*copies, *map(move_step, steps)]
 
 
 def ninja_file(steps: list[Step]) -> str:
     def paths(names: list[str]) -> str:
-        return " ".join(re.sub(r"([$ :])", r"$\1", name) for name in names)
+        return " ".join(re.sub(r"([$ :])", r"$\1", name).replace("|", "${bar}") for name in names)
 
-    lines = ["rule run", "  command = $line", "  description = $out", ""]
+    lines = ["bar = |", f"msvc_deps_prefix = {READ_PREFIX}"]
+    lines += ["rule run", "  command = $line", "  description = $out", ""]
     for step in move_outputs(steps):
         variables = [f"{name}={value}" for name, value in step["env"].items()]
-        line = shlex.join(["env", *variables, *step["command"]])
+        command = list(step["command"])
+        if step["depfile"]:
+            end = command.index("--")
+            command[end:end] = [f"--depfile={step['depfile']}", f"--print-read={READ_PREFIX}"]
+        line = shlex.join(["env", *variables, *command])
         if "\n" in line:
             sys.exit(f"ninja cannot hold a flag with a line break, as {step['outputs'][0]} has.")
         lines += [f"build {paths(step['outputs'])}: run {paths(step['inputs'])}"]
         lines += [f"  line = {line.replace('$', '$$')}"]
         if step["depfile"]:
-            lines += [f"  depfile = {paths([step['depfile']])}", "  deps = gcc"]
+            lines += ["  deps = msvc"]
     return "\n".join(lines) + "\n"
 
 
@@ -108,13 +127,14 @@ def write_ninja_folder(folder: Path, steps: list[Step], places: Places) -> None:
     sources = {
         path.name: path
         for path in places.workspace.iterdir()
-        if path != folder and not path.name.startswith((".", "bazel-"))
+        if path != folder
+        and path.name not in NOT_LINKED
+        and not (path.name.startswith("bazel-") and path.is_symlink())
     }
     for name, target in (sources | places.bazel_folders).items():
         if (folder / name).is_symlink():
             (folder / name).unlink()
-        if name != "build.ninja":
-            (folder / name).symlink_to(target)
+        (folder / name).symlink_to(target)
     (folder / "build.ninja").write_text(ninja_file(steps), encoding="utf-8")
     # Keeps `bazel build //...` out of the links.
     (

@@ -12,7 +12,7 @@ from setup_error import SetupError, run_main
 
 
 def headers_read(depfile: str) -> list[str]:
-    words = re.findall(r"(?:\\.|[^\s\\])+", depfile.replace("\\\n", " "))
+    words = re.findall(r"(?:\\.|[^\s\\])+", depfile.replace("\\\n", " ").partition(":")[2])
     return [re.sub(r"\\(.)", r"\1", word).replace("$$", "$") for word in words]
 
 
@@ -76,6 +76,9 @@ def main() -> None:
     parser.add_argument("--headers", type=Path, help="a list of the headers that it may read")
     parser.add_argument("--depfile", type=Path, help="where the command lists those that it read")
     parser.add_argument("--unused", type=Path, help="where to list the others")
+    parser.add_argument(
+        "--print-read", metavar="PREFIX", help="print those that it read, for ninja"
+    )
     parser.add_argument("command", nargs="+", help="ends with the output")
     arguments = parser.parse_args()
 
@@ -83,6 +86,9 @@ def main() -> None:
         run_nvcc(arguments.command, arguments.cuda_major, arguments.system_library)
     else:
         run_or_explain(arguments.command, arguments.system_library)
+    if arguments.print_read:
+        for header in headers_read(arguments.depfile.read_text()):
+            print(arguments.print_read, header)
     if arguments.unused:
         headers = arguments.headers.read_text().splitlines()
         unused = unused_headers(headers, arguments.depfile.read_text())
