@@ -15,12 +15,14 @@ _FLAGS = ["//rules/config:" + name for name in ("accelerator", "cpu_isa", "cuda_
 _ALLOW_FAILURES = "//command_line_option:allow_analysis_failures"
 _PLATFORMS = "//command_line_option:platforms"
 _TOOLCHAINS = "//command_line_option:extra_toolchains"
-_SETTINGS = _FLAGS + [_PLATFORMS, _TOOLCHAINS]
+_MODE = "//command_line_option:compilation_mode"
+_SETTINGS = _FLAGS + [_MODE, _PLATFORMS, _TOOLCHAINS]
 
 def _with_flags_impl(settings, attr):
     flags = {flag: attr.flags.get(flag.partition(":")[2], settings[flag]) for flag in _FLAGS}
     return flags | {
         _ALLOW_FAILURES: getattr(attr, "may_fail", False),
+        _MODE: attr.flags.get("compilation_mode", settings[_MODE]),
         _PLATFORMS: [attr.platform] if attr.platform else settings[_PLATFORMS],
         _TOOLCHAINS: attr.extra_toolchains or settings[_TOOLCHAINS],
     }
@@ -29,7 +31,7 @@ _with_flags = transition(implementation = _with_flags_impl, inputs = _SETTINGS, 
 
 _ATTRIBUTES = {
     "extra_toolchains": attr.string_list(),
-    "flags": attr.string_dict(doc = "Values for the flags of //rules/config."),
+    "flags": attr.string_dict(doc = "Values for the flags of //rules/config, and for compilation_mode."),
     "platform": attr.label(),
     "target": attr.label(cfg = _with_flags),
 }
@@ -42,9 +44,10 @@ def _configured_impl(ctx):
 
 configured = rule(implementation = _configured_impl, attrs = _ATTRIBUTES, doc = "A target, built with other flags.")
 
-def _details(step):
+def _details(step, written):
+    host_flags = [line[1:-1] for file in step.inputs if file.extension == "host_flags" for line in written.get(file, "").splitlines()]
     needs = [file.short_path for file in step.all_inputs.to_list() if not file.short_path.startswith("../")]
-    return describe_step(step) | {"mnemonic": step.mnemonic, "needs": needs}
+    return describe_step(step) | {"host_flags": host_flags, "mnemonic": step.mnemonic, "needs": needs}
 
 def _analysed_impl(ctx):
     target = ctx.attr.target[0]
@@ -52,10 +55,11 @@ def _analysed_impl(ctx):
         result = {"error": "\n".join([cause.message for cause in target[AnalysisFailureInfo].causes.to_list()])}
     else:
         extension = target[TorchExtensionInfo] if TorchExtensionInfo in target else None
+        written = {action.outputs.to_list()[0]: action.content for action in target.actions if action.mnemonic == "FileWrite"}
         result = {
             "modules": {name: file.short_path for name, file in extension.modules.items()} if extension else {},
             "problem": extension.problem if extension else "",
-            "steps": [_details(step) for step in target[BuildStepsInfo].steps.to_list()],
+            "steps": [_details(step, written) for step in target[BuildStepsInfo].steps.to_list()],
         }
     output = ctx.actions.declare_file(ctx.label.name + ".json")
     ctx.actions.write(output, json.encode(result))

@@ -3,6 +3,7 @@
 load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common")
 load(":libtorch.bzl", "linking")
 load(":nvcc_flags.bzl", "nvcc_command")
+load(":settings.bzl", "keeping_asserts")
 load(":step.bzl", "run_step")
 
 def preprocessor_inputs(settings, users, runtimes, local_defines):
@@ -155,7 +156,8 @@ def compile_device(ctx, settings, preprocessor, source, output):
     if toolkit.kind == "nvcc":
         return _compile_cuda(ctx, settings, toolkit, preprocessor, source, output)
     is_hip = toolkit.kind == "hipcc"
-    command = [toolkit.compiler, "-fPIC"] + ([] if source.extension == "c" else [settings.standard]) + settings.optimisation
+    command = [toolkit.compiler, "-fPIC"] + ([] if source.extension == "c" else [settings.standard])
+    command += keeping_asserts(ctx, settings.optimisation) if is_hip else settings.optimisation
     command += toolkit.copts + preprocessor.define_flags + preprocessor.include_flags
     command += settings.own.hip_copts + ["-x", "hip"] if is_hip else settings.own.copts
     mnemonic = "HipCompile" if is_hip else "VendorCompile"

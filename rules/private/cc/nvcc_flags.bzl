@@ -4,6 +4,8 @@ The host compiler does all of nvcc's preprocessing. So a define or a folder that
 goes in a file, from which that compiler reads it.
 """
 
+load(":settings.bzl", "keeping_asserts")
+
 _SHELL_SYNTAX = "$`;&|<>()'\n"
 
 # The host compiler's option for each spelling of nvcc's.
@@ -72,7 +74,7 @@ def nvcc_command(ctx, settings, nvcc, flags, host_flags, files):
         if _has_any(file.path, '$`",'):
             fail("nvcc cannot take the path {}. Rename what has a comma, $, ` or \" in its name.".format(file.short_path))
     own, moved = _divide(flags)
-    host_flags = [flag for flag in settings.cxx.flags if not flag.startswith("-std=")] + host_flags + moved
+    host_flags = [flag for flag in keeping_asserts(ctx, settings.cxx.flags) if not flag.startswith("-std=")] + host_flags + moved
     file = ctx.actions.declare_file(files[-1].basename + ".host_flags", sibling = files[-1])
     ctx.actions.write(file, "".join(['"{}"\n'.format(flag.replace("\\", "\\\\").replace('"', '\\"')) for flag in host_flags]))
     reference = "@" + file.path if _is_plain(file.path) else '"@{}"'.format(file.path)

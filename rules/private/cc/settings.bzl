@@ -41,6 +41,11 @@ def _standard(ctx, torch):
         return asked[-1]
     return "-std=c++20" if torch and torch.version >= _FIRST_TORCH_WITH_CXX20 else "-std=c++17"
 
+def keeping_asserts(ctx, flags):
+    """For nvcc and hipcc, to which setup.py passes no -DNDEBUG. The user's own --copt still counts."""
+    asked = ctx.fragments.cpp.copts + ctx.fragments.cpp.cxxopts
+    return [flag for flag in flags if flag != "-DNDEBUG" or flag in asked]
+
 def _expanded(ctx):
     """Returns the lists of flags and defines with `$(location)` expanded, and the `inputs` of these."""
     named = [target for name in ("additional_compiler_inputs", "data", "hdrs") for target in getattr(ctx.attr, name, [])]
@@ -80,14 +85,15 @@ def compiler_settings(ctx, toolkit = None):
     is_clang = "clang" in toolchain.compiler
     openmp = ctx.attr.openmp == "on" or (ctx.attr.openmp == "auto" and not is_clang)
 
-    # As with setup.py, kernels are optimised unless a debug build is asked for.
+    # What setup.py inherits from Python's own flags.
     optimisation = ["-g"] if ctx.var["COMPILATION_MODE"] == "dbg" else ["-O3", "-DNDEBUG"]
     options = ctx.fragments.cpp
+    common = optimisation + ["-fwrapv"] + options.copts
     standard = _standard(ctx, torch)
     return struct(
         abi_defines = _abi_defines(ctx, torch),
-        c = compile_command(toolchain, features, "c-compile", optimisation + options.copts + options.conlyopts),
-        cxx = compile_command(toolchain, features, "c++-compile", optimisation + options.copts + options.cxxopts + [standard]),
+        c = compile_command(toolchain, features, "c-compile", common + options.conlyopts),
+        cxx = compile_command(toolchain, features, "c++-compile", common + options.cxxopts + [standard]),
         features = features,
         is_clang = is_clang,
         is_native = asked_isa == "native",

@@ -20,6 +20,7 @@ load(":pretend.bzl", "empty_files", "pretend_torch")
 _MANUAL = {"tags": ["manual"]}
 _CUDA = {"accelerator": "cuda", "libtorch": ":cuda_torch", "module": "pkg.m_{variant}", "srcs": ["a.cpp", "a.cu", "b.hip"], "toolkit": "cuda"}
 _ROCM = _CUDA | {"accelerator": "rocm", "hdrs": ["include/a.cuh"], "hip_copts": ["-DHIP_ONLY"], "includes": ["include"], "libtorch": ":rocm_torch", "toolkit": "rocm"}
+_LIKE_SETUP_PY = _CUDA | {"libtorch": ":newer_cuda_torch", "module": "m", "srcs": ["a.cpp", "a.cu"]}
 
 # name: (attributes, flags)
 _EXTENSIONS = {
@@ -41,6 +42,9 @@ _EXTENSIONS = {
     "cuda_only": ({"srcs": ["a.cu"]}, {}),
     "default": ({"srcs": ["a.cpp", "sub/a.cpp"]}, {}),
     "libcxx": ({"copts": ["-stdlib=libc++"]}, {}),
+    "like_cuda": (_LIKE_SETUP_PY, {"cuda_archs": "8.0;9.0+PTX"}),
+    "like_cuda_opt": (_LIKE_SETUP_PY, {"compilation_mode": "opt"}),
+    "like_rocm": (_LIKE_SETUP_PY | {"accelerator": "rocm", "libtorch": ":rocm_torch", "toolkit": "rocm"}, {"rocm_archs": "gfx90a"}),
     "locations": (_CUDA | {"copts": ["-include", "$(location forced.h)"], "cuda_copts": ["-DTABLE=$(location :table)"], "data": ["table"], "hdrs": ["forced.h"]}, {}),
     "lone_simd_define": ({"defines": ["__AVX256__"]}, {}),
     "no_hipcc": (_ROCM | {"toolkit": "rocm_without_hipcc"}, {}),
@@ -81,6 +85,7 @@ def cases(name):
       name: the filegroup's name.
     """
     pretend_torch("cuda_torch", "2.11.0+cu130", ["c10_cuda", "torch_cuda"])
+    pretend_torch("newer_cuda_torch", "2.13.0", ["c10_cuda", "torch_cuda"])
     pretend_torch("rocm_torch", "2.13.0a0+rocm7", ["amdhip64", "c10_hip", "torch_hip"])
     empty_files("nvcc", ["local/bin/nvcc", "local/nvvm/bin/cicc", "local/lib64/libcudadevrt.a", "local/lib64/libcudart.so", "local/include/cccl/cuda/version"])
     cuda_toolkit(name = "cuda", folder = "/cuda", local_files = [":nvcc"], torch = ":cuda_torch", **_MANUAL)
