@@ -3,6 +3,7 @@
 load("//rules/private/common:host_repository.bzl", "host_repository")
 load("//rules/private/common:settings_repository.bzl", "settings_repository")
 load("//rules/private/pypi:conda.bzl", "conda_repository")
+load("//rules/private/pypi:header_wheels.bzl", "header_wheels_repository")
 load("//rules/private/pypi:hub.bzl", "DEFAULT_LOCKS", "hub_repository")
 load("//rules/private/pypi:tools.bzl", "tools_repository")
 load("//rules/private/pypi:wheel.bzl", "SLOT_COUNT", "slot_name", "wheel_repository")
@@ -65,6 +66,16 @@ def declare_repositories(python_version = None, locks = None, interpreter = None
         name = "pytorch_dlpack",
         lock = Label("//third_party:conda/dlpack.lock"),
         build_file = Label("//third_party:dlpack.BUILD"),
+    )
+    conda_repository(
+        name = "pytorch_cuda_driver",
+        lock = Label("//third_party:conda/cuda-driver.lock"),
+        build_file = Label("//third_party:cuda_driver.BUILD"),
+    )
+    header_wheels_repository(
+        name = "pytorch_cutlass",
+        lock = Label("//third_party:locks/cutlass.txt"),
+        build_file = Label("//third_party:cutlass.BUILD"),
     )
     hub_repository(
         name = "pytorch",

@@ -9,10 +9,9 @@ from pathlib import Path
 import ninja
 import pytest
 
-from tests.extension.support import Replay, file_of, python, run
+from tests.extension.support import Replay, python, run
 
 EXPORT = os.path.abspath("rules/private/cc/export_commands.py")
-LIBTORCH = str(file_of("torch").parent / "lib/libtorch.so")
 NINJA = Path(ninja.__file__).parents[4] / "bin" / "ninja"
 
 
@@ -45,7 +44,7 @@ def rename(replay, old, new):
     replay.description.write_text(text.replace(f"/{Path(old).name}.o", f"/{Path(new).name}.o"))
 
 
-@pytest.mark.parametrize("source", ["größe.c", ".gen/a.c", "it's.c", "bazel-x/a b;c|d$#*.c"])
+@pytest.mark.parametrize("source", [".gen/größe.c", "bazel-x/it's a;b|c$#*.c"])
 def test_ninja_rebuilds_a_module_only_after_a_header_changes(replay, tmp_path, source):
     folder = tmp_path / "ninja"
     rename(replay, "tests/extension/probe.c", source)
@@ -55,8 +54,7 @@ def test_ninja_rebuilds_a_module_only_after_a_header_changes(replay, tmp_path, s
         result = run(NINJA, "-C", folder)
         assert result.returncode == 0, result.stdout
         modules = folder / "ninja-out/tests/extension/package/ops"
-        code = f"import ctypes; ctypes.CDLL({LIBTORCH!r}); import plain_cpu as m; print(m.answer)"
-        return python(code, cwd=modules)
+        return python("import torch, plain_cpu; print(plain_cpu.answer)", cwd=modules)
 
     assert build_and_import() == "42"
     assert not list((replay.root / "bazel-out").rglob("*.c.o"))

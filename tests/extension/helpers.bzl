@@ -13,6 +13,7 @@ load("//rules/private/common:py_info.bzl", "merged_py_infos")
 
 _FLAGS = ["//rules/config:" + name for name in ("accelerator", "cpu_isa", "cuda_archs", "ops", "rocm_archs", "variants")]
 _ALLOW_FAILURES = "//command_line_option:allow_analysis_failures"
+_PER_FILE = "//command_line_option:per_file_copt"
 _PLATFORMS = "//command_line_option:platforms"
 _TOOLCHAINS = "//command_line_option:extra_toolchains"
 _MODE = "//command_line_option:compilation_mode"
@@ -23,15 +24,17 @@ def _with_flags_impl(settings, attr):
     return flags | {
         _ALLOW_FAILURES: getattr(attr, "may_fail", False),
         _MODE: attr.flags.get("compilation_mode", settings[_MODE]),
+        _PER_FILE: attr.per_file_copt,
         _PLATFORMS: [attr.platform] if attr.platform else settings[_PLATFORMS],
         _TOOLCHAINS: attr.extra_toolchains or settings[_TOOLCHAINS],
     }
 
-_with_flags = transition(implementation = _with_flags_impl, inputs = _SETTINGS, outputs = _SETTINGS + [_ALLOW_FAILURES])
+_with_flags = transition(implementation = _with_flags_impl, inputs = _SETTINGS, outputs = _SETTINGS + [_ALLOW_FAILURES, _PER_FILE])
 
 _ATTRIBUTES = {
     "extra_toolchains": attr.string_list(),
     "flags": attr.string_dict(doc = "Values for the flags of //rules/config, and for compilation_mode."),
+    "per_file_copt": attr.string_list(),
     "platform": attr.label(),
     "target": attr.label(cfg = _with_flags),
 }
@@ -47,7 +50,7 @@ configured = rule(implementation = _configured_impl, attrs = _ATTRIBUTES, doc = 
 def _details(step, written):
     host_flags = [line[1:-1] for file in step.inputs if file.extension == "host_flags" for line in written.get(file, "").splitlines()]
     needs = [file.short_path for file in step.all_inputs.to_list() if not file.short_path.startswith("../")]
-    return describe_step(step) | {"host_flags": host_flags, "mnemonic": step.mnemonic, "needs": needs}
+    return describe_step(step) | {"host_flags": host_flags, "mnemonic": step.mnemonic, "needs": needs, "resources": step.resources}
 
 def _analysed_impl(ctx):
     target = ctx.attr.target[0]

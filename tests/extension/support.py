@@ -50,7 +50,7 @@ class Replay:
         def place(source, destination):
             if Path(source).is_relative_to(original / "tests"):
                 shutil.copyfile(source, destination)
-            elif Path(source) not in outputs:
+            elif outputs.isdisjoint([Path(source), *Path(source).parents]):
                 os.symlink(source, destination)
 
         shutil.copytree(original, folder, copy_function=place)

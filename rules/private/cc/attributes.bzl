@@ -20,6 +20,8 @@ COMPILE_ATTRIBUTES = DEPENDENCY_ATTRIBUTES | STEP_ATTRIBUTES | {
 }
 
 VARIANT_ATTRIBUTES = COMPILE_ATTRIBUTES | DEVICE_ATTRIBUTES | {
+    "compile_memory": attr.label_keyed_string_dict(allow_files = True),
+    "cuda_archs": attr.string_list(),
     "cuda_copts": attr.string_list(),
     "data": attr.label_list(allow_files = True),
     "hdrs": attr.label_list(allow_files = True),
@@ -29,6 +31,7 @@ VARIANT_ATTRIBUTES = COMPILE_ATTRIBUTES | DEVICE_ATTRIBUTES | {
     "linkopts": attr.string_list(),
     "precompiled_header": attr.label(providers = [PrecompiledHeaderInfo]),
     "relocatable_device_code": attr.bool(),
+    "rocm_archs": attr.string_list(),
     "srcs": attr.label_list(allow_files = True),
     "system_libraries": attr.string_list(),
     "variants": attr.string_list(),

@@ -1,9 +1,11 @@
 """Runs a compiler or a linker, and adds the remedy to the failures that have a known one."""
 
+import os
 import re
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from setup_error import SetupError
 
@@ -57,10 +59,26 @@ def remedies(command: Sequence[str], log: str, system_libraries: Sequence[str]) 
         )
 
 
-def run_or_explain(command: Sequence[str], system_libraries: Sequence[str] = ()) -> None:
+def with_objects(command: Sequence[str]) -> list[str]:
+    """Puts the objects of each folder of them in its place."""
+    return [
+        str(each)
+        for word in command
+        for each in (sorted(Path(word).rglob("*.o")) if word.endswith(".objects") else [word])
+    ]
+
+
+def run_or_explain(
+    command: Sequence[str], system_libraries: Sequence[str] = (), **env: str
+) -> None:
     try:
         result = subprocess.run(
-            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
+            with_objects(command),
+            env=os.environ | env,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
         )
     except OSError as error:
         raise SetupError(

@@ -7,7 +7,9 @@ load(":hipify.bzl", "hipify")
 load(":libtorch.bzl", "linking")
 load(":placement.bzl", "folder_in_repository")
 load(":providers.bzl", "BuildStepsInfo", "PrecompiledHeaderInfo")
-load(":variants.bzl", "HEADER_SUFFIXES", "HOST_SUFFIXES", "check_torch_fits", "with_suffix")
+load(":resources.bzl", "declared_memory")
+load(":sources.bzl", "GPU_SUFFIXES", "HEADER_SUFFIXES", "compile_units", "source_folders", "with_suffix")
+load(":variants.bzl", "check_torch_fits")
 
 def steps_info(steps, targets):
     below = [target[BuildStepsInfo].steps for target in targets if target and BuildStepsInfo in target]
@@ -69,31 +71,33 @@ def _precompiled_header(ctx, settings, variant):
             ))
     return info
 
-def build_variant(ctx, settings, variant, local_defines = []):
+def build_variant(ctx, settings, variant, file_copts, local_defines = []):
     """Declares the compile actions. The rule needs VARIANT_ATTRIBUTES.
 
     Args:
       ctx: the rule's context.
       settings: from compiler_settings.
       variant: its name.
+      file_copts: from per_file_copts.
       local_defines: defines that dependents do not get.
 
     Returns:
-      A struct of `objects`, `relocatable_objects` (with those of deps), `steps`, the `folder` for
-      more outputs, and two CcInfo: `interface`, for the target and its deps but without
+      A struct of `objects`, `steps`, `relocatable_objects` and `all_steps` (with those of deps), the
+      `folder` for more outputs, and two CcInfo: `interface`, for the target and its deps but without
       `objects`, and `runtime`, for torch and the accelerator.
     """
     check_torch_fits(settings.torch, variant)
     toolkit, deps = settings.toolkit, dependencies(ctx, variant)
     device_suffixes = () if variant == "cpu" else tuple(toolkit.suffixes)
     folder = "_objs/{}/{}".format(ctx.label.name, variant)
-    headers = ctx.files.hdrs + with_suffix(ctx.files.srcs, HEADER_SUFFIXES)
-    sources = with_suffix(ctx.files.srcs, HOST_SUFFIXES + device_suffixes)
-    roots, steps = ["", ctx.bin_dir.path], []
+    headers = ctx.files.hdrs + with_suffix(ctx.files.srcs, HEADER_SUFFIXES) + source_folders(ctx.files.srcs)
+    units = compile_units(ctx, folder, device_suffixes)
+    sources = [unit.source for unit in units]
+    roots, steps, translated = ["", ctx.bin_dir.path], [], {}
     if variant == "rocm" and (settings.torch or with_suffix(sources, [".cu"])):
         hipified = hipify(ctx, settings.torch, sources + headers, folder + "/hipified")
-        sources, headers = [hipified.files[each] for each in sources], [hipified.files[each] for each in headers]
-        roots, steps = [hipified.root], hipified.steps
+        headers = [hipified.files[each] for each in headers]
+        roots, steps, translated = [hipified.root], hipified.steps, hipified.files
 
     own = CcInfo(compilation_context = _own_headers(ctx, settings, variant, headers, roots), linking_context = _own_link(ctx, settings))
     interface = cc_common.merge_cc_infos(direct_cc_infos = [own], cc_infos = [cc_info_of(dep, variant) for dep in deps])
@@ -101,23 +105,30 @@ def build_variant(ctx, settings, variant, local_defines = []):
     preprocessor = preprocessor_inputs(settings, interface.compilation_context, [runtime.compilation_context], local_defines)
     precompiled_header = _precompiled_header(ctx, settings, variant)
 
-    objects, device_objects = [], []
-    for index, source in enumerate(sources):
-        # The whole name, and a number if that repeats: a.cpp, a.cu and sub/a.cu may all be here.
-        repeats = len([each for each in sources[:index] if each.basename == source.basename])
-        objects.append(ctx.actions.declare_file(_joined(folder, str(repeats or ""), source.basename + ".o")))
-        if source.basename.endswith(device_suffixes):
-            device_objects.append(objects[-1])
-            steps.append(compile_device(ctx, settings, preprocessor, source, objects[-1]))
+    memory = declared_memory(ctx)
+    expects_device_code = ctx.attr.variants or with_suffix(ctx.files.srcs, GPU_SUFFIXES)
+    for each in units:
+        unit = struct(
+            copts = file_copts.get(each.source, []),
+            language = each.language,
+            memory = memory.get(each.source),
+            output = each.output,
+            source = translated.get(each.source, each.source),
+            suffixes = each.suffixes,
+            unexpected = () if expects_device_code else GPU_SUFFIXES,
+        )
+        if unit.language == "device":
+            steps.append(compile_device(ctx, settings, preprocessor, unit))
         else:
-            steps.append(compile_host(ctx, settings, preprocessor, source, objects[-1], precompiled_header))
+            steps.append(compile_host(ctx, settings, preprocessor, unit, precompiled_header))
 
     return struct(
+        all_steps = steps_info(steps, deps).steps,
         folder = folder,
         interface = interface,
-        objects = objects,
+        objects = [unit.output for unit in units],
         relocatable_objects = depset(
-            device_objects if ctx.attr.relocatable_device_code else [],
+            [unit.output for unit in units if unit.language == "device" and ctx.attr.relocatable_device_code],
             transitive = [accelerated_code(deps).relocatable_objects],
         ) if variant == "cuda" else depset(),
         runtime = runtime,

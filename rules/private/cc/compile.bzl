@@ -3,6 +3,7 @@
 load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common")
 load(":libtorch.bzl", "linking")
 load(":nvcc_flags.bzl", "nvcc_command")
+load(":resources.bzl", "compile_resources", "nvcc_threads")
 load(":settings.bzl", "keeping_asserts")
 load(":step.bzl", "run_step")
 
@@ -33,20 +34,29 @@ def preprocessor_inputs(settings, users, runtimes, local_defines):
         user_headers = depset([file for file in users.headers.to_list() if file not in settings.own.inputs]) if settings.own.inputs else users.headers,
     )
 
-def _compile(ctx, mnemonic, preprocessor, source, output, command, env, tools, inputs = [], build_only = [], options = [], local = False, programs = []):
+def _own_unit(language, source, output):
+    """As those of build_variant, for a file of ours."""
+    return struct(language = language, memory = None, output = output, source = source)
+
+def _folder_options(unit, resources):
+    options = ["--folder-suffix=" + each for each in unit.suffixes] + ["--unexpected-suffix=" + each for each in unit.unexpected]
+    return options + ["--jobs={}".format(resources.jobs), "--memory={}".format(resources.memory)]
+
+def _compile(ctx, mnemonic, preprocessor, unit, command, env, tools, inputs = [], build_only = [], options = [], local = False, programs = []):
     """`build_only` flags are kept from editors."""
-    depfile = output.path + ".d"
+    source, output = unit.source, unit.output
+    resources = compile_resources(unit, bool(ctx.attr.libtorch), nvcc_threads(command) if mnemonic == "CudaCompile" else 1)
     files = ["-c", source.path, "-o", output.path]
     libraries = getattr(ctx.attr, "system_libraries", [])
     return run_step(
         ctx,
         "run_compiler",
-        options + ["--system-library=" + name for name in libraries],
-        command = command + build_only + ["-MD", "-MF", depfile] + files,
+        options + ["--system-library=" + name for name in libraries] + (_folder_options(unit, resources) if source.is_directory else []),
+        command = command + build_only + ["-MD", "-MF", output.path + ".d"] + files,
         compilation = struct(
-            depfile = depfile,
-            editor_command = command + files if mnemonic not in ("TorchModuleEntry", "TorchPrecompile") else [],
-            headers = preprocessor.user_headers,
+            editor_command = command + files if mnemonic not in ("TorchModuleEntry", "TorchPrecompile") and not source.is_directory else [],
+            # No depfile lists what .include and .incbin read.
+            headers = depset() if unit.language == "assembly" else preprocessor.user_headers,
             source = source,
         ),
         env = env,
@@ -57,6 +67,7 @@ def _compile(ctx, mnemonic, preprocessor, source, output, command, env, tools, i
         other_inputs = [preprocessor.headers] + tools,
         outputs = [output],
         programs = programs,
+        resources = resources,
     )
 
 def _file_name_flags(ctx, preprocessor):
@@ -71,37 +82,44 @@ def _host_command(ctx, settings, language, preprocessor, copts):
     flags = language.flags + settings.isa_flags + settings.openmp_flags + _file_name_flags(ctx, preprocessor)
     return [language.compiler] + flags + preprocessor.define_flags + preprocessor.include_flags + copts
 
-def compile_host(ctx, settings, preprocessor, source, output, precompiled_header):
-    """Compiles C or C++ with the toolchain's compiler.
+def compile_host(ctx, settings, preprocessor, unit, precompiled_header):
+    """Compiles C, C++ or assembly with the toolchain's compiler.
 
     Args:
       ctx: the rule's context.
       settings: from compiler_settings.
       preprocessor: from preprocessor_inputs.
-      source: a File.
-      output: the object.
+      unit: from build_variant.
       precompiled_header: a PrecompiledHeaderInfo, or None.
 
     Returns:
       The step.
     """
-    is_c = source.extension == "c"
-    language = settings.c if is_c else settings.cxx
-    copts = [flag for flag in settings.own.copts if not flag.startswith("-std=") or ("++" in flag) != is_c]
-    build_only, inputs = ["-frandom-seed=" + output.short_path], []
-    if precompiled_header and not is_c:
+    is_cxx = unit.language == "c++"
+    language = settings.cxx if is_cxx else settings.c
+    copts = [flag for flag in settings.own.copts + unit.copts if not flag.startswith("-std=") or ("++" in flag) == is_cxx]
+    build_only, inputs = ["-frandom-seed=" + unit.output.short_path], []
+    if unit.language == "assembly":
+        # Or the module would ask for an executable stack, which newer glibcs refuse.
+        build_only = ["-Wa,--noexecstack"]
+    if precompiled_header and is_cxx:
         copts = precompiled_header.copts + copts
-        build_only += ["-include", precompiled_header.header.path, "-Werror=invalid-pch"]
-        inputs = [precompiled_header.header, precompiled_header.compiled] + precompiled_header.inputs
+        inputs = list(precompiled_header.inputs)
+        if unit.copts:
+            # The compiled header may not fit this file's own flags.
+            build_only += [word for name in precompiled_header.included for word in ("-include", name)]
+        else:
+            build_only += ["-include", precompiled_header.header.path, "-Werror=invalid-pch"]
+            inputs += [precompiled_header.header, precompiled_header.compiled]
     command = _host_command(ctx, settings, language, preprocessor, copts)
     tools = [settings.toolchain.all_files]
-    return _compile(ctx, "TorchCompile", preprocessor, source, output, command, language.env, tools, inputs, build_only, local = settings.is_native)
+    return _compile(ctx, "TorchCompile", preprocessor, unit, command, language.env, tools, inputs, build_only, local = settings.is_native)
 
 def precompile_header(ctx, settings, preprocessor, header, output):
     flags = ["-fpch-instantiate-templates", "-Xclang", "-fno-pch-timestamp"] if settings.is_clang else []
     command = _host_command(ctx, settings, settings.cxx, preprocessor, settings.own.copts) + flags + ["-x", "c++-header"]
     tools = [settings.toolchain.all_files]
-    return _compile(ctx, "TorchPrecompile", preprocessor, header, output, command, settings.cxx.env, tools, local = settings.is_native)
+    return _compile(ctx, "TorchPrecompile", preprocessor, _own_unit("c++", header, output), command, settings.cxx.env, tools, local = settings.is_native)
 
 def compile_module_entry(ctx, settings, folder, defines):
     """Compiles module_entry.c, without the target's own flags: it must run on any CPU.
@@ -121,7 +139,7 @@ def compile_module_entry(ctx, settings, folder, defines):
     preprocessor = struct(headers = python.headers, user_headers = depset())
     output = ctx.actions.declare_file(folder + "/module_entry.o")
     tools = [settings.toolchain.all_files]
-    return _compile(ctx, "TorchModuleEntry", preprocessor, ctx.file._module_entry, output, command, settings.c.env, tools)
+    return _compile(ctx, "TorchModuleEntry", preprocessor, _own_unit("c", ctx.file._module_entry, output), command, settings.c.env, tools)
 
 def _usable_toolkit(settings):
     return fail(settings.toolkit.problem) if settings.toolkit.problem else settings.toolkit
@@ -129,39 +147,49 @@ def _usable_toolkit(settings):
 def _standard_unless_given(settings, copts):
     return [] if [flag for flag in copts if flag.startswith(("-std", "--std"))] else [settings.standard]
 
-def _compile_cuda(ctx, settings, toolkit, preprocessor, source, output):
+def _compile_cuda(ctx, settings, toolkit, preprocessor, unit):
     flags = _standard_unless_given(settings, settings.own.cuda_copts) + toolkit.copts
     flags += ["-rdc=true"] if ctx.attr.relocatable_device_code else []
     flags += preprocessor.define_flags + ["-I" if word == "-iquote" else word for word in preprocessor.include_flags]
-    host_flags = settings.openmp_flags + _file_name_flags(ctx, preprocessor)
-    nvcc = nvcc_command(ctx, settings, toolkit.compiler, flags + settings.own.cuda_copts, host_flags, [source, output])
+    host_flags = settings.openmp_flags + _file_name_flags(ctx, preprocessor) + [flag for flag in unit.copts if not flag.startswith("-std=")]
+    nvcc = nvcc_command(ctx, settings, toolkit.compiler, flags + settings.own.cuda_copts, host_flags, [unit.source, unit.output])
     options = ["--compiler=nvcc", "--cuda-major=" + (settings.torch or toolkit).cuda_major]
     tools = [toolkit.files, settings.toolchain.all_files]
-    return _compile(ctx, "CudaCompile", preprocessor, source, output, nvcc.command, settings.cxx.env | toolkit.env, tools, [nvcc.host_flags], options = options, programs = toolkit.tools)
+    return _compile(ctx, "CudaCompile", preprocessor, unit, nvcc.command, settings.cxx.env | toolkit.env, tools, [nvcc.host_flags], options = options, programs = toolkit.tools)
 
-def compile_device(ctx, settings, preprocessor, source, output):
+def compile_device(ctx, settings, preprocessor, unit):
     """Compiles a source with the accelerator's compiler.
 
     Args:
       ctx: the rule's context.
       settings: from compiler_settings.
       preprocessor: from preprocessor_inputs.
-      source: a File.
-      output: the object.
+      unit: from build_variant.
 
     Returns:
       The step.
     """
     toolkit = _usable_toolkit(settings)
     if toolkit.kind == "nvcc":
-        return _compile_cuda(ctx, settings, toolkit, preprocessor, source, output)
+        return _compile_cuda(ctx, settings, toolkit, preprocessor, unit)
     is_hip = toolkit.kind == "hipcc"
-    command = [toolkit.compiler, "-fPIC"] + ([] if source.extension == "c" else [settings.standard])
+    command = [toolkit.compiler, "-fPIC"] + ([] if unit.source.extension == "c" else [settings.standard])
     command += keeping_asserts(ctx, settings.optimisation) if is_hip else settings.optimisation
     command += toolkit.copts + preprocessor.define_flags + preprocessor.include_flags
     command += settings.own.hip_copts + ["-x", "hip"] if is_hip else settings.own.copts
     mnemonic = "HipCompile" if is_hip else "VendorCompile"
-    return _compile(ctx, mnemonic, preprocessor, source, output, command, toolkit.env, [toolkit.files], options = ["--compiler=" + toolkit.kind], programs = toolkit.tools)
+    return _compile(ctx, mnemonic, preprocessor, unit, command, toolkit.env, [toolkit.files], options = ["--compiler=" + toolkit.kind], programs = toolkit.tools)
+
+def _common_architectures(steps, objects):
+    """Returns the -gencode flags of these objects. nvlink would drop, unnoticed, the code for any other."""
+    sources = {
+        tuple([flag for flag in step.command if flag.startswith("-gencode")]): step.source
+        for step in steps.to_list()
+        if step.mnemonic == "CudaCompile" and step.outputs[0] in objects
+    }
+    if len(sources) > 1:
+        fail("{} and {} are relocatable device code for different architectures, and cannot be linked. Give their targets the same `cuda_archs`.".format(*sources.values()[:2]))
+    return list(sources.keys()[0])
 
 def link_device_code(ctx, settings, built):
     """Links a variant's relocatable device code, if it has any.
@@ -182,7 +210,7 @@ def link_device_code(ctx, settings, built):
         fail("relocatable_device_code needs nvcc, with libcudadevrt.a among the files of its toolchain.")
     output = ctx.actions.declare_file(built.folder + "/device_link.o")
     headers = toolkit.cc_info.compilation_context
-    flags = ["--device-link"] + [flag for flag in toolkit.copts if flag.startswith("-gencode")]
+    flags = ["--device-link"] + _common_architectures(built.all_steps, objects)
     flags += ["-I" + folder for folder in headers.system_includes.to_list()]
     nvcc = nvcc_command(ctx, settings, toolkit.compiler, flags, [], objects + [output])
     command = nvcc.command + ["-L" + file.dirname for file in toolkit.device_runtime] + [file.path for file in objects] + ["-o", output.path]

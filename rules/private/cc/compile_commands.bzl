@@ -8,7 +8,6 @@ def describe_step(step):
     """Returns the Step of export_commands.py."""
     return {
         "command": step.command,
-        "depfile": step.depfile,
         "editor_command": step.editor_command,
         "env": dict(step.env),
         "inputs": [file.path for file in step.inputs],

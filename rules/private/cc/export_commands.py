@@ -18,7 +18,6 @@ class Step(TypedDict):
     """Paths are relative to Bazel's execution root."""
 
     command: list[str]
-    depfile: str | None
     editor_command: list[str]
     env: dict[str, str]
     inputs: list[str]
@@ -75,7 +74,6 @@ def move_outputs(steps: list[Step]) -> list[Step]:
     def move_step(step: Step) -> Step:
         return step | {
             "command": list(map(move, step["command"])),
-            "depfile": step["depfile"] and move(step["depfile"]),
             "inputs": list(map(move, step["inputs"])),
             "outputs": list(map(move, step["outputs"])),
         }
@@ -83,7 +81,6 @@ def move_outputs(steps: list[Step]) -> list[Step]:
     copies = [
         Step(
             command=["cp", header, in_ninja_out(header)],
-            depfile=None,
             editor_command=[],
             env={},
             inputs=[header],
@@ -104,15 +101,14 @@ def ninja_file(steps: list[Step]) -> str:
     for step in move_outputs(steps):
         variables = [f"{name}={value}" for name, value in step["env"].items()]
         command = list(step["command"])
-        if step["depfile"]:
-            end = command.index("--")
-            command[end:end] = [f"--depfile={step['depfile']}", f"--print-read={READ_PREFIX}"]
+        if step["source"]:
+            command.insert(command.index("--"), f"--print-read={READ_PREFIX}")
         line = shlex.join(["env", *variables, *command])
         if "\n" in line:
             sys.exit(f"ninja cannot hold a flag with a line break, as {step['outputs'][0]} has.")
         lines += [f"build {paths(step['outputs'])}: run {paths(step['inputs'])}"]
         lines += [f"  line = {line.replace('$', '$$')}"]
-        if step["depfile"]:
+        if step["source"]:
             lines += ["  deps = msvc"]
     return "\n".join(lines) + "\n"
 

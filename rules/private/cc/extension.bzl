@@ -10,6 +10,7 @@ load(":build_variant.bzl", "build_variant", "steps_info", "variant_runfiles")
 load(":compile.bzl", "compile_module_entry", "link_device_code")
 load(":dependencies.bzl", "dependencies")
 load(":link.bzl", "link_module")
+load(":per_file_copts.bzl", "per_file_copts")
 load(":placement.bzl", "import_roots", "module_parts")
 load(":providers.bzl", "TorchExtensionInfo")
 load(":settings.bzl", "compiler_settings", "packed_torch_version")
@@ -30,7 +31,7 @@ def _entry_defines(ctx, settings, leaf, own_init):
         "STABLE_ABI={}".format(int(bool(stable))),
     ] + {"avx2": ['CPU_FEATURE="avx2"'], "avx512": ['CPU_FEATURE="avx512vl"']}.get(settings.isa, [])
 
-def _build_module(ctx, settings, variant):
+def _build_module(ctx, settings, variant, file_copts):
     parts = module_parts(ctx, variant)
     below_root = "/".join(parts) + _file_suffix(ctx)
     roots = import_roots(ctx, parts)
@@ -44,7 +45,7 @@ def _build_module(ctx, settings, variant):
     # module_entry.c has the real PyInit function, and calls the sources' own.
     leaf = parts[-1]
     own_init = "rules_pytorch_init_" + leaf
-    built = build_variant(ctx, settings, variant, ["TORCH_EXTENSION_NAME=" + leaf, "PyInit_{}={}".format(leaf, own_init)])
+    built = build_variant(ctx, settings, variant, file_copts, ["TORCH_EXTENSION_NAME=" + leaf, "PyInit_{}={}".format(leaf, own_init)])
     entry = compile_module_entry(ctx, settings, built.folder, _entry_defines(ctx, settings, leaf, own_init))
     device_link = link_device_code(ctx, settings, built)
     link = link_module(
@@ -71,7 +72,8 @@ def _torch_extension_impl(ctx):
     variants = choose_variants(ctx, settings.toolkit)
     has_many = "{variant}" in ctx.attr.module
     wanted = variants.wanted if has_many else variants.wanted[-1:]
-    modules = [_build_module(ctx, settings, each) for each in wanted]
+    file_copts = per_file_copts(ctx, settings.toolchain)
+    modules = [_build_module(ctx, settings, each, file_copts) for each in wanted]
     files = [module.library for module in modules] or [failing_output(ctx, variants.problem)]
     python_deps = [ctx.attr._torch] + ([ctx.attr._torch_variants] if has_many else [])
     runfiles = variant_runfiles(ctx, settings, wanted).merge_all(
@@ -95,6 +97,7 @@ torch_extension = rule(
         "_torch_variants": attr.label(default = "//rules/runtime:torch_variants"),
     },
     fragments = ["cpp"],
+    _skylark_testable = True,  # For per_file_copts.bzl.
     provides = [TorchExtensionInfo],
     toolchains = use_cc_toolchain() + DEVICE_TOOLCHAINS,
 )

@@ -4,6 +4,10 @@ load(":step.bzl", "run_step")
 
 _PACKAGE = "torch/utils/hipify/"
 
+def _declare_copy(ctx, file, folder):
+    declare = ctx.actions.declare_directory if file.is_directory else ctx.actions.declare_file
+    return declare(folder + "/" + file.path.removeprefix(file.root.path + "/"))
+
 def hipify(ctx, torch, files, folder):
     """Copies files into a folder, translated, with the same names and layout.
 
@@ -18,7 +22,7 @@ def hipify(ctx, torch, files, folder):
     """
     if not torch:
         fail("Translating .cu files for ROCm needs torch's hipify. Remove `uses_torch = False`, or write .hip files.")
-    copies = {file: ctx.actions.declare_file(folder + "/" + file.path.removeprefix(file.root.path + "/")) for file in files}
+    copies = {file: _declare_copy(ctx, file, folder) for file in files}
     root = "/".join([part for part in (ctx.bin_dir.path, ctx.label.workspace_root, ctx.label.package, folder) if part])
     if not copies:
         return struct(files = {}, root = root, steps = [])

@@ -10,6 +10,7 @@ import io
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
@@ -37,10 +38,20 @@ def translate(hipify: ModuleType, source: Path, output: Path) -> None:
         shutil.copyfile(results[copy].hipified_path or copy, output)
 
 
+def file_pairs(source: Path, output: Path) -> Iterator[tuple[Path, Path]]:
+    if source.is_dir():
+        output.mkdir(parents=True, exist_ok=True)
+        for below in source.iterdir():
+            yield from file_pairs(below, output / below.name)
+    else:
+        yield source, output
+
+
 def main() -> None:
     package, *files = map(Path, sys.argv[1:])
     hipify = load_hipify(package)
-    for source, output in zip(files[::2], files[1::2], strict=True):
+    named = zip(files[::2], files[1::2], strict=True)
+    for source, output in (pair for each in named for pair in file_pairs(*each)):
         try:
             translate(hipify, source, output)
         except UnicodeDecodeError as error:

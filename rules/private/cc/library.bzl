@@ -7,6 +7,7 @@ load(":attributes.bzl", "VARIANT_ATTRIBUTES")
 load(":build_variant.bzl", "build_variant", "steps_info", "variant_runfiles")
 load(":compile.bzl", "link_device_code")
 load(":dependencies.bzl", "dependencies")
+load(":per_file_copts.bzl", "per_file_copts")
 load(":providers.bzl", "TorchLibraryInfo")
 load(":settings.bzl", "compiler_settings")
 load(":step.bzl", "failing_output")
@@ -33,7 +34,7 @@ def _archive(ctx, settings, name, objects, cc_info):
 
 def _torch_library_impl(ctx):
     settings = compiler_settings(ctx, find_device_compiler(ctx, ctx.attr.accelerator))
-    variants = choose_variants(ctx, settings.toolkit, always_accelerated = True)
+    variants = choose_variants(ctx, settings.toolkit, is_library = True)
     if variants.problem:
         # A CPU variant can do without it. A program that wants its code cannot.
         failing = depset([failing_output(ctx, variants.problem)])
@@ -46,7 +47,8 @@ def _torch_library_impl(ctx):
             DefaultInfo(files = failing),
             TorchLibraryInfo(accelerated = False, relocatable_objects = depset(), variants = {}),
         ]
-    built = {variant: build_variant(ctx, settings, variant) for variant in variants.possible}
+    file_copts = per_file_copts(ctx, settings.toolchain)
+    built = {variant: build_variant(ctx, settings, variant, file_copts) for variant in variants.possible}
     archives = {variant: _archive(ctx, settings, variant, each.objects, each.interface) for variant, each in built.items()}
 
     # A plain C++ dependent gets the best variant, complete with its device link and torch.
@@ -75,6 +77,7 @@ torch_library = rule(
     implementation = _torch_library_impl,
     attrs = VARIANT_ATTRIBUTES,
     fragments = ["cpp"],
+    _skylark_testable = True,  # For per_file_copts.bzl.
     provides = [CcInfo, TorchLibraryInfo],
     toolchains = use_cc_toolchain() + DEVICE_TOOLCHAINS,
 )

@@ -25,6 +25,7 @@ def _torch_precompiled_header_impl(ctx):
             compiled = compiled,
             copts = ["-D" + define for define in settings.own.defines] + settings.own.copts,
             header = header,
+            included = ctx.attr.headers,
             inputs = settings.own.inputs,
             settings = settings.shared_with_precompiled_header,
         ),

@@ -1,10 +1,11 @@
-"""Runs one compiler command, and lists the headers that it did not read."""
+"""Compiles one source or a folder of them, and lists the headers that were not read."""
 
 import argparse
 import os
 import re
 import shutil
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from build_failures import output_of, run_or_explain
@@ -16,10 +17,10 @@ def headers_read(depfile: str) -> list[str]:
     return [re.sub(r"\\(.)", r"\1", word).replace("$$", "$") for word in words]
 
 
-def unused_headers(headers: list[str], depfile: str) -> list[str]:
+def unused_headers(headers: list[str], paths: list[str]) -> list[str]:
     """Compilers spell one path in many ways, so this compares the files themselves."""
     names = {os.path.basename(header) for header in headers}
-    read = {os.path.realpath(p) for p in headers_read(depfile) if os.path.basename(p) in names}
+    read = {os.path.realpath(p) for p in paths if os.path.basename(p) in names}
     return [header for header in headers if os.path.realpath(header) not in read]
 
 
@@ -55,7 +56,6 @@ def run_nvcc(command: list[str], cuda_major: str, system_libraries: list[str]) -
     output = command[-1]
     scratch = Path(output + ".scratch")
     scratch.mkdir(exist_ok=True)
-    os.environ["TMPDIR"] = str(scratch)
     flags = ["--keep", f"--keep-dir={scratch}"]
     # Private symbols carry a hash of the source's absolute path, which differs between checkouts.
     identity = zlib.crc32(output.encode())
@@ -63,9 +63,48 @@ def run_nvcc(command: list[str], cuda_major: str, system_libraries: list[str]) -
     if version >= (12, 9):
         flags.append(f"--frandom-seed={identity}")
     try:
-        run_or_explain([command[0], *flags, *command[1:]], system_libraries)
+        run_or_explain([command[0], *flags, *command[1:]], system_libraries, TMPDIR=str(scratch))
     finally:
         shutil.rmtree(scratch)
+
+
+def compile_source(command: list[str], arguments: argparse.Namespace) -> list[str]:
+    """Returns the files that the compiler read, if it is asked for them."""
+    if arguments.compiler == "nvcc":
+        run_nvcc(command, arguments.cuda_major, arguments.system_library)
+    else:
+        run_or_explain(command, arguments.system_library)
+    if not (arguments.unused or arguments.print_read):
+        return []
+    depfile = Path(command[-1] + ".d")
+    read = headers_read(depfile.read_text())
+    depfile.unlink()
+    return read
+
+
+def compile_folder(arguments: argparse.Namespace) -> list[str]:
+    """The command ends with `-MF DEPFILE -c FOLDER -o FOLDER`."""
+    *flags, _, _, folder, _, objects = arguments.command
+    shutil.rmtree(objects, ignore_errors=True)
+    Path(objects).mkdir(parents=True)
+    commands = []
+    for source in sorted(Path(folder).rglob("*")):
+        if source.suffix in arguments.unexpected_suffix:
+            raise SetupError(
+                f"{source} is device code, which Bazel could not foresee in a generated folder."
+                ' Say so in the target, with variants = ["cuda"] or ["cpu", "cuda"].'
+            )
+        if source.name.endswith(tuple(arguments.folder_suffix)):
+            if arguments.compiler == "nvcc" and re.search('[$`",]', str(source)):
+                raise SetupError(f'nvcc cannot take the path {source}: it has a comma, $, ` or ".')
+            output = Path(objects, f"{source.relative_to(folder)}.o")
+            output.parent.mkdir(parents=True, exist_ok=True)
+            commands.append([*flags, f"{output}.d", "-c", str(source), "-o", str(output)])
+    megabytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
+    jobs = min(arguments.jobs, len(os.sched_getaffinity(0)), megabytes // arguments.memory or 1)
+    with ThreadPoolExecutor(jobs) as pool:
+        read = pool.map(lambda command: compile_source(command, arguments), commands)
+        return [path for paths in read for path in paths]
 
 
 def main() -> None:
@@ -74,26 +113,27 @@ def main() -> None:
     parser.add_argument("--cuda-major", help="the CUDA version of torch")
     parser.add_argument("--system-library", action="append", default=[])
     parser.add_argument("--headers", type=Path, help="a list of the headers that it may read")
-    parser.add_argument("--depfile", type=Path, help="where the command lists those that it read")
     parser.add_argument("--unused", type=Path, help="where to list the others")
     parser.add_argument(
         "--print-read", metavar="PREFIX", help="print those that it read, for ninja"
     )
+    parser.add_argument("--folder-suffix", action="append", help="of a folder's files to compile")
+    parser.add_argument("--unexpected-suffix", action="append", default=[], help="and to refuse")
+    parser.add_argument("--jobs", type=int, help="how many of them at once, at most")
+    parser.add_argument("--memory", type=int, help="the MB that each may take")
     parser.add_argument("command", nargs="+", help="ends with the output")
     arguments = parser.parse_args()
 
-    if arguments.compiler == "nvcc":
-        run_nvcc(arguments.command, arguments.cuda_major, arguments.system_library)
+    if arguments.folder_suffix:
+        read = compile_folder(arguments)
     else:
-        run_or_explain(arguments.command, arguments.system_library)
+        read = compile_source(arguments.command, arguments)
     if arguments.print_read:
-        for header in headers_read(arguments.depfile.read_text()):
-            print(arguments.print_read, header)
+        for path in read:
+            print(arguments.print_read, path)
     if arguments.unused:
-        headers = arguments.headers.read_text().splitlines()
-        unused = unused_headers(headers, arguments.depfile.read_text())
+        unused = unused_headers(arguments.headers.read_text().splitlines(), read)
         arguments.unused.write_text("".join(f"{header}\n" for header in unused))
-        arguments.depfile.unlink()
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 load("//rules/private/common:python_tool.bzl", "python_tool_attributes", "tool_arguments")
 load("//rules/private/python:python_runtime.bzl", "PythonRuntimeInfo")
+load(":resources.bzl", "resource_set")
 
 STEP_ATTRIBUTES = python_tool_attributes(
     "//rules/private/cc:hipify_sources",
@@ -22,7 +23,8 @@ def run_step(
         programs = [],
         env = {},
         compilation = None,
-        local = False):
+        local = False,
+        resources = None):
     """Runs a Python tool. The rule needs STEP_ATTRIBUTES.
 
     Args:
@@ -37,9 +39,10 @@ def run_step(
       other_inputs: depsets of headers and programs.
       programs: the FilesToRunProvider of each one that needs its runfiles.
       env: more environment variables.
-      compilation: a struct of `source`, `depfile`, `editor_command`, and `headers`: a depset of the
-        inputs that only count if the depfile lists them.
+      compilation: a struct of `source`, `editor_command`, and `headers`: a depset of the
+        inputs that only count if the compiler lists them in OUTPUT.d.
       local: whether the output only suits this machine.
+      resources: from compile_resources.
 
     Returns:
       A struct for BuildStepsInfo.
@@ -54,7 +57,7 @@ def run_step(
         unused = ctx.actions.declare_file(outputs[0].basename + ".unused", sibling = outputs[0])
         headers = ctx.actions.args().add_all(compilation.headers)
         headers.use_param_file("--headers=%s", use_always = True).set_param_file_format("multiline")
-        pruning = [headers, "--depfile=" + compilation.depfile, "--unused=" + unused.path]
+        pruning = [headers, "--unused=" + unused.path]
     ctx.actions.run(
         executable = python.executable,
         arguments = start + pruning + end,
@@ -68,16 +71,17 @@ def run_step(
         execution_requirements = {"no-cache": "1", "no-remote": "1"} if local else {},
         mnemonic = mnemonic,
         progress_message = message,
+        resource_set = resource_set(resources) if resources else None,
     )
     return struct(
         all_inputs = all_inputs,
         command = tuple([python.executable.path] + start + end),
-        depfile = compilation.depfile if compilation else None,
         editor_command = tuple(compilation.editor_command) if compilation else (),
         env = tuple(env.items()),
         inputs = tuple(inputs),
         mnemonic = mnemonic,
         outputs = tuple(outputs),
+        resources = resources,
         source = compilation.source.path if compilation else None,
     )
 

@@ -27,6 +27,9 @@ def _by_accelerator(choices, default):
     conditions = {Label("//rules/config:is_" + name): choice for name, choice in choices.items()}
     return select(conditions | {"//conditions:default": default})
 
+def _only_cuda(label):
+    return _by_accelerator({"cuda": label}, None)
+
 def _environment_targets(environment):
     installed_wheel(
         name = "installed_torch",
@@ -93,7 +96,9 @@ def cuda_targets(name, hub):
         visibility = _PUBLIC,
     )
     for library in CUDA_LIBRARIES:
-        cuda_library(name = library, toolkit = _by_accelerator({"cuda": ":toolkit"}, None), visibility = _PUBLIC)
+        cuda_library(name = library, toolkit = _only_cuda(":toolkit"), visibility = _PUBLIC)
+    cuda_library(name = "cutlass", headers = _only_cuda("@pytorch_cutlass//:cutlass"), toolkit = _only_cuda(":toolkit"), visibility = _PUBLIC)
+    cuda_library(name = "driver", stub = _only_cuda("@pytorch_cuda_driver//:stub"), toolkit = _only_cuda(":toolkit"), visibility = _PUBLIC)
 
 def _locked_package(distribution, hub):
     pinned = {accelerator: slots[distribution] for accelerator, slots in hub.locks.items() if distribution in slots}

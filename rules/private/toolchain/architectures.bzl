@@ -35,23 +35,31 @@ def _cuda_number(name):
         _fail_cuda(name)
     return number.replace(".", "")
 
-def nvcc_flags(text):
-    """Returns nvcc's flags for a value of cuda_archs.
+def _cuda_names(words):
+    return [name for word in words for name in _FAMILIES.get(word, [word])]
+
+def cuda_architectures(flag, own):
+    """Returns those of a target's `own` whose number the flag has too, or without any, the flag's."""
+    flagged = _cuda_names(split_list(flag) or [flag])
+    numbers = [_cuda_number(name).rstrip("af") for name in flagged]
+    return [name for name in _cuda_names(own) if _cuda_number(name).rstrip("af") in numbers] if own else flagged
+
+def nvcc_flags(names):
+    """Returns nvcc's flags.
 
     Args:
-      text: the flag's value.
+      names: from cuda_architectures.
 
     Returns:
       A list. Its targets are sorted, so that each spelling of one choice gives the same actions.
     """
     flags = {}
-    for word in split_list(text) or [text]:
-        for name in _FAMILIES.get(word, [word]):
-            number = _cuda_number(name)
-            if not name.startswith("compute_"):
-                flags["-gencode=arch=compute_{0},code=sm_{0}".format(number)] = None
-            if name.startswith("compute_") or name.endswith("+PTX"):
-                flags["-gencode=arch=compute_{0},code=compute_{0}".format(number)] = None
+    for name in names:
+        number = _cuda_number(name)
+        if not name.startswith("compute_"):
+            flags["-gencode=arch=compute_{0},code=sm_{0}".format(number)] = None
+        if name.startswith("compute_") or name.endswith("+PTX"):
+            flags["-gencode=arch=compute_{0},code=compute_{0}".format(number)] = None
     return sorted(flags) + [
         "--expt-relaxed-constexpr",
         "--extended-lambda",
@@ -61,20 +69,20 @@ def nvcc_flags(text):
         "-D__CUDA_NO_BFLOAT16_CONVERSIONS__",
     ]
 
-def hipcc_flags(text):
-    """Returns hipcc's flags for a value of rocm_archs.
+def _rocm_number(name):
+    """Turns gfx90a:xnack+ into gfx90a."""
+    if not name.startswith("gfx") or not name[3:].replace(":", "").replace("+", "").replace("-", "").isalnum():
+        fail(("Unknown ROCm architecture {} in rocm_archs. Choose from those of your hipcc, such as " +
+              "gfx908, gfx90a, gfx90a:xnack+, gfx942, gfx950, gfx1030, gfx1100 or gfx1200.").format(repr(name)))
+    return name.partition(":")[0]
 
-    Args:
-      text: the flag's value.
+def rocm_architectures(flag, own):
+    """As cuda_architectures."""
+    flagged = split_list(flag) or [flag]
+    numbers = [_rocm_number(name) for name in flagged]
+    return [name for name in own if _rocm_number(name) in numbers] if own else flagged
 
-    Returns:
-      A list.
-    """
-    names = split_list(text) or [text]
-    for name in names:
-        if not name.startswith("gfx") or not name[3:].replace(":", "").replace("+", "").replace("-", "").isalnum():
-            fail(("Unknown ROCm architecture {} in rocm_archs. Choose from those of your hipcc, such as " +
-                  "gfx908, gfx90a, gfx90a:xnack+, gfx942, gfx950, gfx1030, gfx1100 or gfx1200.").format(repr(name)))
+def hipcc_flags(names):
     return sorted({"--offload-arch=" + name: None for name in names}) + [
         "-fno-gpu-rdc",
         "-DCUDA_HAS_FP16=1",

@@ -18,12 +18,12 @@ def compile_command(toolchain, features, action, flags):
     )
 
 # These need outputs or inputs that only Bazel's own C++ actions have.
-_UNSUPPORTED_FEATURES = ["coverage", "header_modules", "layering_check", "module_maps", "per_object_debug_info", "thin_lto"]
+UNSUPPORTED_FEATURES = ["coverage", "header_modules", "layering_check", "module_maps", "per_object_debug_info", "thin_lto"]
 
 def compile_features(ctx, toolchain):
     return cc_common.configure_features(
         ctx = ctx,
         cc_toolchain = toolchain,
         requested_features = ctx.features,
-        unsupported_features = ctx.disabled_features + _UNSUPPORTED_FEATURES,
+        unsupported_features = ctx.disabled_features + UNSUPPORTED_FEATURES,
     )

@@ -96,23 +96,35 @@ cuda_toolkit = rule(
     },
 )
 
+def _own_part(ctx):
+    if ctx.attr.headers:
+        return ctx.attr.headers[CcInfo]
+    if ctx.file.stub:
+        # With no search path, so that a program never loads the stub.
+        return linking([cc_common.create_linker_input(owner = ctx.label, user_link_flags = [ctx.file.stub.path], additional_inputs = depset([ctx.file.stub]))])
+    libraries = ctx.attr.toolkit[_LibrariesInfo].libraries
+    if ctx.label.name not in libraries:
+        fail(("Neither torch's wheels nor the CUDA toolkit have lib{}.so. Use a torch that comes with it, " +
+              "or name a full toolkit with `cuda_toolkit`.").format(ctx.label.name))
+    return linking([libraries[ctx.label.name]])
+
 def _cuda_library_impl(ctx):
     toolkit = ctx.attr.toolkit
     if not toolkit:
         return [CcInfo(), TorchLibraryInfo(accelerated = False, relocatable_objects = depset(), variants = {})]
-    libraries = toolkit[_LibrariesInfo].libraries
-    if ctx.label.name not in libraries:
-        fail(("Neither torch's wheels nor the CUDA toolkit have lib{}.so. Use a torch that comes with it, " +
-              "or name a full toolkit with `cuda_toolkit`.").format(ctx.label.name))
-    link = linking([libraries[ctx.label.name]])
+    own = _own_part(ctx)
     return [
-        cc_common.merge_cc_infos(cc_infos = [link, toolkit[TorchAcceleratorInfo].cc_info]),
+        cc_common.merge_cc_infos(cc_infos = [own, toolkit[TorchAcceleratorInfo].cc_info]),
         DefaultInfo(runfiles = toolkit[TorchAcceleratorInfo].runfiles),
-        TorchLibraryInfo(accelerated = True, relocatable_objects = depset(), variants = {"cuda": link}),
+        TorchLibraryInfo(accelerated = True, relocatable_objects = depset(), variants = {"cuda": own}),
     ]
 
 cuda_library = rule(
     implementation = _cuda_library_impl,
     doc = "One of CUDA's libraries. It is empty for other accelerators, and for the CPU variant.",
-    attrs = {"toolkit": attr.label(providers = [_LibrariesInfo])},
+    attrs = {
+        "headers": attr.label(providers = [CcInfo], doc = "For a library that is only headers."),
+        "stub": attr.label(allow_single_file = True, doc = "For one that comes with the GPU's driver."),
+        "toolkit": attr.label(providers = [_LibrariesInfo]),
+    },
 )

@@ -3,7 +3,7 @@
 load("@rules_cc//cc:defs.bzl", "CcInfo")
 load("//rules/private/cc:providers.bzl", "TorchAcceleratorInfo")
 load("//rules/private/common:flags.bzl", "FlagInfo")
-load(":architectures.bzl", "hipcc_flags", "nvcc_flags")
+load(":architectures.bzl", "cuda_architectures", "hipcc_flags", "nvcc_flags", "rocm_architectures")
 
 _TYPE = Label("//rules/toolchains:device_compiler_type")
 _ACCELERATORS = {"hipcc": "rocm", "nvcc": "cuda"}
@@ -24,6 +24,7 @@ def _empty_fields(ctx):
         "device_runtime": [],
         "env": {},
         "files": depset(),
+        "no_architecture": "",
         "problem": "",
         "runfiles": ctx.runfiles(),
         "suffixes": [],
@@ -35,10 +36,23 @@ def device_compiler_providers(ctx, kind, **fields):
     info = TorchAcceleratorInfo(kind = kind, **(_empty_fields(ctx) | fields))
     return [info, platform_common.ToolchainInfo(accelerator = info)]
 
-def _flags_of_kind(ctx, kind):
-    if kind == "nvcc":
-        return nvcc_flags(ctx.attr._cuda_archs[FlagInfo].value)
-    return hipcc_flags(ctx.attr._rocm_archs[FlagInfo].value) if kind == "hipcc" else []
+def _for_architectures(ctx, info):
+    """Returns the fields that depend on cuda_archs or rocm_archs, as a flag and as an attribute."""
+    if info.kind not in _ACCELERATORS:
+        return {}
+    choose, flags_for = (cuda_architectures, nvcc_flags) if info.kind == "nvcc" else (rocm_architectures, hipcc_flags)
+    name = _ACCELERATORS[info.kind] + "_archs"
+    flag, own = getattr(ctx.attr, "_" + name)[FlagInfo].value, getattr(ctx.attr, name, [])
+    chosen = choose(flag, own)
+    return {
+        "copts": flags_for(chosen) + info.copts,
+        "no_architecture": "" if chosen else "{} is only for {}, and --@rules_pytorch//rules/config:{} is {}. Add one of them to that flag.".format(
+            ctx.label,
+            ", ".join(own),
+            name,
+            repr(flag),
+        ),
+    }
 
 def find_device_compiler(ctx, accelerator):
     """The rule needs DEVICE_ATTRIBUTES and DEVICE_TOOLCHAINS.
@@ -59,7 +73,7 @@ def find_device_compiler(ctx, accelerator):
         fail(("The accelerator is {}, but the device compiler is {}. Give its toolchain " +
               "target_settings = [\"@rules_pytorch//rules/config:is_{}\"].").format(accelerator, info.kind, _ACCELERATORS[info.kind]))
     fields = {name: getattr(info, name) for name in _empty_fields(ctx)}
-    return TorchAcceleratorInfo(kind = info.kind, **(fields | {"copts": _flags_of_kind(ctx, info.kind) + info.copts}))
+    return TorchAcceleratorInfo(kind = info.kind, **(fields | _for_architectures(ctx, info)))
 
 def _current_device_compiler_impl(ctx):
     return [find_device_compiler(ctx, ctx.attr._accelerator[FlagInfo].value)]

@@ -27,10 +27,13 @@ def last_standard(command):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
+        ("archs_of_library_differ", r"hopper\.cu and .*k\.cu .* the same `cuda_archs`"),
         ("bad_accelerator", r'Unknown accelerator "tpu"\. Choose one of: cpu, cuda, rocm, acme'),
         ("bad_cuda_arch", r'Unknown CUDA architecture "ampere2".*9\.0a.*Ampere'),
         ("bad_include", r"includes: .* leads out of the repository"),
         ("bad_isa", r"Choose one of: baseline, avx2, avx512, native"),
+        ("bad_memory", r'"8" is not an amount.*"8GB"'),
+        ("bad_memory_source", r"b\.cpp, which is not in `srcs`"),
         ("bad_module", r'"pkg\.my-ops" cannot be a module\'s name'),
         ("bad_rocm_arch", r'Unknown ROCm architecture "sm_90".*gfx90a'),
         ("bad_source", r"no compiler takes a\.f90"),
@@ -61,6 +64,8 @@ def test_bad_input_names_the_cause_and_the_remedy(name, message):
         ("default", ["tests.analysis.extension.default_target"]),
         ("cuda_default", ["pkg.m_cpu", "pkg.m_cuda"]),
         ("rocm_default", ["pkg.m_cpu", "pkg.m_rocm"]),
+        ("archs_none", []),
+        ("archs_none_for_cpu", ["pkg.m_cpu"]),
         ("best_only", ["pkg.best"]),
         ("only_cpu", ["pkg.m_cpu"]),
         ("only_cuda", ["pkg.m_cuda"]),
@@ -149,6 +154,26 @@ def test_flags_name_files_by_location_and_the_compiler_gets_those():
     assert "tests/analysis/extension/table" in device["needs"]
 
 
+def test_per_file_copt_matches_labels_and_paths():
+    compiles = steps("per_file", "TorchCompile") + steps("per_file", "CudaCompile")
+    flags = {
+        s["source"].rpartition("extension/")[2]: s["command"] + s["host_flags"] for s in compiles
+    }
+    asked = {"-DBY_LABEL", "-DBY_PATH", "-DFOR_CUDA", "-O0"}
+    assert {source: asked & set(words) for source, words in flags.items()} == {
+        "a.S": {"-DBY_LABEL"},
+        "a.c": {"-DBY_LABEL"},
+        "a.cpp": set(),
+        "a.cu": {"-DBY_LABEL", "-DFOR_CUDA"},
+        "folder": {"-DBY_LABEL"},
+        "sub/a.cpp": {"-DBY_LABEL", "-DBY_PATH", "-O0"},
+    }
+    assert flags["sub/a.cpp"].index("-O0") > flags["sub/a.cpp"].index("-O3")
+    assert "-Werror=invalid-pch" in flags["a.cpp"]
+    assert "-Werror=invalid-pch" not in flags["sub/a.cpp"]
+    assert "torch/extension.h" in flags["sub/a.cpp"]
+
+
 def test_the_toolchain_is_checked_before_anything_compiles():
     for step in steps("cuda_default", "TorchCompile") + steps("cuda_default", "CudaCompile"):
         assert "rules/private/toolchain/supported_compiler.h" in step["needs"]
@@ -159,6 +184,37 @@ def test_each_spelling_of_cuda_archs():
     codes = [flag.rpartition("code=")[2] for flag in command if flag.startswith("-gencode")]
     real = [f"sm_{number}" for number in ("75", "80", "86", "90", "90a", "100f")]
     assert sorted(codes) == sorted([*real, "compute_75", "compute_86", "compute_120"])
+
+
+def architectures(command):
+    flags = [flag for flag in command if flag.startswith(("-gencode", "--offload-arch"))]
+    return {flag.rpartition("=")[2] for flag in flags}
+
+
+def test_a_target_builds_those_of_its_architectures_whose_number_the_flag_has():
+    assert architectures(commands("archs_cuda", "CudaCompile")[0]) == {"sm_90a", "sm_100f"}
+    assert architectures(commands("archs_rocm", "HipCompile")[0]) == {"gfx942:xnack-"}
+    assert re.search(r'only for 9\.0a, and .*cuda_archs is "8\.0"', case("archs_none")["problem"])
+
+
+def test_a_library_is_linked_for_its_own_architectures_or_left_out_with_its_defines():
+    library, own = commands("archs_of_library", "CudaCompile")
+    assert (architectures(library), architectures(own)) == ({"sm_90a"}, {"sm_80", "sm_90"})
+    assert architectures(commands("archs_of_library", "CudaDeviceLink")[0]) == {"sm_90a"}
+    assert "-DHAS_HOPPER" in own
+    (alone,) = commands("archs_of_library_none", "CudaCompile")
+    assert "-DHAS_HOPPER" not in alone
+
+
+def test_estimates_follow_the_language_the_threads_of_nvcc_and_compile_memory():
+    compiles = steps("heavy", "TorchCompile") + steps("heavy", "CudaCompile")
+    estimates = {Path(step["source"]).name: step["resources"] for step in compiles}
+    assert {name: (each["cores"], each["memory"]) for name, each in estimates.items()} == {
+        "a.c": (1, 250),
+        "a.cpp": (1, 2000),
+        "a.cu": (2, 6000),
+        "heavy.cu": (2, 12288),
+    }
 
 
 def test_nvcc_gets_the_toolchains_compiler_and_its_own_flags():

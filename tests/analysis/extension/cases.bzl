@@ -15,6 +15,7 @@ load("//rules/private/toolchain:cuda.bzl", "cuda_toolkit")
 # buildifier: disable=bzl-visibility
 load("//rules/private/toolchain:rocm.bzl", "rocm_toolkit")
 load("//tests/extension:helpers.bzl", "analysed")
+load("//tests/extension/generated:folder.bzl", "generated_folder")
 load(":pretend.bzl", "empty_files", "pretend_torch")
 
 _MANUAL = {"tags": ["manual"]}
@@ -25,10 +26,19 @@ _LIKE_SETUP_PY = _CUDA | {"libtorch": ":newer_cuda_torch", "module": "m", "srcs"
 # name: (attributes, flags)
 _EXTENSIONS = {
     "absolute_name": ({"module": "tests.other._C"}, {}),
+    "archs_cuda": (_CUDA | {"cuda_archs": ["8.0", "9.0a", "10.0f"]}, {"cuda_archs": "7.5;9.0+PTX;sm_100"}),
+    "archs_none": (_CUDA | {"cuda_archs": ["9.0a"]}, {"cuda_archs": "8.0"}),
+    "archs_none_for_cpu": (_CUDA | {"cuda_archs": ["9.0a"]}, {"cuda_archs": "8.0", "variants": "cpu"}),
+    "archs_of_library": (_CUDA | {"deps": [":hopper"]}, {"cuda_archs": "8.0;9.0"}),
+    "archs_of_library_differ": (_CUDA | {"deps": [":hopper", ":kernels"]}, {"cuda_archs": "8.0;9.0"}),
+    "archs_of_library_none": (_CUDA | {"deps": [":hopper"]}, {"cuda_archs": "8.0"}),
+    "archs_rocm": (_ROCM | {"rocm_archs": ["gfx942:xnack-", "gfx950"]}, {"rocm_archs": "gfx90a;gfx942"}),
     "avx512": ({}, {"cpu_isa": "avx512"}),
     "bad_cuda_arch": (_CUDA, {"cuda_archs": "8.0,ampere2"}),
     "bad_include": ({"includes": ["../../../.."]}, {}),
     "bad_isa": ({"cpu_isa": "sse9"}, {}),
+    "bad_memory": ({"compile_memory": {"a.cpp": "8"}}, {}),
+    "bad_memory_source": ({"compile_memory": {"b.cpp": "8GB"}}, {}),
     "bad_module": ({"module": "pkg.my-ops"}, {}),
     "bad_rocm_arch": (_ROCM, {"rocm_archs": "sm_90"}),
     "bad_source": ({"srcs": ["a.f90"]}, {}),
@@ -41,6 +51,7 @@ _EXTENSIONS = {
     "cuda_on_cpu_torch": (_CUDA | {"libtorch": "@pytorch//:libtorch"}, {}),
     "cuda_only": ({"srcs": ["a.cu"]}, {}),
     "default": ({"srcs": ["a.cpp", "sub/a.cpp"]}, {}),
+    "heavy": (_CUDA | {"compile_memory": {"heavy.cu": "12GB"}, "cuda_copts": ["--threads", "4"], "srcs": ["a.c", "a.cpp", "a.cu", "heavy.cu"]}, {"cuda_archs": "8.0;9.0+PTX"}),
     "libcxx": ({"copts": ["-stdlib=libc++"]}, {}),
     "like_cuda": (_LIKE_SETUP_PY, {"cuda_archs": "8.0;9.0+PTX"}),
     "like_cuda_opt": (_LIKE_SETUP_PY, {"compilation_mode": "opt"}),
@@ -55,12 +66,19 @@ _EXTENSIONS = {
     "only_cuda": (_CUDA, {"variants": "cuda"}),
     "other_precompiled_header": ({"cpu_isa": "avx2", "precompiled_header": ":header"}, {}),
     "own_toolchain": (_CUDA | {"toolkit": "own_nvcc"}, {"cuda_archs": "9.0"}),
+    "per_file": (_CUDA | {"precompiled_header": ":header", "srcs": ["a.S", "a.c", "a.cpp", "a.cu", "sub/a.cpp", ":folder"]}, {}),
     "plain_between": (_CUDA | {"deps": [":between", ":kernels", ":plain"], "srcs": ["a.cpp"]}, {}),
     "plain_only": (_CUDA | {"deps": [":between"], "srcs": ["a.cpp"]}, {}),
     "rocm_default": (_ROCM, {"rocm_archs": "gfx942;gfx90a:xnack+"}),
     "variant_without_accelerator": ({}, {"variants": "cuda"}),
     "wrong_toolchain": (_ROCM | {"toolkit": "own_nvcc"}, {}),
 }
+
+_PER_FILE = [
+    "//tests/analysis/extension:.*,-:a\\.cpp@-DBY_LABEL",
+    "sub/.*\\.cpp$@-O0,-DBY_PATH",
+    ".*\\.cu@-DFOR_CUDA",
+]
 
 _OPS = {
     "ops_all": "all",
@@ -75,6 +93,7 @@ _ON_ROCM_MACHINE = {"flag_beats_platform": "cpu", "platform_chooses": "auto"}
 
 def _libraries():
     library_rule(name = "kernels", accelerator = "cuda", libtorch = ":cuda_torch", relocatable_device_code = True, srcs = ["k.cpp", "k.cu"], **_MANUAL)
+    library_rule(name = "hopper", accelerator = "cuda", cuda_archs = ["9.0a"], defines = ["HAS_HOPPER"], relocatable_device_code = True, srcs = ["hopper.cu"], **_MANUAL)
     cc_library(name = "plain", srcs = ["plain.cc"], **_MANUAL)
     cc_library(name = "between", srcs = ["between.cc"], deps = [":kernels", ":plain"], **_MANUAL)
 
@@ -97,6 +116,7 @@ def cases(name):
         native.toolchain(name = toolkit + "_toolchain", toolchain = toolkit, toolchain_type = "//rules/toolchains:device_compiler_type")
     torch_precompiled_header(name = "header", **_MANUAL)
     native.platform(name = "rocm_machine", constraint_values = ["//rules/platforms:rocm"], parents = ["//tests/variants/platforms:linux"])
+    generated_folder(name = "folder", **_MANUAL)
     _libraries()
 
     for case, (attributes, flags) in _EXTENSIONS.items():
@@ -107,7 +127,7 @@ def cases(name):
         else:
             torch_extension(name = case + "_target", **attributes)
         toolchains = ["//{}:{}_toolchain".format(native.package_name(), toolkit)] if toolkit else []
-        analysed(name = case, extra_toolchains = toolchains, flags = {"accelerator": "cpu"} | flags, target = case + "_target")
+        analysed(name = case, extra_toolchains = toolchains, flags = {"accelerator": "cpu"} | flags, per_file_copt = _PER_FILE if case == "per_file" else [], target = case + "_target")
     for case, flag in _ON_ROCM_MACHINE.items():
         analysed(name = case, flags = {"accelerator": flag}, platform = ":rocm_machine", target = ":default_target")
 

@@ -78,7 +78,7 @@ def test_a_nested_header_counts_only_for_what_includes_it(replay, tmp_path, sour
     (tmp_path / "headers").write_text("\n".join(headers))
     step = replay.step(source)
     options = [f"--{name}={tmp_path / name}" for name in ("headers", "unused")]
-    result = replay.run(step, for_architecture("90a"), [*options, f"--depfile={step['depfile']}"])
+    result = replay.run(step, for_architecture("90a"), options)
     assert result.returncode == 0, result.stderr
     assert (tmp_path / "unused").read_text().split() == ([] if reads_them else headers)
 

@@ -9,6 +9,7 @@ import pytest
 
 from tests.extension.support import file_of, run
 
+TOOL = ["rules/private/cc/hipify_sources.py", file_of("torch").parent / "utils/hipify"]
 (ORIGINAL,) = Path("..").glob("*torch_scatter/csrc")
 (TRANSLATED,) = Path("tests/extension/rocm/scatter/external").glob("*torch_scatter/csrc")
 
@@ -37,6 +38,13 @@ def test_a_file_without_cuda_is_unchanged():
     assert (TRANSLATED / "macros.h").read_text() == (ORIGINAL / "macros.h").read_text()
 
 
+def test_a_generated_folder_is_translated_file_by_file(tmp_path):
+    (tmp_path / "in/sub").mkdir(parents=True)
+    (tmp_path / "in/sub/a.cu").write_text("static cudaError_t error;\n")
+    assert run(sys.executable, *TOOL, tmp_path / "in", tmp_path / "out").returncode == 0
+    assert "hipError_t" in (tmp_path / "out/sub/a.cu").read_text()
+
+
 @pytest.mark.parametrize(
     "code",
     [
@@ -48,11 +56,10 @@ def test_a_file_without_cuda_is_unchanged():
 def test_launches_and_what_looks_like_one_stay_intact(tmp_path, code):
     source, output = tmp_path / "in.cu", tmp_path / "out.cu"
     source.write_text(f"static cudaError_t error;\n{code}\n")
-    tool = ["rules/private/cc/hipify_sources.py", file_of("torch").parent / "utils/hipify"]
 
     def limit_memory():
         resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
 
-    result = run(sys.executable, *tool, source, output, preexec_fn=limit_memory)
+    result = run(sys.executable, *TOOL, source, output, preexec_fn=limit_memory)
     assert result.returncode == 0, result.stderr
     assert output.read_text().endswith(f"hipError_t error;\n{code}\n")
