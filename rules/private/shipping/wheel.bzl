@@ -67,7 +67,7 @@ def _project(ctx, contents, flavour):
         "license_files": [file.path for file in licenses.values()],
         "provides": flavoured(ctx.attr.provides),
         "readme": ctx.file.readme.path if ctx.file.readme else "",
-        "requires": [_torch_requirement(ctx, contents)] + flavoured(ctx.attr.requires),
+        "requires": ([_torch_requirement(ctx, contents)] if ctx.attr.requires_torch else []) + flavoured(ctx.attr.requires),
         "version": ctx.attr.version.replace(_FLAVOUR, flavour.replace("-", ".").replace("_", ".").lower()),
     }
 
@@ -140,6 +140,7 @@ and `provides`, `{flavour}` stands for this build, such as `cpu` or `cuda-avx2`.
         "python_requires": attr.string(doc = "Such as `>=3.11`."),
         "readme": attr.label(allow_single_file = True, doc = "Its description, in Markdown, reStructuredText or plain text."),
         "requires": attr.string_list(doc = "Requirements besides torch, such as `numpy>=2`."),
+        "requires_torch": attr.bool(default = True, doc = "False leaves out the pin on torch, for a wheel that does not use it."),
         "scripts": attr.string_dict(doc = "Commands that pip installs, as `module:function` by name."),
         "summary": attr.string(doc = "One line about it."),
         "urls": attr.string_dict(doc = "Addresses, by label."),

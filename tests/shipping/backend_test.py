@@ -1,0 +1,100 @@
+"""What the PEP 517 back end decides before and after Bazel. tests/e2e has the whole."""
+
+import os
+import subprocess
+import sys
+import tarfile
+import venv
+from pathlib import Path
+
+import pytest
+import rules_pytorch_backend
+from rules_pytorch_backend import bazel, calling_environment, source_archive
+
+MINOR = sys.version_info.minor
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    (tmp_path / "project").mkdir()
+    monkeypatch.chdir(tmp_path / "project")
+    Path("pyproject.toml").write_text('[tool.rules_pytorch]\nwheel = "//:wheel"\n')
+    for name in ("PYTORCH_PYTHON", *bazel.FLAG_OF_VARIABLE):
+        monkeypatch.delenv(name, raising=False)
+
+
+def environment(folder, torch_version=None):
+    venv.create(folder, symlinks=True)
+    if torch_version:
+        torch = folder / f"lib/python3.{MINOR}/site-packages/torch"
+        torch.mkdir()
+        (torch / "__init__.py").touch()
+        (torch / "version.py").write_text(f"__version__ = '2.12.0'\n{torch_version}")
+    return str(folder / "bin/python")
+
+
+def call_from(monkeypatch, python, *on_path):
+    monkeypatch.setattr(sys, "executable", python)
+    monkeypatch.setenv("PATH", ":".join(os.path.dirname(each) for each in on_path))
+
+
+@pytest.mark.parametrize(
+    ("version", "accelerator"),
+    [("cuda = None", "cpu"), ("cuda = '13.0'", "cuda"), ("hip = '7.0'", "rocm")],
+)
+def test_the_callers_torch_chooses_the_accelerator(tmp_path, monkeypatch, version, accelerator):
+    python = environment(tmp_path / "own", version)
+    call_from(monkeypatch, python)
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "8.0 9.0")
+    assert bazel.torch_flags() == [
+        "--@rules_pytorch//rules/config:cuda_archs=8.0 9.0",
+        f"--repo_env=PYTORCH_PYTHON={python}",
+        f"--@rules_pytorch//rules/config:accelerator={accelerator}",
+    ]
+
+
+def test_from_a_build_environment_only_the_active_one_counts(tmp_path, monkeypatch):
+    temporary, empty = environment(tmp_path / "temporary"), environment(tmp_path / "empty")
+    with_torch = environment(tmp_path / "with_torch", "cuda = None")
+    call_from(monkeypatch, temporary, temporary, with_torch, empty)
+    assert calling_environment.find_torch().python == with_torch
+    call_from(monkeypatch, temporary, temporary, empty, with_torch)
+    assert calling_environment.find_torch() is None
+    monkeypatch.setenv("PYTORCH_PYTHON", empty)
+    with pytest.raises(SystemExit, match=r"PYTORCH_PYTHON names .* with torch"):
+        calling_environment.find_torch()
+
+
+def test_a_wheel_for_another_python_is_refused():
+    for tag in ("py3-none-any", "cp39-abi3-linux_x86_64", f"cp3{MINOR}-cp3{MINOR}-linux_x86_64"):
+        rules_pytorch_backend.check_python(f"a-1-{tag}.whl")
+    for tag in ("cp39-cp39-linux_x86_64", "cp399-abi3-linux_x86_64"):
+        with pytest.raises(SystemExit, match="Install torch in this environment first"):
+            rules_pytorch_backend.check_python(f"a-1-{tag}.whl")
+
+
+def test_a_project_that_names_no_wheel_or_an_absent_bazel_is_told(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    Path(".bazelversion").write_text("8.7.0\n")
+    with pytest.raises(SystemExit, match=r"asks for Bazel 8\.7\.0.*Bazelisk"):
+        rules_pytorch_backend.build_wheel(str(tmp_path))
+    Path("pyproject.toml").write_text("")
+    with pytest.raises(SystemExit, match=r"\[tool\.rules_pytorch\] wheel"):
+        rules_pytorch_backend.build_wheel(str(tmp_path))
+
+
+@pytest.mark.parametrize("uses_git", [False, True])
+def test_a_source_archive_has_the_sources_alone(tmp_path, uses_git):
+    sources = ["pyproject.toml", ".bazelrc", "src/größe.c"]
+    for name in [*sources[1:], "dist/old.whl", ".venv/pyvenv.cfg", "src/__pycache__/a.pyc"]:
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).touch()
+    Path("bazel-bin").symlink_to(tmp_path)
+    if uses_git:
+        Path("secret.env").touch()
+        subprocess.run(["git", "init", "-q"], check=True)
+        subprocess.run(["git", "add", *sources], check=True)
+    source_archive.write_source_archive(Path("dist/my_ops-1.2.tar.gz"), "my-ops", "1.2")
+    with tarfile.open("dist/my_ops-1.2.tar.gz") as tar:
+        assert set(tar.getnames()) == {f"my_ops-1.2/{name}" for name in [*sources, "PKG-INFO"]}
+        assert b"Name: my-ops\nVersion: 1.2\n" in tar.extractfile("my_ops-1.2/PKG-INFO").read()

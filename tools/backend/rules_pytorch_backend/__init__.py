@@ -1,0 +1,44 @@
+"""The PEP 517 hooks: pip and uv call these to build a project whose wheel is a torch_wheel."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+from .bazel import ConfigSettings, built_file
+from .source_archive import write_source_archive
+
+__all__ = ["build_sdist", "build_wheel"]
+
+
+def check_python(wheel: str) -> None:
+    python, abi, _ = wheel.split("-")[-3:]
+    minor = sys.version_info.minor
+    if python.startswith("cp3") and int(python[3:]) != minor:
+        if abi == "abi3" and int(python[3:]) < minor:
+            return
+        sys.exit(
+            f"The project's pinned Python gave {wheel}, which does not fit Python 3.{minor}."
+            " Install torch in this environment first: the build then uses its Python and torch."
+        )
+
+
+def build_wheel(
+    wheel_directory: str,
+    config_settings: ConfigSettings | None = None,
+    metadata_directory: str | None = None,
+) -> str:
+    with built_file("default", config_settings or {}) as wheel:
+        check_python(wheel.name)
+        shutil.copyfile(wheel, Path(wheel_directory, wheel.name))
+        return wheel.name
+
+
+def build_sdist(sdist_directory: str, config_settings: ConfigSettings | None = None) -> str:
+    # The target knows the name and the version, and tells them without compiling.
+    with built_file("contents", config_settings or {}) as contents:
+        description = json.loads(contents.read_bytes())
+    archive = Path(sdist_directory, description["stem"] + ".tar.gz")
+    project = description["project"]
+    write_source_archive(archive, project["distribution"], project["version"])
+    return archive.name
