@@ -30,9 +30,18 @@ def _root_arguments(modules):
                       "or with none for the defaults.").format(repr(module.name), ", ".join(chosen)))
     return {}
 
+def _root_stacks(modules):
+    """Those of other modules are for their own releases."""
+    stacks = {}
+    for tag in [tag for module in modules if module.is_root for tag in module.tags.stack]:
+        if tag.name in stacks:
+            fail("pytorch.stack declares {} twice. Keep one.".format(repr(tag.name)))
+        stacks[tag.name] = {"locks": tag.locks, "python_version": tag.python_version}
+    return stacks
+
 def _pytorch_impl(module_ctx):
     rules_pytorch_dependencies()
-    declare_repositories(**_root_arguments(module_ctx.modules))
+    declare_repositories(stacks = _root_stacks(module_ctx.modules), **_root_arguments(module_ctx.modules))
 
     # Keeps the wheels' slots out of MODULE.bazel.lock.
     return module_ctx.extension_metadata(reproducible = True)
@@ -52,8 +61,17 @@ _configure = tag_class(
     },
 )
 
+_stack = tag_class(
+    doc = "Declares one more Python and torch, for the stack flag and `torch_wheel_matrix`.",
+    attrs = {
+        "locks": attr.string_keyed_label_dict(mandatory = True, doc = "Requirements files with hashes, by accelerator."),
+        "name": attr.string(mandatory = True, doc = "What the flag and the matrix call it."),
+        "python_version": attr.string(mandatory = True, doc = "The pinned CPython to use, \"3.11\" to \"3.14\"."),
+    },
+)
+
 pytorch = module_extension(
     implementation = _pytorch_impl,
     doc = "Declares @pytorch. Only the root module's `configure` holds. It must have one if a dependency's has arguments.",
-    tag_classes = {"configure": _configure},
+    tag_classes = {"configure": _configure, "stack": _stack},
 )

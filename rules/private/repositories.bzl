@@ -1,13 +1,16 @@
 """Declares our repositories, for WORKSPACE and Bzlmod alike."""
 
+load("//rules/private/common:flags.bzl", "BUILT_IN_ACCELERATORS", "fail_choice")
 load("//rules/private/common:host_repository.bzl", "host_repository")
+load("//rules/private/common:repository_tool.bzl", "python_repository_name")
 load("//rules/private/common:settings_repository.bzl", "settings_repository")
+load("//rules/private/common:stacks.bzl", "DEFAULT_STACK", "lock_key")
 load("//rules/private/pypi:conda.bzl", "conda_repository")
 load("//rules/private/pypi:header_wheels.bzl", "header_wheels_repository")
 load("//rules/private/pypi:hub.bzl", "DEFAULT_LOCKS", "hub_repository")
 load("//rules/private/pypi:tools.bzl", "tools_repository")
 load("//rules/private/pypi:wheel.bzl", "SLOT_COUNT", "slot_name", "wheel_repository")
-load("//rules/private/python:python_repository.bzl", "python_repository")
+load("//rules/private/python:python_repository.bzl", "PYTHON_VERSIONS", "python_repository")
 
 # buildifier: disable=unnamed-macro
 def rules_pytorch_dependencies():
@@ -21,8 +24,19 @@ def _as_string(label_or_path):
         text = "//" + text
     return "@" + text if text.startswith("//") else text
 
+def _check_stack(name, stack, accelerators):
+    if name == DEFAULT_STACK or not name.replace("_", "").replace("-", "").replace(".", "").isalnum():
+        fail("{} cannot be a stack's name. Use letters, digits, _, - and dots, and not {}.".format(repr(name), repr(DEFAULT_STACK)))
+    if type(stack) != "dict" or sorted(stack) != ["locks", "python_version"] or not stack["locks"]:
+        fail('The stack {} must have `python_version` and `locks`, such as "3.12" and {{"cpu": "//:cpu312.txt"}}.'.format(name))
+    if stack["python_version"] not in PYTHON_VERSIONS:
+        fail_choice("python_version", stack["python_version"], PYTHON_VERSIONS)
+    for accelerator in stack["locks"]:
+        if accelerator not in accelerators:
+            fail_choice("accelerator in `locks`", accelerator, accelerators)
+
 # buildifier: disable=unnamed-macro
-def pytorch_repositories(python_version = None, locks = None, interpreter = None, environment = None, cuda_toolkit = None, rocm_toolkit = None, accelerators = None):
+def pytorch_repositories(python_version = None, locks = None, interpreter = None, environment = None, cuda_toolkit = None, rocm_toolkit = None, accelerators = None, stacks = None):
     """Declares @pytorch: CPython, torch and the other wheels. Each is fetched on first use.
 
     Args:
@@ -39,20 +53,27 @@ def pytorch_repositories(python_version = None, locks = None, interpreter = None
         `--repo_env=PYTORCH_ROCM_TOOLKIT=PATH` takes its place.
       accelerators: `torch_accelerator` targets, by the name that the accelerator flag takes:
         `{"acme": "@acme//:accelerator"}`. Each uses the lock of its name, or else the "cpu" one.
+      stacks: more Pythons and torches, by the name that the stack flag and `torch_wheel_matrix` take:
+        `{"py312": {"python_version": "3.12", "locks": {"cpu": "//:cpu312.txt"}}}`.
     """
-    declare_repositories(python_version, locks, interpreter, environment, cuda_toolkit, rocm_toolkit, accelerators)
+    declare_repositories(python_version, locks, interpreter, environment, cuda_toolkit, rocm_toolkit, accelerators, stacks)
     native.register_toolchains(str(Label("//rules/toolchains:all")))
 
 # buildifier: disable=unnamed-macro
 # buildifier: disable=function-docstring-args
-def declare_repositories(python_version = None, locks = None, interpreter = None, environment = None, cuda_toolkit = None, rocm_toolkit = None, accelerators = None):
+def declare_repositories(python_version = None, locks = None, interpreter = None, environment = None, cuda_toolkit = None, rocm_toolkit = None, accelerators = None, stacks = None):
     """The part of pytorch_repositories that a module extension can do too."""
     if environment and (locks or interpreter):
         fail("`environment` brings its own Python and packages. Leave out `locks` and `interpreter`.")
+    stacks = stacks or {}
+    for name, stack in stacks.items():
+        _check_stack(name, stack, BUILT_IN_ACCELERATORS + list(accelerators or {}))
+    stack_pythons = {name: stack["python_version"] for name, stack in stacks.items()}
     settings_repository(
         name = "pytorch_settings",
         is_environment = bool(environment),
         locked = (locks or DEFAULT_LOCKS).keys(),
+        stacks = stack_pythons,
         vendors = {name: _as_string(target) for name, target in (accelerators or {}).items()},
     )
     tools_repository(name = "pytorch_tools")
@@ -62,6 +83,8 @@ def declare_repositories(python_version = None, locks = None, interpreter = None
         interpreter = _as_string(interpreter),
         environment = _as_string(environment),
     )
+    for version in PYTHON_VERSIONS:
+        python_repository(name = python_repository_name(version), is_for_stacks = True, python_version = version)
     conda_repository(
         name = "pytorch_dlpack",
         lock = Label("//third_party:conda/dlpack.lock"),
@@ -81,6 +104,8 @@ def declare_repositories(python_version = None, locks = None, interpreter = None
         name = "pytorch",
         locks = {accelerator: _as_string(lock) for accelerator, lock in (locks or {}).items()},
         environment = _as_string(environment),
+        stack_locks = {lock_key(name, accelerator): _as_string(lock) for name, stack in stacks.items() for accelerator, lock in stack["locks"].items()},
+        stack_pythons = stack_pythons,
         cuda_toolkit = cuda_toolkit or "",
         rocm_toolkit = rocm_toolkit or "",
         accelerators = {name: _as_string(target) for name, target in (accelerators or {}).items()},

@@ -16,7 +16,6 @@ COMPILE_ATTRIBUTES = DEPENDENCY_ATTRIBUTES | STEP_ATTRIBUTES | {
     "py_limited_api": attr.string(),
     "torch_stable_abi": attr.string(),
     "_cpu_isa": attr.label(default = "//rules/config:cpu_isa"),
-    "_python_headers": attr.label(default = "@pytorch_python//:headers"),
 }
 
 VARIANT_ATTRIBUTES = COMPILE_ATTRIBUTES | DEVICE_ATTRIBUTES | {

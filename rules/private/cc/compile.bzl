@@ -133,7 +133,7 @@ def compile_module_entry(ctx, settings, folder, defines):
     Returns:
       The step.
     """
-    python = ctx.attr._python_headers[CcInfo].compilation_context
+    python = settings.torch.python_headers
     folders = python.system_includes.to_list() + python.includes.to_list()
     command = [settings.c.compiler] + settings.c.flags + ["-D" + each for each in defines] + ["-isystem" + each for each in folders]
     preprocessor = struct(headers = python.headers, user_headers = depset())

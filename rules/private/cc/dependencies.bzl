@@ -3,12 +3,13 @@
 A torch_library offers all its variants at once. A plain C++ library is built once in each
 configuration, with the best variant of any torch_library below it. So `deps` are analysed in a
 configuration for each variant. Where that changes nothing, the one of the command line is taken,
-and the library is built only once.
+and the library is built only once. So it is with a wheel's cpu_isa, and with the stacks of a matrix.
 """
 
 load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common")
 load("//rules/private/common:flags.bzl", "FlagInfo", "split_list")
 load("//rules/private/common:flavour.bzl", "FLAVOUR_FLAGS", "with_outer_isa")
+load("//rules/private/common:stacks.bzl", "SHARED_STACK_FLAG", "STACK_FLAG")
 load(":libtorch.bzl", "linking")
 load(":providers.bzl", "BuildStepsInfo", "TorchLibraryInfo")
 
@@ -17,7 +18,7 @@ _CC_TOOLCHAIN = Label("@bazel_tools//tools/cpp:toolchain_type")
 
 # The keys of the split besides the variants' names.
 _UNCHANGED = "as it is"
-_OUTER = "without the wheel's cpu_isa"
+_OUTER = "without the wheel's cpu_isa and stack"
 
 _BelowInfo = provider(
     "What a target, and all below it, comes to in one configuration.",
@@ -31,7 +32,7 @@ _BelowInfo = provider(
 
 def _split_impl(settings, attr):
     same = dict(settings)
-    splits = {_OUTER: same | with_outer_isa(settings)}
+    splits = {_OUTER: same | with_outer_isa(settings) | {STACK_FLAG: settings[SHARED_STACK_FLAG] or settings[STACK_FLAG]}}
     if attr.accelerator != "cpu":
         only_cpu = split_list(settings[_VARIANTS]) == ["cpu"]
         splits |= {attr.accelerator: same | {_VARIANTS: ""}} if only_cpu else {"cpu": same | {_VARIANTS: "cpu"}}
@@ -39,13 +40,23 @@ def _split_impl(settings, attr):
     # Bazel would keep just one of two keys with the same settings.
     return {_UNCHANGED: same} | {key: each for key, each in splits.items() if each != same}
 
-_split = transition(implementation = _split_impl, inputs = FLAVOUR_FLAGS + [_VARIANTS], outputs = FLAVOUR_FLAGS + [_VARIANTS])
+_FLAGS = FLAVOUR_FLAGS + [_VARIANTS, SHARED_STACK_FLAG, STACK_FLAG]
+_split = transition(implementation = _split_impl, inputs = _FLAGS, outputs = _FLAGS)
 
 def _infos(value):
     """Those of the targets in an attribute's value."""
     if type(value) == "dict":
         value = value.keys() + value.values()
     return [each[_BelowInfo] for each in (value if type(value) == "list" else [value]) if type(each) == "Target" and _BelowInfo in each]
+
+def _described(value):
+    """A target counts once, though a split may list it for several configurations."""
+    if type(value) == "list" and _infos(value):
+        return {str(_described_once(each)): None for each in value}
+    return _described_once(value)
+
+def _described_once(value):
+    return value, [info.fingerprint for info in _infos(value)]
 
 def _merged(infos, fingerprint = 0):
     return _BelowInfo(
@@ -58,10 +69,12 @@ def _merged(infos, fingerprint = 0):
 def _below_aspect_impl(target, ctx):
     # A flag reaches a target as a dependency, through a select(), or by its toolchain.
     values = [getattr(ctx.rule.attr, name) for name in dir(ctx.rule.attr)]
+    has_device_compiler = TorchLibraryInfo in target and getattr(ctx.rule.attr, "accelerator", "cpu") != "cpu"
     toolchain = ctx.toolchains[_CC_TOOLCHAIN]
     fingerprint = hash(str([
         target[FlagInfo].value if FlagInfo in target else None,
-        [(value, [info.fingerprint for info in _infos(value)]) for value in values],
+        [_described(value) for value in values],
+        ctx.attr._stack[FlagInfo].value if has_device_compiler else None,
         getattr(toolchain, "cc", toolchain).toolchain_id if toolchain else None,
     ]))
     if TorchLibraryInfo not in target:
@@ -77,6 +90,7 @@ _below_aspect = aspect(
     implementation = _below_aspect_impl,
     apply_to_generating_rules = True,
     attr_aspects = ["*"],
+    attrs = {"_stack": attr.label(default = STACK_FLAG)},
     toolchains = [config_common.toolchain_type(_CC_TOOLCHAIN, mandatory = False)],
 )
 
@@ -87,7 +101,7 @@ DEPENDENCY_ATTRIBUTES = {
 
 def _chosen(variant, outer, unchanged, wanted):
     if TorchLibraryInfo in wanted and variant == "cpu":
-        return unchanged
+        wanted = unchanged
     return [each for each in (outer, unchanged, wanted) if each[_BelowInfo].fingerprint == wanted[_BelowInfo].fingerprint][0]
 
 def dependencies(ctx, *variants):

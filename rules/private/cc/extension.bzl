@@ -3,7 +3,6 @@
 load("@rules_cc//cc:defs.bzl", "cc_common")
 load("@rules_cc//cc:find_cc_toolchain.bzl", "use_cc_toolchain")
 load("//rules/private/common:py_info.bzl", "merged_py_infos")
-load("//rules/private/python:python_runtime.bzl", "PythonRuntimeInfo")
 load("//rules/private/toolchain:device_compiler.bzl", "DEVICE_TOOLCHAINS", "find_device_compiler")
 load(":attributes.bzl", "VARIANT_ATTRIBUTES")
 load(":build_variant.bzl", "build_variant", "steps_info", "variant_runfiles")
@@ -17,10 +16,10 @@ load(":settings.bzl", "compiler_settings", "packed_torch_version")
 load(":step.bzl", "failing_output")
 load(":variants.bzl", "choose_variants")
 
-def _file_suffix(ctx):
+def _file_suffix(ctx, settings):
     if not ctx.attr.abi_suffix:
         return ".so"
-    return ".abi3.so" if ctx.attr.py_limited_api else ctx.attr._python[PythonRuntimeInfo].extension_suffix
+    return ".abi3.so" if ctx.attr.py_limited_api else settings.torch.python.extension_suffix
 
 def _entry_defines(ctx, settings, leaf, own_init):
     stable = [int(part) for part in ctx.attr.torch_stable_abi.split(".") if part]
@@ -33,7 +32,7 @@ def _entry_defines(ctx, settings, leaf, own_init):
 
 def _build_module(ctx, settings, variant, file_copts):
     parts = module_parts(ctx, variant)
-    below_root = "/".join(parts) + _file_suffix(ctx)
+    below_root = "/".join(parts) + _file_suffix(ctx, settings)
     roots = import_roots(ctx, parts)
     paths = [(root + "/" + below_root).lstrip("/") for root in roots]
     package = (ctx.label.package + "/").lstrip("/")

@@ -3,6 +3,7 @@
 load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common")
 load("@rules_cc//cc:find_cc_toolchain.bzl", "find_cc_toolchain", "use_cc_toolchain")
 load("//rules/private/pypi:wheel_library.bzl", "WheelInfo", "path_below_site")
+load("//rules/private/python:python_runtime.bzl", "PYTHON_ATTRIBUTE", "PythonRuntimeInfo")
 
 LibtorchInfo = provider(
     "The configured torch, as a compiler sees it.",
@@ -14,6 +15,8 @@ LibtorchInfo = provider(
         "files": "dict: File by its path below site-packages, for all but torch's headers.",
         "links": "dict: the LinkerInput of each shared library, by the same path.",
         "pybind11": "CompilationContext: a folder with torch's pybind11 and nothing else.",
+        "python": "PythonRuntimeInfo: the Python that it is for.",
+        "python_headers": "CompilationContext: that Python's.",
         "run_time_site": "str: site-packages, absolute or from the root of the runfiles.",
         "version": "list of int: major, minor and patch.",
     },
@@ -108,6 +111,8 @@ def _libtorch_impl(ctx):
         files = files,
         links = links,
         pybind11 = _pybind11(ctx, wheel),
+        python = ctx.attr._python[PythonRuntimeInfo],
+        python_headers = ctx.attr._python_headers[CcInfo].compilation_context,
         run_time_site = wheel.run_time_site,
         version = _release_numbers(wheel.version),
     )
@@ -119,9 +124,10 @@ def _libtorch_impl(ctx):
 
 libtorch = rule(
     implementation = _libtorch_impl,
-    attrs = {
+    attrs = PYTHON_ATTRIBUTE | {
         "library_folder": attr.string(doc = "Where an environment's torch loads its libraries from."),
         "wheel": attr.label(providers = [WheelInfo]),
+        "_python_headers": attr.label(default = "@pytorch_python//:headers"),
         "_supported_compiler": attr.label(default = "//rules/private/toolchain:supported_compiler"),
     },
     fragments = ["cpp"],
@@ -139,13 +145,10 @@ cxx_runtime = rule(
 )
 
 def _pybind11_headers_impl(ctx):
-    own = CcInfo(compilation_context = ctx.attr.torch[LibtorchInfo].pybind11)
-    return [cc_common.merge_cc_infos(direct_cc_infos = [own], cc_infos = [ctx.attr._python_headers[CcInfo]])]
+    torch = ctx.attr.torch[LibtorchInfo]
+    return [cc_common.merge_cc_infos(direct_cc_infos = [CcInfo(compilation_context = torch.pybind11)], cc_infos = [CcInfo(compilation_context = torch.python_headers)])]
 
 pybind11_headers = rule(
     implementation = _pybind11_headers_impl,
-    attrs = {
-        "torch": attr.label(providers = [LibtorchInfo]),
-        "_python_headers": attr.label(default = "@pytorch_python//:headers"),
-    },
+    attrs = {"torch": attr.label(providers = [LibtorchInfo])},
 )

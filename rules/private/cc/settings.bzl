@@ -1,10 +1,8 @@
 """The compiler settings of one target: what the toolchain, torch and the attributes ask for."""
 
-load("@rules_cc//cc:defs.bzl", "CcInfo")
 load("@rules_cc//cc:find_cc_toolchain.bzl", "find_cc_toolchain")
 load("@rules_pytorch_host//:host.bzl", "HOST_ISA")
 load("//rules/private/common:flags.bzl", "FlagInfo", "fail_choice")
-load("//rules/private/python:python_runtime.bzl", "PythonRuntimeInfo")
 load("//rules/private/toolchain:cc_command.bzl", "compile_command", "compile_features")
 load("//rules/private/toolchain:cpu_isa.bzl", "CPU_ISAS", "check_simd_defines", "isa_flags")
 load(":libtorch.bzl", "LibtorchInfo")
@@ -24,8 +22,8 @@ def packed_torch_version(major, minor, patch = 0):
 
 def _abi_defines(ctx, torch):
     defines = []
-    if ctx.attr.py_limited_api:
-        newest = int(ctx.attr._python[PythonRuntimeInfo].version.partition(".")[2])
+    if torch and ctx.attr.py_limited_api:
+        newest = int(torch.python.version.partition(".")[2])
         minor = _minor_version("py_limited_api", ctx.attr.py_limited_api, 3, 9, newest)
         defines.append("Py_LIMITED_API=0x%x" % (3 << 24 | minor << 16))
     if torch and ctx.attr.torch_stable_abi:
@@ -116,6 +114,6 @@ def compiler_settings(ctx, toolkit = None):
         torch_headers = [
             torch.pybind11,
             torch.cpu.compilation_context,
-            ctx.attr._python_headers[CcInfo].compilation_context,
+            torch.python_headers,
         ] if torch else [],
     )

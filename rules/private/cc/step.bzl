@@ -8,7 +8,10 @@ STEP_ATTRIBUTES = python_tool_attributes(
     "//rules/private/cc:hipify_sources",
     "//rules/private/cc:link_module",
     "//rules/private/cc:run_compiler",
-)
+) | {
+    # The same in every stack, so that these share a library that does not use torch.
+    "_python": attr.label(default = "@pytorch_python//:own_python"),
+}
 
 def run_step(
         ctx,

@@ -20,6 +20,10 @@ def with_outer_isa(settings):
     """Returns the FLAVOUR_FLAGS that undo a rule's choice of an instruction set."""
     return _flavoured(settings, settings[_ACCELERATOR], _outer(settings)[1])
 
+def with_accelerator(settings, accelerator):
+    """Returns the FLAVOUR_FLAGS that choose it."""
+    return _flavoured(settings, accelerator, settings[_ISA])
+
 def flavour_attributes():
     """What flavour_transition reads besides `accelerator` and `cpu_isa`. A macro must set it."""
     return {"platform_accelerator": attr.string(mandatory = True, doc = "PLATFORM_ACCELERATOR")}

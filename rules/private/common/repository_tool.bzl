@@ -67,9 +67,13 @@ def system_python(repository_ctx):
         "There is no python3 on PATH. rules_pytorch needs one, 3.10 or later, to fetch its own.",
     )
 
-def read_python(repository_ctx):
+def python_repository_name(stack_version = ""):
+    """That of the workspace's own Python, or of the pinned one that stacks of this version share."""
+    return "pytorch_python" + ("_" + stack_version.replace(".", "_") if stack_version else "")
+
+def read_python(repository_ctx, stack_version = ""):
     """Returns what probe_python.py found, with the interpreter's absolute path as "path"."""
-    description = repository_ctx.path(Label("@pytorch_python//:python.json"))
+    description = repository_ctx.path(Label("@{}//:python.json".format(python_repository_name(stack_version))))
     python = json.decode(repository_ctx.read(description))
     return python | {"path": description.dirname.get_child("prefix", python["executable"])}
 

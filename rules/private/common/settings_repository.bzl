@@ -15,9 +15,10 @@ def _settings_repository_impl(repository_ctx):
             fail_choice("accelerator in `locks`", name, BUILT_IN_ACCELERATORS + attr.vendors.keys())
     is_environment = attr.is_environment or bool(repository_ctx.getenv("PYTORCH_PYTHON"))
     repository_ctx.file("BUILD.bazel")
-    repository_ctx.file("settings.bzl", "IS_ENVIRONMENT = {}\nLOCKED = {}\nVENDOR_TARGETS = {}\nVENDORS = VENDOR_TARGETS.keys()\n".format(
+    repository_ctx.file("settings.bzl", "IS_ENVIRONMENT = {}\nLOCKED = {}\nSTACKS = {}\nVENDOR_TARGETS = {}\nVENDORS = VENDOR_TARGETS.keys()\n".format(
         is_environment,
         [] if is_environment else attr.locked,
+        {} if is_environment else attr.stacks,
         attr.vendors,
     ))
 
@@ -26,6 +27,7 @@ settings_repository = repository_rule(
     attrs = {
         "is_environment": attr.bool(),
         "locked": attr.string_list(doc = "The accelerators that have a lock."),
+        "stacks": attr.string_dict(doc = "The Python version of each."),
         "vendors": attr.string_dict(doc = "The labels of the workspace's own accelerators, by name."),
     },
 )

@@ -1,6 +1,7 @@
 """@pytorch: the targets that users name. It reads the locks, and fetches no wheel."""
 
 load("//rules/private/common:repository_tool.bzl", "environment_python", "read_python", "run_tool", "watched_path", "write_file")
+load("//rules/private/common:stacks.bzl", "accelerator_of", "lock_key")
 load("//rules/private/common:supported.bzl", "is_supported_host")
 load("//rules/private/python:python_repository.bzl", "DEFAULT_PYTHON_VERSION")
 load("//rules/private/toolchain:toolkits.bzl", "link_cuda_toolkit", "link_rocm_toolkit")
@@ -63,8 +64,7 @@ def _claim_slot(slots, pin):
             return slot_name(slot)
     fail("The locks pin more than {} different wheels. Remove some.".format(SLOT_COUNT))
 
-def _assign_slots(repository_ctx, python, slots):
-    """Returns {accelerator: {distribution: its slot}}, and fills `slots` with the pins."""
+def _own_locks(repository_ctx, python):
     locks = {name: Label(lock) for name, lock in repository_ctx.attr.locks.items()}
     if not locks and python["version"] != DEFAULT_PYTHON_VERSION:
         fail(("The default locks hold wheels for Python {}, and this is Python {}. " +
@@ -72,15 +72,28 @@ def _assign_slots(repository_ctx, python, slots):
             DEFAULT_PYTHON_VERSION,
             python["version"],
         ))
-    locks = locks or DEFAULT_LOCKS
+    return locks or DEFAULT_LOCKS
+
+def _assign_slots(repository_ctx, python, locks, slots, more_of_pin = {}):
+    """Returns {the lock's key: {distribution: its slot}}, and fills `slots` with the pins."""
     read = _read_locks(repository_ctx, python, [DEFAULT_LOCKS["cpu"]] + locks.values())
     assigned = {}
-    for (accelerator, lock), own in zip(locks.items(), read[1:]):
+    for (key, lock), own in zip(locks.items(), read[1:]):
         pins = {name: read[0][name] for name in _OWN_PACKAGES} | own
         if "torch" not in pins:
             fail("The lock {} does not pin torch. Add it.".format(lock))
         _check_torch(pins["torch"]["version"], lock)
-        assigned[accelerator] = {name: _claim_slot(slots, pin) for name, pin in pins.items()}
+        assigned[key] = {name: _claim_slot(slots, pin | more_of_pin) for name, pin in pins.items()}
+    return assigned
+
+def _assign_all_slots(repository_ctx, python, slots):
+    assigned = _assign_slots(repository_ctx, python, _own_locks(repository_ctx, python), slots)
+    for stack, version in repository_ctx.attr.stack_pythons.items():
+        locks = {key: Label(lock) for key, lock in repository_ctx.attr.stack_locks.items() if key == lock_key(stack, accelerator_of(key))}
+
+        # A stack shares the wheels that the default one has too.
+        more_of_pin = {} if version == python["version"] else {"stack_python": version}
+        assigned |= _assign_slots(repository_ctx, read_python(repository_ctx, version), locks, slots, more_of_pin)
     return assigned
 
 def _write_needs(repository_ctx, slots):
@@ -109,7 +122,7 @@ def _hub_repository_impl(repository_ctx):
     program = environment_python(repository_ctx)
     slots = {}
     environment = _describe_environment(repository_ctx, python, program) if python and program else None
-    locks = _assign_slots(repository_ctx, python, slots) if python and not program else {}
+    locks = _assign_all_slots(repository_ctx, python, slots) if python and not program else {}
 
     for slot in range(SLOT_COUNT):
         write_file(repository_ctx, "slots/{}.json".format(slot), json.encode(slots.get(slot)))
@@ -129,7 +142,7 @@ def _hub_repository_impl(repository_ctx):
             call = macro,
         ))
     if not python:
-        write_skipped_packages(repository_ctx, DEFAULT_LOCKS.values() + [Label(lock) for lock in repository_ctx.attr.locks.values()], program)
+        write_skipped_packages(repository_ctx, DEFAULT_LOCKS.values() + [Label(lock) for lock in repository_ctx.attr.locks.values() + repository_ctx.attr.stack_locks.values()], program)
 
 hub_repository = repository_rule(
     implementation = _hub_repository_impl,
@@ -140,5 +153,7 @@ hub_repository = repository_rule(
         # Strings, because Bazel 7 has no dictionary of labels by name.
         "locks": attr.string_dict(),
         "rocm_toolkit": attr.string(),
+        "stack_locks": attr.string_dict(doc = "By lock_key."),
+        "stack_pythons": attr.string_dict(),
     },
 )

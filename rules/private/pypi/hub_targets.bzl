@@ -1,9 +1,11 @@
 """The targets of @pytorch."""
 
+load("@pytorch_settings//:settings.bzl", "STACKS")
 load("@rules_cc//cc:defs.bzl", "cc_library")
 load("@rules_python//python:defs.bzl", "py_library")
 load("//rules/private/cc:libtorch.bzl", "cxx_runtime", "libtorch", "pybind11_headers")
 load("//rules/private/common:flags.bzl", "FlagInfo")
+load("//rules/private/common:stacks.bzl", "DEFAULT_STACK", "accelerator_of", "by_stack", "lock_key")
 load("//rules/private/toolchain:cuda.bzl", "CUDA_LIBRARIES", "cuda_library", "cuda_toolkit")
 load("//rules/private/toolchain:rocm.bzl", "rocm_toolkit")
 load(":wheel_library.bzl", "installed_wheel")
@@ -51,7 +53,7 @@ def root_targets(name, hub):
 
     Args:
       name: unused.
-      hub: what hub.bzl found. Its `locks` are {accelerator: {distribution: slot}}.
+      hub: what hub.bzl found. Its `locks` are {lock_key: {distribution: slot}}.
     """
     native.alias(name = "torch", actual = "//pkg:torch", visibility = _PUBLIC)
     native.alias(name = "python_headers", actual = _PYTHON_HEADERS, visibility = _PUBLIC)
@@ -77,6 +79,9 @@ def root_targets(name, hub):
     )
     native.alias(name = "accelerator", actual = Label("//rules/private/toolchain:device_compiler"), visibility = _PUBLIC)
 
+def _nvcc_wheels(hub, stack):
+    return [] if hub.cuda_toolkit else ["//pkg:" + each for each in _NVCC_WHEELS if each in hub.locks.get(lock_key(stack, "cuda"), {})]
+
 # buildifier: disable=unused-variable
 def cuda_targets(name, hub):
     """Declares the CUDA toolkit, and a target for each of its libraries.
@@ -85,13 +90,12 @@ def cuda_targets(name, hub):
       name: unused.
       hub: what hub.bzl found.
     """
-    wheels = [] if hub.cuda_toolkit else [each for each in _NVCC_WHEELS if each in hub.locks.get("cuda", {})]
     cuda_toolkit(
         name = "toolkit",
         folder = hub.cuda_toolkit,
         local_files = native.glob(["local/**"], allow_empty = True),
         torch = "//:libtorch",
-        wheels = ["//pkg:" + each for each in wheels],
+        wheels = by_stack({stack: _nvcc_wheels(hub, stack) for stack in STACKS}, _nvcc_wheels(hub, DEFAULT_STACK)),
         tags = ["manual"],
         visibility = _PUBLIC,
     )
@@ -100,19 +104,32 @@ def cuda_targets(name, hub):
     cuda_library(name = "cutlass", headers = _only_cuda("@pytorch_cutlass//:cutlass"), toolkit = _only_cuda(":toolkit"), visibility = _PUBLIC)
     cuda_library(name = "driver", stub = _only_cuda("@pytorch_cuda_driver//:stub"), toolkit = _only_cuda(":toolkit"), visibility = _PUBLIC)
 
-def _locked_package(distribution, hub):
-    pinned = {accelerator: slots[distribution] for accelerator, slots in hub.locks.items() if distribution in slots}
+def _package_of_stack(distribution, hub, stack):
+    """Returns its target's name."""
+    name = lock_key(stack, distribution + ".locked")
+    locks = {accelerator_of(key): slots for key, slots in hub.locks.items() if key == lock_key(stack, accelerator_of(key))}
+    pinned = {accelerator: slots[distribution] for accelerator, slots in locks.items() if distribution in slots}
+    is_default = stack == DEFAULT_STACK
     _unavailable(
-        name = distribution + ".unavailable",
+        name = name + ".unavailable",
         message = ("No lock pins {} for the accelerator \"{{accelerator}}\" (only for: {}). " +
-                   "Give pytorch_repositories `locks` with an entry \"{{accelerator}}\" that pins it, " +
-                   "or an `environment`.").format(distribution, ", ".join(pinned)),
+                   "Give {} `locks` with an entry \"{{accelerator}}\" that pins it{}.").format(
+            distribution,
+            ", ".join(pinned),
+            "pytorch_repositories" if is_default else "the stack " + stack,
+            ", or an `environment`" if is_default else "",
+        ),
         tags = ["manual"],
     )
-    targets = {accelerator: "@{}//:{}".format(slot, accelerator) for accelerator, slot in pinned.items()}
+    targets = {accelerator: "@{}//:{}".format(slot, lock_key(stack, accelerator)) for accelerator, slot in pinned.items()}
     if "cpu" in targets:
-        targets |= {vendor: targets["cpu"] for vendor in hub.vendors if vendor not in hub.locks}
-    native.alias(name = distribution, actual = _by_accelerator(targets, distribution + ".unavailable"), visibility = _PUBLIC)
+        targets |= {vendor: targets["cpu"] for vendor in hub.vendors if vendor not in locks}
+    native.alias(name = name, actual = _by_accelerator(targets, name + ".unavailable"), tags = ["manual"])
+    return name
+
+def _locked_package(distribution, hub):
+    of_stacks = {stack: _package_of_stack(distribution, hub, stack) for stack in STACKS}
+    native.alias(name = distribution, actual = by_stack(of_stacks, _package_of_stack(distribution, hub, DEFAULT_STACK)), visibility = _PUBLIC)
 
 # buildifier: disable=unused-variable
 def package_targets(name, hub):

@@ -1,6 +1,8 @@
 """torch_locks. It needs nothing of @pytorch, so it works while the locks are missing or wrong."""
 
-load("//rules/private/python:python_runtime.bzl", "PYTHON_ATTRIBUTE", "PythonRuntimeInfo")
+load("//rules/private/common:flags.bzl", "fail_choice")
+load("//rules/private/python:python_repository.bzl", "PYTHON_VERSIONS")
+load("//rules/private/python:python_runtime.bzl", "PythonRuntimeInfo", "pinned_python")
 
 # Bazel starts tests, and what it runs, in the runfiles.
 _SCRIPT = """\
@@ -15,7 +17,7 @@ def _quote(text):
     return "'" + text.replace("'", "'\\''") + "'"
 
 def _lock_command_impl(ctx):
-    python = ctx.attr._python[PythonRuntimeInfo].run_time_executable
+    python = ctx.attr.python[PythonRuntimeInfo].run_time_executable
     package = ctx.label.package or "."
     arguments = [ctx.file.src.short_path] + ["--lock={}={}/{}".format(each, package, lock) for each, lock in ctx.attr.locks.items()]
     last = _quote("--check=" + ctx.attr.remedy) if ctx.attr.remedy else '"$@"'
@@ -28,11 +30,12 @@ def _lock_command_impl(ctx):
         tools = ":".join({'"$root"/' + _quote(file.short_path.rpartition("/")[0]): None for file in ctx.files._modules}),
     ))
     runfiles = ctx.runfiles([ctx.file.src] + ctx.files.data + ctx.files._modules + ctx.files._pip)
-    return [DefaultInfo(executable = script, runfiles = runfiles.merge(ctx.attr._python[DefaultInfo].default_runfiles))]
+    return [DefaultInfo(executable = script, runfiles = runfiles.merge(ctx.attr.python[DefaultInfo].default_runfiles))]
 
-_ATTRIBUTES = PYTHON_ATTRIBUTE | {
+_ATTRIBUTES = {
     "data": attr.label_list(allow_files = True),
     "locks": attr.string_dict(allow_empty = False),
+    "python": attr.label(default = "@pytorch_python//:own_python"),
     "remedy": attr.string(),
     "src": attr.label(allow_single_file = True),
     "_modules": attr.label(default = "//rules/private/pypi:lock_command"),
@@ -42,16 +45,17 @@ _ATTRIBUTES = PYTHON_ATTRIBUTE | {
 _update = rule(implementation = _lock_command_impl, attrs = _ATTRIBUTES, executable = True)
 _fresh_test = rule(implementation = _lock_command_impl, attrs = _ATTRIBUTES, test = True)
 
-def torch_locks(name, src, locks, data = [], **kwargs):
+def torch_locks(name, src, locks, data = [], python_version = None, **kwargs):
     """`NAME.update` turns a requirements file into hashed locks. `NAME_test` fails if they are stale.
 
-    The locks are for the configured Python. The test needs no network.
+    The test needs no network.
 
     Args:
       name: the stem of both targets' names.
       src: a requirements file that asks for torch.
       locks: the files to write in this package, by accelerator: `{"cpu": "cpu.txt"}`.
       data: the files that `src` includes with `-r` or `-c`.
+      python_version: that of the stack which the locks are for. By default they are for the workspace's Python.
       **kwargs: common attributes, such as `tags` and `visibility`.
     """
     for lock in locks.values():
@@ -59,6 +63,10 @@ def torch_locks(name, src, locks, data = [], **kwargs):
             fail("locks: {} is not a path in this package. Write it as \"cpu.txt\".".format(repr(lock)))
         if lock.endswith(".toml"):
             fail("locks: torch_locks writes requirements files, so {} cannot be one. uv and pip write a pylock.toml.".format(repr(lock)))
+    if python_version:
+        if python_version not in PYTHON_VERSIONS:
+            fail_choice("python_version", python_version, PYTHON_VERSIONS)
+        kwargs["python"] = pinned_python(python_version)
     paths = {accelerator: lock.removeprefix(":") for accelerator, lock in locks.items()}
     _update(name = name + ".update", src = src, locks = paths, **kwargs)
     _fresh_test(

@@ -61,7 +61,7 @@ def _wheel_repository_impl(repository_ctx):
     if not pin:
         repository_ctx.file("BUILD.bazel")
         return
-    python = read_python(repository_ctx)
+    python = read_python(repository_ctx, pin.get("stack_python", ""))
     repository_ctx.report_progress("Fetching {name} {version}".format(**pin))
 
     # A pin may have the hashes of wheels for other Pythons too.

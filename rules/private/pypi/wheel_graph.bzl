@@ -37,24 +37,24 @@ _reach = rule(
     },
 )
 
-def _stem(requirement, accelerator):
+def _stem(requirement, key):
     extra = requirement.rstrip("]").partition("[")[2]
-    return accelerator + ("." + extra if extra else "") + "+"
+    return key + ("." + extra if extra else "") + "+"
 
-def _label_stem(asker, requirement, accelerator, slots):
+def _label_stem(asker, requirement, key, slots):
     """An extra's targets lie with the wheel that asks for it: the other may have no such extra."""
     name, has_extra, _ = requirement.partition("[")
     package = "@{}//extras/{}".format(slots[asker], name) if has_extra else "@{}//".format(slots[name])
-    return package + ":" + _stem(requirement, accelerator)
+    return package + ":" + _stem(requirement, key)
 
 # buildifier: disable=unnamed-macro
-def reach_targets(requirement, needs, accelerator, slots, own = []):
+def reach_targets(requirement, needs, key, slots, own = []):
     """Declares a target with ReachInfo for each sweep.
 
     Args:
       requirement: NAME or NAME[EXTRA].
       needs: what that requires, in the same form.
-      accelerator: the lock's.
+      key: the lock's.
       slots: the lock, as {distribution: slot}.
       own: the targets that it has besides.
 
@@ -64,9 +64,9 @@ def reach_targets(requirement, needs, accelerator, slots, own = []):
 
     # As with pip's --no-deps, what the lock leaves out stays out.
     pinned = [each for each in needs if each.partition("[")[0] in slots and each != requirement]
-    labels = {each: _label_stem(requirement.partition("[")[0], each, accelerator, slots) for each in pinned}
+    labels = {each: _label_stem(requirement.partition("[")[0], each, key, slots) for each in pinned}
     later_and_earlier = [each for each in pinned if each > requirement], [each for each in pinned if each < requirement]
-    stem = _stem(requirement, accelerator)
+    stem = _stem(requirement, key)
     for sweep in range(_LAST_SWEEP + 1):
         ahead, behind = later_and_earlier[sweep % 2], later_and_earlier[1 - sweep % 2]
         is_last = sweep == _LAST_SWEEP
@@ -86,8 +86,8 @@ def extra_targets(name, extras, needs_by_slot, locks):
       name: that distribution.
       extras: their names. As for pip, one that it does not have adds nothing.
       needs_by_slot: for each of its wheels, what each extra requires.
-      locks: {accelerator: {distribution: slot}}.
+      locks: {lock_key: {distribution: slot}}.
     """
-    for accelerator, slots in locks.items():
+    for key, slots in locks.items():
         for extra in extras if name in slots else []:
-            reach_targets("{}[{}]".format(name, extra), needs_by_slot[slots[name]].get(extra, []), accelerator, slots)
+            reach_targets("{}[{}]".format(name, extra), needs_by_slot[slots[name]].get(extra, []), key, slots)

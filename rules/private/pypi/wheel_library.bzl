@@ -5,6 +5,7 @@ NVIDIA's wheels find each other through $ORIGIN, which only works that way.
 """
 
 load("//rules/private/common:py_info.bzl", "merged_py_infos")
+load("//rules/private/common:stacks.bzl", "accelerator_of")
 load("//rules/private/common:supported.bzl", "ONLY_WHERE_SUPPORTED")
 load(":wheel_graph.bzl", "ReachInfo", "reach_targets")
 
@@ -115,22 +116,22 @@ installed_wheel = rule(
 )
 
 def wheel_targets(name, slot, needs, locks, **facts):
-    """Declares ACCELERATOR, for each lock that has this wheel.
+    """Declares a target for each lock that has this wheel, named by its lock_key.
 
     Args:
       name: the distribution.
       slot: this repository's name.
       needs: what it requires, each as NAME or NAME[EXTRA].
-      locks: {accelerator: {distribution: slot}}.
+      locks: {lock_key: {distribution: slot}}.
       **facts: its `version`, and the `extension_suffix` and `stdlib` of the Python that it is for.
     """
     files = native.glob(["files/**"])
 
     # torch imports numpy if it can, and warns if it cannot.
     needs = needs + (["numpy"] if name == "torch" and "numpy" not in needs else [])
-    for accelerator, slots in locks.items():
+    for key, slots in locks.items():
         if slots.get(name) == slot:
-            own = accelerator + "+files"
-            _wheel_files(name = own, accelerator = accelerator, distribution = name, srcs = files, **facts)
-            reach = reach_targets(name, needs, accelerator, slots, own = [own])
-            _wheel_library(name = accelerator, reach = reach, wheel = own, target_compatible_with = ONLY_WHERE_SUPPORTED, visibility = ["//visibility:public"])
+            own = key + "+files"
+            _wheel_files(name = own, accelerator = accelerator_of(key), distribution = name, srcs = files, **facts)
+            reach = reach_targets(name, needs, key, slots, own = [own])
+            _wheel_library(name = key, reach = reach, wheel = own, target_compatible_with = ONLY_WHERE_SUPPORTED, visibility = ["//visibility:public"])

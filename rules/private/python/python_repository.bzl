@@ -6,7 +6,7 @@ load("//rules/private/common:supported.bzl", "is_supported_host", "write_skipped
 load("//rules/private/pypi:conda.bzl", "install_conda_lock")
 
 DEFAULT_PYTHON_VERSION = "3.11"
-_VERSIONS = ["3.11", "3.12", "3.13", "3.14"]
+PYTHON_VERSIONS = ["3.11", "3.12", "3.13", "3.14"]
 
 _BUILD = """\
 load("@rules_pytorch_host//:python_targets.bzl", "python_targets")
@@ -16,12 +16,12 @@ python_targets(name = "python", description = {description})
 
 def _python_repository_impl(repository_ctx):
     version = repository_ctx.attr.python_version
-    if version and version not in _VERSIONS:
-        fail_choice("python_version", version, _VERSIONS)
+    if version and version not in PYTHON_VERSIONS:
+        fail_choice("python_version", version, PYTHON_VERSIONS)
     if not is_supported_host(repository_ctx):
-        write_skipped_targets(repository_ctx, ["headers", "python"])
+        write_skipped_targets(repository_ctx, ["headers", "own_headers", "own_python", "python"])
         return
-    environment = environment_python(repository_ctx)
+    environment = None if repository_ctx.attr.is_for_stacks else environment_python(repository_ctx)
     if environment:
         run_tool(repository_ctx, environment, "python/probe_python")
     elif repository_ctx.attr.interpreter:
@@ -42,6 +42,7 @@ python_repository = repository_rule(
     attrs = {
         "environment": attr.string(),
         "interpreter": attr.string(),
+        "is_for_stacks": attr.bool(doc = "Whether it stays the pinned one under PYTORCH_PYTHON."),
         "python_version": attr.string(),
     },
 )

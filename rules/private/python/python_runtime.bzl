@@ -1,7 +1,10 @@
 """The targets of @pytorch_python."""
 
+load("@pytorch_settings//:settings.bzl", "STACKS")
 load("@rules_cc//cc:defs.bzl", "cc_library")
 load("//rules/private/common:py_info.bzl", "runfiles_path")
+load("//rules/private/common:repository_tool.bzl", "python_repository_name")
+load("//rules/private/common:stacks.bzl", "by_stack")
 load("//rules/private/common:supported.bzl", "ONLY_WHERE_SUPPORTED")
 
 PythonRuntimeInfo = provider(
@@ -55,8 +58,12 @@ _python_runtime = rule(
     },
 )
 
+def pinned_python(version, target = "python"):
+    """Returns the label of a pinned Python, or of its "headers", whatever the stack flag says."""
+    return Label("@{}//:own_{}".format(python_repository_name(version), target))
+
 def python_targets(name, description):
-    """Declares the interpreter and its headers.
+    """Declares the interpreter and its headers as own_NAME, and as NAME those of the flag's stack.
 
     Args:
       name: the interpreter's target.
@@ -64,7 +71,7 @@ def python_targets(name, description):
     """
     headers = ["prefix/" + path for path in description["header_files"]]
     _python_runtime(
-        name = name,
+        name = "own_" + name,
         description = json.encode({key: value for key, value in description.items() if not key.endswith("_files")}),
         executable = "prefix/" + description["executable"],
         library_files = ["prefix/" + path for path in description["library_files"]],
@@ -74,11 +81,14 @@ def python_targets(name, description):
         visibility = ["//visibility:public"],
     )
     cc_library(
-        name = "headers",
+        name = "own_headers",
         hdrs = headers,
         includes = ["prefix/" + description["include"]],
         target_compatible_with = ONLY_WHERE_SUPPORTED,
         visibility = ["//visibility:public"],
     )
+    for target in (name, "headers"):
+        of_stacks = {stack: pinned_python(version, target) for stack, version in STACKS.items()}
+        native.alias(name = target, actual = by_stack(of_stacks, "own_" + target), visibility = ["//visibility:public"])
 
 PYTHON_ATTRIBUTE = {"_python": attr.label(default = "@pytorch_python//:python", providers = [PythonRuntimeInfo])}

@@ -19,13 +19,28 @@ load(":wheel_contents.bzl", "add_once", "wheel_contents")
 _FLAVOUR = "{flavour}"
 _PYTHON_ONLY = "python"
 
+TorchWheelInfo = provider(
+    "A wheel.",
+    fields = {
+        "built_for": "str: its torch and its flavour. Wheels that agree in this and in their names are as good as each other.",
+        "file": "File: the wheel.",
+    },
+)
+
+def _torch_release(ctx):
+    # Indexes disagree on the local part: the same build is 2.13.0 on PyPI and 2.13.0+cu130 elsewhere.
+    return ctx.attr._torch[0][TorchVersionInfo].version.partition("+")[0]
+
+def _filled(ctx, text, flavour):
+    return text.replace(_FLAVOUR, flavour).replace("{torch}", _torch_release(ctx))
+
 def _flavour_name(accelerator, isa):
     return accelerator + ("" if isa == "baseline" else "-" + isa)
 
 def _conflicts(ctx, flavour):
     flavours = [_flavour_name(each, isa) for each in BUILT_IN_ACCELERATORS for isa in CPU_ISAS if isa != "native"]
     others = [each for each in flavours + [_PYTHON_ONLY] if each != flavour]
-    return {conflict.replace(_FLAVOUR, other): None for conflict in ctx.attr.conflicts for other in others}.keys()
+    return {_filled(ctx, conflict, other): None for conflict in ctx.attr.conflicts for other in others}.keys()
 
 def _newest(versions):
     return max([[int(part) for part in version.split(".")] for version in versions])
@@ -35,9 +50,7 @@ def _torch_requirement(ctx, contents):
     stable = [extension.torch_stable_abi for extension in contents.extensions]
     if stable and all(stable) and not contents.has_other_native:
         return "torch>={}.{}".format(*_newest(stable))
-
-    # Indexes disagree on the local part: the same build is 2.13.0 on PyPI and 2.13.0+cu130 elsewhere.
-    return "torch==" + ctx.attr._torch[0][TorchVersionInfo].version.partition("+")[0]
+    return "torch==" + _torch_release(ctx)
 
 def _tag(ctx, contents):
     python = ctx.attr._python[PythonRuntimeInfo]
@@ -53,7 +66,7 @@ def _project(ctx, contents, flavour):
     """Returns the Project of wheel_metadata.py."""
 
     def flavoured(texts):
-        return [text.replace(_FLAVOUR, flavour) for text in texts]
+        return [_filled(ctx, text, flavour) for text in texts]
 
     scripts = ["{} = {}".format(*script) for script in ctx.attr.scripts.items()] + ctx.attr.entry_points.get("console_scripts", [])
     licenses = {}
@@ -61,14 +74,14 @@ def _project(ctx, contents, flavour):
         add_once(licenses, file.basename, file)
     return {name: getattr(ctx.attr, name) for name in ("author", "classifiers", "license", "python_requires", "summary", "urls")} | {
         "conflicts": _conflicts(ctx, flavour),
-        "distribution": ctx.attr.distribution.replace(_FLAVOUR, flavour),
+        "distribution": _filled(ctx, ctx.attr.distribution, flavour),
         "entry_points": ctx.attr.entry_points | ({"console_scripts": scripts} if scripts else {}),
         "extras": {extra: flavoured(requires) for extra, requires in ctx.attr.extras.items()},
         "license_files": [file.path for file in licenses.values()],
         "provides": flavoured(ctx.attr.provides),
         "readme": ctx.file.readme.path if ctx.file.readme else "",
         "requires": ([_torch_requirement(ctx, contents)] if ctx.attr.requires_torch else []) + flavoured(ctx.attr.requires),
-        "version": ctx.attr.version.replace(_FLAVOUR, flavour.replace("-", ".").replace("_", ".").lower()),
+        "version": _filled(ctx, ctx.attr.version, flavour.replace("-", ".").replace("_", ".").lower()),
     }
 
 def _escaped(distribution):
@@ -81,7 +94,8 @@ def _torch_wheel_impl(ctx):
     contents = wheel_contents(ctx, site)
     if not contents.files:
         fail("The wheel would be empty. Put your Python libraries and extensions in `deps`, and other distributions in `requires`.")
-    project = _project(ctx, contents, _PYTHON_ONLY if ctx.attr.python_only else _flavour_name(accelerator, isa))
+    flavour = _PYTHON_ONLY if ctx.attr.python_only else _flavour_name(accelerator, isa)
+    project = _project(ctx, contents, flavour)
     name, tag = _escaped(project["distribution"]), _tag(ctx, contents)
     stem = name + "-" + project["version"]
 
@@ -103,11 +117,12 @@ def _torch_wheel_impl(ctx):
         "stem": stem,
         "tag": tag,
     }
-    return write_archive(
+    file = ctx.actions.declare_file("{}.dist/{}-{}.whl".format(ctx.label.name, stem, tag))
+    return [TorchWheelInfo(built_for = "torch {} ({})".format(_torch_release(ctx), flavour), file = file)] + write_archive(
         ctx,
         "write_wheel",
         description,
-        ctx.actions.declare_file("{}.dist/{}-{}.whl".format(ctx.label.name, stem, tag)),
+        file,
         inputs = linked + ctx.files.license_files + ctx.files.readme,
         mnemonic = "TorchWheel",
         progress_message = "Making the wheel %{label}",
@@ -119,7 +134,8 @@ _torch_wheel = rule(
     doc = """A reproducible wheel of Python libraries and extensions, pinned to the configured torch.
 
 torch and other distributions stay out of it. In `distribution`, `version`, `requires`, `extras`
-and `provides`, `{flavour}` stands for this build, such as `cpu` or `cuda-avx2`. See docs/wheels.md.""",
+and `provides`, `{flavour}` stands for this build, such as `cpu` or `cuda-avx2`, and `{torch}` for
+torch's release, such as `2.13.0`. See docs/wheels.md.""",
     attrs = CONTEXT_ATTRIBUTES | flavour_attributes() | python_tool_attributes("//rules/private/shipping:write_wheel") | {
         "accelerator": attr.string(doc = "What to build `deps` for. By default it follows the flag."),
         "author": attr.string(doc = "A name, with or without `<address>`."),

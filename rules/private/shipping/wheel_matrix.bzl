@@ -1,0 +1,52 @@
+"""torch_wheel_matrix: one wheel, for several stacks and accelerators."""
+
+load("//rules/private/common:flavour.bzl", "FLAVOUR_FLAGS", "with_accelerator")
+load("//rules/private/common:stacks.bzl", "SHARED_STACK_FLAG", "STACK_FLAG")
+load("//rules/private/common:supported.bzl", "only_where_supported")
+load(":wheel.bzl", "TorchWheelInfo")
+
+def _each_pair_impl(settings, attr):
+    return {
+        "{}, {}".format(stack, accelerator): with_accelerator(settings, accelerator) | {SHARED_STACK_FLAG: attr.stacks[0], STACK_FLAG: stack}
+        for stack in attr.stacks
+        for accelerator in attr.accelerators
+    }
+
+_each_pair = transition(implementation = _each_pair_impl, inputs = FLAVOUR_FLAGS, outputs = FLAVOUR_FLAGS + [SHARED_STACK_FLAG, STACK_FLAG])
+
+def _torch_wheel_matrix_impl(ctx):
+    wheels = {}
+    for wheel in [ctx.split_attr.wheel[pair][TorchWheelInfo] for pair in sorted(ctx.split_attr.wheel)]:
+        first = wheels.setdefault(wheel.file.basename, wheel)
+        if first.built_for != wheel.built_for:
+            fail("The wheels for {} and {} would both be {}. Put {{torch}} and {{flavour}} in the wheel's `distribution` or local `version`.".format(
+                first.built_for,
+                wheel.built_for,
+                wheel.file.basename,
+            ))
+    files = []
+    for name, wheel in wheels.items():
+        files.append(ctx.actions.declare_file("{}.dist/{}".format(ctx.label.name, name)))
+        ctx.actions.symlink(output = files[-1], target_file = wheel.file)
+    return [DefaultInfo(files = depset(files))]
+
+_torch_wheel_matrix = rule(
+    implementation = _torch_wheel_matrix_impl,
+    attrs = {
+        "accelerators": attr.string_list(allow_empty = False),
+        "stacks": attr.string_list(allow_empty = False),
+        "wheel": attr.label(cfg = _each_pair, providers = [TorchWheelInfo]),
+    },
+)
+
+def torch_wheel_matrix(name, wheel, stacks, accelerators = ["cpu"], **kwargs):
+    """Builds a `torch_wheel` for each pair of a stack and an accelerator, into `NAME.dist`.
+
+    Args:
+      name: the target's name.
+      wheel: a `torch_wheel` with no `accelerator` of its own.
+      stacks: their names. "default" is the workspace's own Python and torch.
+      accelerators: such as "cpu" and "cuda". Each stack needs a lock for each.
+      **kwargs: common attributes.
+    """
+    _torch_wheel_matrix(name = name, accelerators = accelerators, stacks = stacks, wheel = wheel, **only_where_supported(kwargs))
