@@ -12,7 +12,7 @@ def _program(tag, name):
     return target or text
 
 def _arguments(tag):
-    same = ["accelerators", "cuda_toolkit", "locks", "python_version", "rocm_toolkit"]
+    same = ["accelerators", "cc_toolchain", "cuda_toolkit", "locks", "python_version", "rocm_toolkit"]
     return {name: getattr(tag, name) for name in same} | {name: _program(tag, name) for name in ("environment", "interpreter")}
 
 def _root_arguments(modules):
@@ -50,6 +50,7 @@ _configure = tag_class(
     doc = "Chooses Python and torch, with the arguments of `pytorch_repositories`.",
     attrs = {
         "accelerators": attr.string_keyed_label_dict(doc = "`torch_accelerator` targets, by the name that the accelerator flag takes."),
+        "cc_toolchain": attr.string(doc = "\"manylinux_2_28\" registers a pinned compiler, whose code runs on glibc 2.28 and later."),
         "cuda_toolkit": attr.string(doc = "The folder of a local CUDA toolkit, in place of the nvcc wheels."),
         "environment": attr.string(doc = "The python of a whole environment, with torch: a path, or a label of the root module."),
         "environment_target": attr.label(doc = "`environment`, as a file of any repository."),

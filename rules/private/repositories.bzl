@@ -11,6 +11,7 @@ load("//rules/private/pypi:hub.bzl", "DEFAULT_LOCKS", "hub_repository")
 load("//rules/private/pypi:tools.bzl", "tools_repository")
 load("//rules/private/pypi:wheel.bzl", "SLOT_COUNT", "slot_name", "wheel_repository")
 load("//rules/private/python:python_repository.bzl", "PYTHON_VERSIONS", "python_repository")
+load("//rules/private/toolchain:manylinux_repository.bzl", "manylinux_repository")
 
 # buildifier: disable=unnamed-macro
 def rules_pytorch_dependencies():
@@ -36,7 +37,7 @@ def _check_stack(name, stack, accelerators):
             fail_choice("accelerator in `locks`", accelerator, accelerators)
 
 # buildifier: disable=unnamed-macro
-def pytorch_repositories(python_version = None, locks = None, interpreter = None, environment = None, cuda_toolkit = None, rocm_toolkit = None, accelerators = None, stacks = None):
+def pytorch_repositories(python_version = None, locks = None, interpreter = None, environment = None, cuda_toolkit = None, rocm_toolkit = None, accelerators = None, stacks = None, cc_toolchain = None):
     """Declares @pytorch: CPython, torch and the other wheels. Each is fetched on first use.
 
     Args:
@@ -55,13 +56,15 @@ def pytorch_repositories(python_version = None, locks = None, interpreter = None
         `{"acme": "@acme//:accelerator"}`. Each uses the lock of its name, or else the "cpu" one.
       stacks: more Pythons and torches, by the name that the stack flag and `torch_wheel_matrix` take:
         `{"py312": {"python_version": "3.12", "locks": {"cpu": "//:cpu312.txt"}}}`.
+      cc_toolchain: "manylinux_2_28" registers a pinned compiler, whose code runs on glibc 2.28 and later.
+        `--repo_env=PYTORCH_CC_TOOLCHAIN=manylinux_2_28` takes its place.
     """
-    declare_repositories(python_version, locks, interpreter, environment, cuda_toolkit, rocm_toolkit, accelerators, stacks)
+    declare_repositories(python_version, locks, interpreter, environment, cuda_toolkit, rocm_toolkit, accelerators, stacks, cc_toolchain)
     native.register_toolchains(str(Label("//rules/toolchains:all")))
 
 # buildifier: disable=unnamed-macro
 # buildifier: disable=function-docstring-args
-def declare_repositories(python_version = None, locks = None, interpreter = None, environment = None, cuda_toolkit = None, rocm_toolkit = None, accelerators = None, stacks = None):
+def declare_repositories(python_version = None, locks = None, interpreter = None, environment = None, cuda_toolkit = None, rocm_toolkit = None, accelerators = None, stacks = None, cc_toolchain = None):
     """The part of pytorch_repositories that a module extension can do too."""
     if environment and (locks or interpreter):
         fail("`environment` brings its own Python and packages. Leave out `locks` and `interpreter`.")
@@ -71,6 +74,7 @@ def declare_repositories(python_version = None, locks = None, interpreter = None
     stack_pythons = {name: stack["python_version"] for name, stack in stacks.items()}
     settings_repository(
         name = "pytorch_settings",
+        cc_toolchain = cc_toolchain or "",
         is_environment = bool(environment),
         locked = (locks or DEFAULT_LOCKS).keys(),
         stacks = stack_pythons,
@@ -95,6 +99,7 @@ def declare_repositories(python_version = None, locks = None, interpreter = None
         lock = Label("//third_party:conda/cuda-driver.lock"),
         build_file = Label("//third_party:cuda_driver.BUILD"),
     )
+    manylinux_repository(name = "pytorch_manylinux")
     header_wheels_repository(
         name = "pytorch_cutlass",
         lock = Label("//third_party:locks/cutlass.txt"),

@@ -6,6 +6,7 @@ load(":supported.bzl", "is_supported_host")
 # Fetched repositories load our macros from here, so they hold no name that a workspace chose.
 _FORWARDED = {
     "extra_targets": Label("//rules/private/pypi:wheel_graph.bzl"),
+    "manylinux_targets": Label("//rules/private/toolchain:manylinux_toolchain.bzl"),
     "python_targets": Label("//rules/private/python:python_runtime.bzl"),
     "wheel_targets": Label("//rules/private/pypi:wheel_library.bzl"),
 }

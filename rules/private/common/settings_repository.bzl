@@ -2,6 +2,8 @@
 
 load(":flags.bzl", "BUILT_IN_ACCELERATORS", "fail_choice")
 
+_CC_TOOLCHAINS = ["manylinux_2_28"]
+
 def _settings_repository_impl(repository_ctx):
     attr = repository_ctx.attr
     for name in attr.vendors:
@@ -13,9 +15,13 @@ def _settings_repository_impl(repository_ctx):
     for name in attr.locked:
         if name not in BUILT_IN_ACCELERATORS + attr.vendors.keys():
             fail_choice("accelerator in `locks`", name, BUILT_IN_ACCELERATORS + attr.vendors.keys())
+    cc_toolchain = repository_ctx.getenv("PYTORCH_CC_TOOLCHAIN") or attr.cc_toolchain
+    if cc_toolchain and cc_toolchain not in _CC_TOOLCHAINS:
+        fail_choice("cc_toolchain or PYTORCH_CC_TOOLCHAIN", cc_toolchain, _CC_TOOLCHAINS)
     is_environment = attr.is_environment or bool(repository_ctx.getenv("PYTORCH_PYTHON"))
     repository_ctx.file("BUILD.bazel")
-    repository_ctx.file("settings.bzl", "IS_ENVIRONMENT = {}\nLOCKED = {}\nSTACKS = {}\nVENDOR_TARGETS = {}\nVENDORS = VENDOR_TARGETS.keys()\n".format(
+    repository_ctx.file("settings.bzl", "CC_TOOLCHAIN = {}\nIS_ENVIRONMENT = {}\nLOCKED = {}\nSTACKS = {}\nVENDOR_TARGETS = {}\nVENDORS = VENDOR_TARGETS.keys()\n".format(
+        repr(cc_toolchain),
         is_environment,
         [] if is_environment else attr.locked,
         {} if is_environment else attr.stacks,
@@ -25,6 +31,7 @@ def _settings_repository_impl(repository_ctx):
 settings_repository = repository_rule(
     implementation = _settings_repository_impl,
     attrs = {
+        "cc_toolchain": attr.string(),
         "is_environment": attr.bool(),
         "locked": attr.string_list(doc = "The accelerators that have a lock."),
         "stacks": attr.string_dict(doc = "The Python version of each."),

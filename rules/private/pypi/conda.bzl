@@ -3,10 +3,9 @@
 load("//rules/private/common:repository_tool.bzl", "run_tool", "system_python", "watched_path")
 load("//rules/private/common:supported.bzl", "is_supported_host", "write_skipped_targets")
 
-def install_conda_lock(repository_ctx, lock):
-    """Installs the packages of a lock under prefix/."""
+def install_conda_lock(repository_ctx, lock, folder = "prefix"):
     repository_ctx.report_progress("Fetching {} from conda-forge".format(lock.name))
-    arguments = ["install", watched_path(repository_ctx, lock), "prefix", "--portable"]
+    arguments = ["install", watched_path(repository_ctx, lock), folder, "--portable"]
     run_tool(repository_ctx, system_python(repository_ctx), "pypi/conda_packages", arguments, pinned_packages = True)
 
 def _conda_repository_impl(repository_ctx):

@@ -59,7 +59,8 @@ def check_platform(tag: str, libraries: dict[str, Linked], supplied: Collection[
             if name not in (*supplied, *DRIVER_LIBRARIES) and not SYSTEM_LIBRARIES.fullmatch(name):
                 raise SetupError(
                     f"{place} needs {name}, which {tag} does not promise. Link it statically, make"
-                    " it a cc_import so that the wheel carries it, or leave out `platform_tag`."
+                    " it a cc_import so that the wheel carries it, or set `platform_tag` to"
+                    " linux_x86_64."
                 )
         for name, version in library.needed_versions():
             if name in supplied:
@@ -67,7 +68,7 @@ def check_platform(tag: str, libraries: dict[str, Linked], supplied: Collection[
             if (glibc := glibc_for(version)) is None:
                 raise SetupError(
                     f"{place} needs {version}, which no manylinux that we know has."
-                    " Build with an older toolchain, or leave out `platform_tag`."
+                    " Build with an older toolchain, or set `platform_tag` to linux_x86_64."
                 )
             needs.append((glibc, version, place))
     if needs and max(needs)[0] > int(promised[1]):

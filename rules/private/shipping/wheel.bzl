@@ -12,6 +12,7 @@ load("//rules/private/python:python_context.bzl", "CONTEXT_ATTRIBUTES")
 load("//rules/private/python:python_runtime.bzl", "PythonRuntimeInfo")
 load("//rules/private/toolchain:binutils.bzl", "binutil")
 load("//rules/private/toolchain:cpu_isa.bzl", "CPU_ISAS")
+load("//rules/private/toolchain:manylinux_toolchain.bzl", "MANYLINUX_TOOLCHAIN_ID")
 load(":tool.bzl", "write_archive")
 load(":torch_version.bzl", "TorchVersionInfo", "torch_version_aspect")
 load(":wheel_contents.bzl", "add_once", "wheel_contents")
@@ -55,7 +56,8 @@ def _torch_requirement(ctx, contents):
 def _tag(ctx, contents):
     python = ctx.attr._python[PythonRuntimeInfo]
     limited = [extension.py_limited_api for extension in contents.extensions]
-    platform = ctx.attr.platform_tag or "linux_x86_64"
+    is_portable = find_cc_toolchain(ctx).toolchain_id == MANYLINUX_TOOLCHAIN_ID
+    platform = ctx.attr.platform_tag or (MANYLINUX_TOOLCHAIN_ID if is_portable else "linux_x86_64")
     if not limited and not contents.has_other_native:
         return "py3-none-" + ("any" if ctx.attr.python_only or not ctx.attr.platform_tag else platform)
     if all(limited) and not contents.has_other_native:
@@ -150,7 +152,7 @@ torch's release, such as `2.13.0`. See docs/wheels.md.""",
         "extras": attr.string_list_dict(doc = "More requirements, by the name of the extra."),
         "license": attr.string(doc = "An SPDX expression, such as `Apache-2.0`."),
         "license_files": attr.label_list(allow_files = True, doc = "The texts of its licences."),
-        "platform_tag": attr.string(doc = "Such as `manylinux_2_28_x86_64`, which is checked. With native code, by default `linux_x86_64`."),
+        "platform_tag": attr.string(doc = "Such as `manylinux_2_28_x86_64`, which is checked. With native code, by default that with the pinned toolchain, and `linux_x86_64` with any other."),
         "provides": attr.string_list(doc = "Other names that it answers for, such as that of the project without a flavour."),
         "python_only": attr.bool(doc = "Leaves out all native code, and so compiles nothing."),
         "python_requires": attr.string(doc = "Such as `>=3.11`."),
