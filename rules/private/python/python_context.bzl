@@ -52,7 +52,14 @@ def declare_launcher(ctx, accelerator = ""):
     """Declares a launcher that will be `sys.executable`."""
     return ctx.actions.declare_file(ctx.label.name + ("." + accelerator if accelerator else "") + _LAUNCHER_SUFFIX)
 
-def _write_launcher(ctx, launcher, program, folders, sites):
+# LD_PRELOAD cannot hold a path with a space. ASan wraps libstdc++'s exceptions only if it starts with
+# them. Python and torch free little at exit, so leaks would fail every run.
+_LOAD_ASAN = """\
+export LD_LIBRARY_PATH={folder}"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"
+export LD_PRELOAD="{name} libstdc++.so.6 ${{LD_PRELOAD-}}" ASAN_OPTIONS="detect_leaks=0:${{ASAN_OPTIONS-}}"
+"""
+
+def _write_launcher(ctx, launcher, program, folders, sites, asan = []):
     name = runfiles_path(ctx, launcher)
     hook_folder = runfiles_path(ctx, ctx.file._sitecustomize).rpartition("/")[0]
     command = [ctx.attr._python[PythonRuntimeInfo].run_time_executable] + [runfiles_path(ctx, file) for file in program]
@@ -61,6 +68,7 @@ def _write_launcher(ctx, launcher, program, folders, sites):
         output = launcher,
         is_executable = True,
         substitutions = {
+            "%ASAN%\n": "".join([_LOAD_ASAN.format(folder = _shell_path(runfiles_path(ctx, file).rpartition("/")[0]), name = file.basename) for file in asan]),
             "%COMMAND%": " ".join([_shell_path(path) for path in command]),
             "%IMPORTS%": quote(":".join(folders)),
             "%NAME%": quote(name),
@@ -71,7 +79,7 @@ def _write_launcher(ctx, launcher, program, folders, sites):
     )
     return name
 
-def python_context(ctx, deps, launcher, imports = [], program = [], accelerators = []):
+def python_context(ctx, deps, launcher, imports = [], program = [], accelerators = [], asan = []):
     """Writes a launcher. The rule needs CONTEXT_ATTRIBUTES.
 
     Args:
@@ -82,6 +90,7 @@ def python_context(ctx, deps, launcher, imports = [], program = [], accelerators
       program: Files that the launcher gives to Python before its own arguments.
       accelerators: those of the interpreters that the program links. Each brings its own torch, of
         which `deps` may know nothing, and so gets a launcher that puts that one first.
+      asan: AddressSanitizer's runtime, for the launcher to load first, or nothing.
 
     Returns:
       A struct of `runfiles`, and `manifest`: the lines that interpreter/host/payload/layout.cc reads.
@@ -102,14 +111,14 @@ def python_context(ctx, deps, launcher, imports = [], program = [], accelerators
     sites += python.run_time_sites
 
     launchers = [launcher]
-    manifest = ["launcher=" + _write_launcher(ctx, launcher, program, folders, sites)]
+    manifest = ["launcher=" + _write_launcher(ctx, launcher, program, folders, sites, asan)]
     for accelerator in accelerators:
         site = "{}/{}/{}/site-packages".format(PACKAGES_FOLDER, accelerator, python.stdlib)
         if sites[:1] != [site] and not python.run_time_sites:
             launchers.append(declare_launcher(ctx, accelerator))
             manifest.append("launcher for {}={}".format(site, _write_launcher(ctx, launchers[-1], program, folders, [site] + sites)))
     user_hook = "{}/{}/site-packages/usercustomize.py".format(_USER_BASE, python.stdlib)
-    own = ctx.runfiles(launchers + [ctx.file._sitecustomize] + program, root_symlinks = {user_hook: ctx.file._sitecustomize})
+    own = ctx.runfiles(launchers + [ctx.file._sitecustomize] + program + asan, root_symlinks = {user_hook: ctx.file._sitecustomize})
     return struct(
         runfiles = own.merge_all([dep[DefaultInfo].default_runfiles for dep in deps + [ctx.attr._python]]),
         manifest = manifest + ["import=" + folder for folder in folders] + ["site=" + site for site in sites],

@@ -28,7 +28,7 @@ def _main_file(ctx):
 def _providers(ctx, program):
     launcher = ctx.actions.declare_file(ctx.label.name)
     imports = [_import_folder(ctx, folder) for folder in ctx.attr.imports]
-    context = python_context(ctx, ctx.attr.deps + ctx.attr._always, launcher, imports, program)
+    context = python_context(ctx, ctx.attr.deps + ctx.attr._always, launcher, imports, program, asan = ctx.files._asan)
     own = ctx.runfiles(ctx.files.srcs + ctx.files.data)
     runfiles = context.runfiles.merge_all([own] + [each[DefaultInfo].default_runfiles for each in ctx.attr.data])
     environment = {name: ctx.expand_location(value, ctx.attr.data) for name, value in ctx.attr.env.items()}
@@ -52,6 +52,7 @@ _ATTRIBUTES = CONTEXT_ATTRIBUTES | {
     "env": attr.string_dict(),
     "imports": attr.string_list(),
     "srcs": attr.label_list(allow_files = [".py"], mandatory = True),
+    "_asan": attr.label(default = "//rules/private/toolchain:asan_runtime_if_used"),
 }
 
 _torch_py_binary = rule(

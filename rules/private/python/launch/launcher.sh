@@ -25,4 +25,5 @@ case $root in
   *:*) unset PYTHONNOUSERSITE && export PYTHONUSERBASE="$root"/%USER_BASE% ;;
   *) export PYTHONNOUSERSITE=1 PYTHONPATH=%PYTHONPATH%"${PYTHONPATH:+:$PYTHONPATH}" ;;
 esac
+%ASAN%
 exec %COMMAND% "$@"

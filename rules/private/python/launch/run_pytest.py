@@ -40,6 +40,9 @@ def main() -> int:
     options = ["-p", "no:cacheprovider", "-ra", "--import-mode=importlib", "--rootdir=."]
     if scratch := os.environ.get("TEST_TMPDIR"):
         options.append(f"--basetemp={scratch}/pytest")
+    if "asan" in os.environ.get("LD_PRELOAD", ""):
+        # Its report ends the process, and would be lost with the output that pytest captures.
+        options.append("--capture=sys")
     if only := os.environ.get("TESTBRIDGE_TEST_ONLY"):
         options += ["-k", only]
     report = [f"--junitxml={path}" for path in [os.environ.get("XML_OUTPUT_FILE")] if path]
