@@ -10,7 +10,8 @@
 namespace torch_deploy::loader {
 namespace {
 
-// DT_RELRSZ, DT_RELR and DT_RELRENT, which the headers of glibc 2.28 lack.
+// PT_GNU_PROPERTY, DT_RELRSZ, DT_RELR and DT_RELRENT, which the headers of glibc 2.28 lack.
+constexpr Elf64_Word kPropertiesSegment = 0x6474e553;
 constexpr int64_t kPackedRelocationsSize = 35;
 constexpr int64_t kPackedRelocations = 36;
 constexpr int64_t kPackedRelocationSize = 37;
@@ -110,7 +111,7 @@ void ElfFile::ReadSegments() {
       Require(segment.p_filesz <= segment.p_memsz && segment.p_memsz < kThreadLocalLimit &&
                   IsPowerOfTwo(segment.p_align) && segment.p_align < kThreadLocalLimit,
               "TLS segment");
-    } else if (segment.p_type == PT_GNU_PROPERTY) {
+    } else if (segment.p_type == kPropertiesSegment) {
       Require(IsMapped(segment.p_vaddr, segment.p_memsz, PF_R), "properties");
       LinkerTable<char>(segment.p_vaddr, segment.p_filesz, "properties");
     } else if (segment.p_type == PT_GNU_RELRO) {
