@@ -4,6 +4,7 @@ import atexit
 import gzip
 import multiprocessing
 import os
+import signal
 import socket
 import sys
 import sysconfig
@@ -28,6 +29,21 @@ def identity():
 @program
 def a_worker_has_the_hosts_prefix_arguments_and_key(start):
     return start()(identity)
+
+
+def borrow_signal():
+    before = signal.signal(signal.SIGTERM, print)
+    signal.signal(signal.SIGTERM, before)
+    return before
+
+
+@program
+def a_handler_can_be_put_back_where_the_host_has_its_own(start):
+    hosts = signal.signal(signal.SIGTERM, print)
+    try:
+        return start()(borrow_signal)
+    finally:
+        signal.signal(signal.SIGTERM, hosts)
 
 
 def log(text, delay=0):

@@ -81,6 +81,10 @@ int Sigaction(int number, const struct sigaction* action, struct sigaction* prev
     if (sigaction(number, &wanted, nullptr) != 0) return -1;
     claim.installed = wanted.sa_handler;
   }
+  // A worker process would not have the host's handler, and Python could not put that back.
+  if (belongs_to_host && IsFunction(current.sa_handler) && IsInHost() && !IsFault(number)) {
+    current = {};
+  }
   if (previous) *previous = current;
   return 0;
 }
