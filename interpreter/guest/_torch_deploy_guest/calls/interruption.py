@@ -2,8 +2,9 @@
 
 import _signal
 import _thread
+import contextlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
 
 import _torch_deploy_native as native
@@ -17,20 +18,31 @@ _own_thread = _thread.get_ident()
 _stopped_serial = 0
 # By serial: what cancels a call's coroutine, from any thread. It returns whether to ask again.
 cancellers: dict[int, Callable[[], bool]] = {}
-# While the event loop runs, this decides whether to raise.
-is_due_in_loop: Callable[[], bool] | None = None
+_is_due: Callable[[], bool] | None = None
 
 
 def listen() -> None:
     _signal.signal(native.wake_signal(), _on_signal)
 
 
+@contextlib.contextmanager
+def only_if(is_due: Callable[[], bool] = bool) -> Iterator[None]:
+    """Meanwhile this decides whether to raise. By default, never."""
+    global _is_due
+    outer = _is_due
+    try:
+        _is_due = is_due
+        yield
+    finally:
+        _is_due = outer
+
+
 def _on_signal(number: int, frame: FrameType | None) -> None:
     global _stopped_serial
     if _is_importing(frame):
         return
-    if is_due_in_loop:
-        if is_due_in_loop():
+    if _is_due:
+        if _is_due():
             raise Interrupted
     elif (serial := native.running_serial()) != _stopped_serial and native.was_interrupted(serial):
         _stopped_serial = serial

@@ -7,7 +7,7 @@ from typing import Any
 
 from _torch_deploy_wire.parcel import Passing
 
-from _torch_deploy_guest.calls import guard
+from _torch_deploy_guest.calls import guard, interruption
 from _torch_deploy_guest.calls.call import Call
 from _torch_deploy_guest.reuse import editions
 
@@ -80,12 +80,13 @@ def awaited(value: Any, call: Call) -> Any:
     """The value itself, unless it is a coroutine. Then its result, or LATER."""
     if type(value) is not CoroutineType:
         return value
-    from _torch_deploy_guest.coroutines.producer import Producer
+    with interruption.only_if():  # From here on, the coroutine is cancelled instead.
+        from _torch_deploy_guest.coroutines.producer import Producer
 
-    producer = Producer(value, iterates=False)
-    producer.want(call.request.serial)
-    if call.request.may_suspend:  # It starts once the host has a turn for it.
-        producer.call = call
-        return LATER
-    producer.run(blocks=True)
-    return producer.take()
+        producer = Producer(value, iterates=False)
+        producer.want(call.request.serial)
+        if call.request.may_suspend:  # It starts once the host has a turn for it.
+            producer.call = call
+            return LATER
+        producer.run(blocks=True)
+        return producer.take()

@@ -4,7 +4,7 @@ import contextvars
 import types
 from typing import Any
 
-from _torch_deploy_guest.calls import guard, objects
+from _torch_deploy_guest.calls import guard, interruption, objects
 from _torch_deploy_guest.calls.call import Call
 from _torch_deploy_guest.calls.steps import LATER, Step
 
@@ -20,9 +20,10 @@ class _Stream:
     def open(self, call: Call) -> None:
         source = call.invoke()
         if hasattr(type(source), "__aiter__") or isinstance(source, types.CoroutineType):
-            from _torch_deploy_guest.coroutines.producer import Producer
+            with interruption.only_if():
+                from _torch_deploy_guest.coroutines.producer import Producer
 
-            self._producer = Producer(source, iterates=True)
+                self._producer = Producer(source, iterates=True)
         else:
             self._iterator = iter(source)
 

@@ -7,7 +7,7 @@ import select
 import selectors
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from _torch_deploy_native import ask_host
@@ -55,19 +55,11 @@ class Loop(asyncio.SelectorEventLoop):
             self.call_soon_threadsafe(int)
         return handle
 
-    @contextlib.contextmanager
-    def in_use(self) -> Iterator[None]:
-        """Meanwhile an interruption lands only in the code of the call that it is for."""
-        interruption.is_due_in_loop = stepping.take_interruption
-        try:
-            yield
-        finally:
-            interruption.is_due_in_loop = None
-
     def _run_turn(self) -> float | None:
         self._selector.end_of_turn = None
         try:
-            with guard.PrivateState().entered():
+            # An interruption lands only in the code of the call that it is for.
+            with interruption.only_if(stepping.take_interruption), guard.PrivateState().entered():
                 self.run_forever()
         except _EndOfTurn as end:
             return end.args[0]  # type: ignore[no-any-return]
@@ -155,7 +147,7 @@ def take_turn() -> None:
     """The host calls this."""
     if _loop:
         _loop.watcher.has_asked = False
-        with _loop.in_use():
+        with interruption.only_if():
             _loop.run_until(lambda: True)
 
 

@@ -40,7 +40,7 @@ class Producer(stepping.Origin):
     def run(self, *, blocks: bool) -> bool:
         """Returns whether the outcome is there. If not, the host is woken once it is."""
         self._must_wake_host = False
-        with self._loop.in_use():
+        with interruption.only_if():
             if not self._task and not self._is_cancelled:
                 work = self._iterate() if self._iterates else self._await()
                 stepped = stepping.Stepped(work, self._state, self)
