@@ -60,7 +60,7 @@ def _divide(flags):
     return own, host
 
 def nvcc_command(ctx, settings, nvcc, flags, host_flags, files):
-    """Returns a struct of the `command` without its files, and the `host_flags` File that it reads.
+    """Prepares one run of nvcc.
 
     Args:
       ctx: the rule's context.
@@ -69,6 +69,9 @@ def nvcc_command(ctx, settings, nvcc, flags, host_flags, files):
       flags: nvcc's.
       host_flags: those for the host compiler, after the toolchain's.
       files: its inputs, and last its output.
+
+    Returns:
+      A struct of the `command` without its files, and the `host_flags` File that it reads.
     """
     for file in files:
         if _has_any(file.path, '$`",'):

@@ -25,10 +25,13 @@ def declared_memory(ctx):
     return memory
 
 def nvcc_threads(command):
-    """Returns how many architectures nvcc compiles at once.
+    """Reads the option --threads.
 
     Args:
       command: nvcc's. Its `--threads 0` stands for every core.
+
+    Returns:
+      How many architectures nvcc compiles at once.
     """
     architectures = len({flag.partition(",")[0]: None for flag in command if flag.startswith("-gencode")})
     words = " ".join(command).replace(" --threads", " -t").replace(" -t=", " -t").replace(" -t ", " -t").split(" ")
