@@ -159,7 +159,7 @@ def test_a_reload_ends_once_its_replicas_are_built(pool, threads):
     model = pool.replicate(wait_in_last, (0,), share="parameters")
     reading, writing = os.pipe()
     reloading = threads.submit(model.reload, (reading,))
-    while pool.stats().busy_seconds[1] < 0.5:
+    while "in wait_in_last" not in pool.stacks()[1]:
         time.sleep(0.01)
     with blocked(pool):
         os.write(writing, b"x")
