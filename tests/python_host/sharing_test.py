@@ -147,8 +147,7 @@ def test_all_models_reaches_what_the_replica_does_not_hold():
     with torch_deploy.Pool(2, log_sink=records.append) as pool:
         pool.replicate(torch_deploy.AllModels, share="parameters").close()
         model = pool.replicate(sharing_code.scattered, (DEVICE,), share="parameters")
-        # Some releases of torch have a few bytes of their own. The garbage would be more.
-        assert 0 <= model.memory().shared_bytes - 4 * (10 * 10 + 20 * 20 + 30) < 64
+        assert model.memory().shared_bytes == 4 * (10 * 10 + 20 * 20 + 30)
         assert pool.lookup(sharing_code.view_follows_and_model_can_go).call_all() == [True] * 2
     assert not records
 

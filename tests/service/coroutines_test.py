@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import itertools
+import re
 import time
 
 import pytest
@@ -15,6 +16,10 @@ from tests.service.waits_code import LONG, eventually
 @pytest.fixture(params=[1, 8], ids=["alone", "in turns"])
 def model(request, lone):
     return lone.replicate(models_code.Model, concurrency=request.param)
+
+
+def is_at_gate(pool):
+    return re.search(r"waits_code.py.*, in wait\n", pool.stacks()[0])
 
 
 def events_of(pool):
@@ -71,7 +76,7 @@ def test_an_interruption_ends_a_coroutine_that_blocks_and_spares_the_others(lone
     model = lone.replicate(models_code.Model, concurrency=2)
     other = model.attr("until_released").submit()
     blocking = model.attr("block").submit(gate.wait)
-    eventually(lambda: "in wait" in lone.stacks()[0])
+    eventually(lambda: is_at_gate(lone))
     blocking.cancel(interrupt=True)
     model.attr("release").with_options(timeout=LONG)()
     assert other.result(LONG) == "released"
@@ -81,7 +86,7 @@ def test_a_coroutine_that_will_not_stop_has_its_interpreter_replaced(gate):
     with torch_deploy.Pool(1, stuck_after=0.3) as pool:
         model = pool.replicate(models_code.Model, concurrency=2)
         blocking = model.attr("block").submit(gate.ignore_interruptions)
-        eventually(lambda: "in wait" in pool.stacks()[0])
+        eventually(lambda: is_at_gate(pool))
         blocking.cancel(interrupt=True)
         assert model.attr("later").with_options(timeout=LONG)(1) == 2
         assert pool.stats().replacements == 1

@@ -11,6 +11,8 @@ import os
 import sys
 from typing import Any
 
+from _torch_deploy_wire.tensors import is_torch
+
 _ALIGNMENT = 64  # as torch's allocator has it
 _MFD_CLOEXEC = 1
 
@@ -70,7 +72,9 @@ class WeightFile:
         self._name = f"file {os.fstat(self._descriptor).st_ino}"
         pages = _Pages(self._descriptor, self._offsets[-1])
         self._memory = (ctypes.c_char * self._offsets[-1]).from_address(pages.address)
-        vars(self._memory).update(pages=pages, ticket=ticket)
+        # Not as a tensor, which memory() could take for a weight.
+        kept = ticket.untyped_storage() if is_torch(ticket) else ticket
+        vars(self._memory).update(pages=pages, ticket=kept)
 
     def write(self, index: int, address: int) -> None:
         """Fills a part for everybody, before anybody reads it."""
