@@ -98,7 +98,8 @@ def test_holds_our_files_and_libraries_and_none_of_torch_or_other_distributions(
         "my_demo-1.2rc1+cpu.data/data/share/my démo/README.md",
         "my_demo.libs/libhalf.so",
     }
-    assert {name.partition("/")[0] for name in installed_files(HOST)} == {"torch_deploy"}
+    packages = {name.partition("/")[0] for name in installed_files(HOST)}
+    assert packages == {"torch_deploy", "_torch_deploy_asgi", "_torch_deploy_wire"}
 
 
 def test_python_only_has_no_native_code():
