@@ -1,5 +1,6 @@
 """What has no counterpart in the table: which interpreters a pool gets, factories, and the exit."""
 
+import gzip
 import multiprocessing
 import os
 import signal
@@ -11,6 +12,7 @@ import time
 import pytest
 import torch_deploy
 
+from tests.isolation import worker_programs
 from tests.loader.generated_libraries import link
 
 
@@ -37,6 +39,14 @@ def run(tmp_path):
         return subprocess.run(command, capture_output=True, text=True, timeout=60, cwd=tmp_path)
 
     return run_script
+
+
+def test_closing_flushes_files_even_where_a_process_would_lose_them(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with torch_deploy.Pool() as pool:
+        pool.submit(worker_programs.leave_work).result()
+    assert (tmp_path / "plain").read_text() == "saved"
+    assert gzip.decompress((tmp_path / "packed").read_bytes()) == b"saved"
 
 
 def test_pools_with_different_paths_use_one_interpreter(evaluate, tmp_path):

@@ -72,13 +72,12 @@ def leave_work():
 
 
 @program
-def closing_finishes_threads_then_exit_handlers_then_files(start):
+def closing_finishes_threads_and_then_exit_handlers(start):
     for _ in range(2):
         worker = start()
         worker(leave_work)
         worker.close()
-    unpacked = gzip.decompress(Path("packed").read_bytes())
-    return sorted(os.listdir()), Path("log").read_text(), Path("plain").read_text(), unpacked
+    return sorted(os.listdir()), Path("log").read_text()
 
 
 def send_and_close(end):
