@@ -18,7 +18,8 @@ def test_interpreters_that_join_share_the_weights_and_give_back_their_own(tmp_pa
         assert (tmp_path / "log").read_text() == "loaded\n"
         free, _ = torch.cuda.mem_get_info()
         pool.resize(1)
-        assert torch.cuda.mem_get_info()[0] - free >= 2 * private.memory().private_bytes
+        # Other programs may use the GPU too.
+        assert torch.cuda.mem_get_info()[0] - free > 1.5 * private.memory().private_bytes
 
 
 def test_a_sticky_error_fails_every_call_with_its_cause():

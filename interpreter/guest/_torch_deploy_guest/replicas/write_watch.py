@@ -40,9 +40,16 @@ class WriteWatch:
 
     def add_found(self, inventory: Inventory) -> None:
         """The tensors that a factory has made of watched ones, by the names that it gave them."""
-        for group in inventory.tensors.values() if self._counters else ():
-            if is_watched(group[0].untyped_storage()):
-                self.add(group, inventory.name_of(group))
+        groups = inventory.tensors.values() if self._counters else ()
+        found = {
+            _address_of(each[0]): each for each in groups if is_watched(each[0].untyped_storage())
+        }
+        # One that has gone counts the writes to its successors, even after they have moved.
+        for position, (reference, address) in list(self._weights.items()):
+            if address in found and reference() is None:
+                del self._weights[position]
+        for group in found.values():
+            self.add(group, inventory.name_of(group))
 
     def check(self) -> None:
         before, self._versions = self._versions, list(map(_version_of, self._counters))
