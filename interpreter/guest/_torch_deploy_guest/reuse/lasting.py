@@ -9,6 +9,7 @@ import _frozen_importlib as bootstrap
 import _thread
 import contextlib
 import contextvars
+import ctypes
 import importlib
 import sys
 import weakref
@@ -20,6 +21,8 @@ from typing import Any
 from _torch_deploy_wire import main_module
 
 from _torch_deploy_guest.reuse import module_state, origins, settings
+
+_MANY_MODULES = 200
 
 modules: dict[str, Any] = {}
 # The files of those that are not the runtime's, as they were when they were loaded.
@@ -145,6 +148,8 @@ def _noting_effects() -> Iterator[None]:
     finalizers.update(registry.keys() - old_finalizers)
     old_names |= _passing  # Other threads may have imported some meanwhile.
     _keep({name: module for name, module in sys.modules.copy().items() if name not in old_names})
+    if len(sys.modules) - len(old_names) > _MANY_MODULES:  # Their snapshots have left gaps.
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _keep(fresh: dict[str, Any]) -> None:
