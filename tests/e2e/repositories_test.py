@@ -233,7 +233,8 @@ def test_a_module_names_files_of_its_other_repositories(module, own_python, tmp_
     arguments = f'interpreter_target = {label}, accelerators = {{"acme": "@own//:acme"}}, {LOCKS}'
     assert str(own_python.parents[1]) in module.run(arguments=arguments, more=more)
     flag = "--@rules_pytorch//rules/config:accelerator=acme"
-    assert "own//:is_looked_for" in module.bazel.fail("build", flag, "@pytorch//:accelerator")
+    message = module.bazel.fail("build", flag, "@pytorch//:accelerator")
+    assert "own//:acme, but that target does not provide ToolchainInfo" in message
 
 
 @pytest.mark.parametrize("toolkit", ["cuda_toolkit", "rocm_toolkit"])
