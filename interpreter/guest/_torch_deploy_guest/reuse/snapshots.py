@@ -64,7 +64,8 @@ def _copy_of(container: Any) -> Copy:
     if not _has_keys(container):
         return tuple(container)
     entries = vars(container).items() if isinstance(container, type) else dict.items(container)
-    return tuple(itertools.chain.from_iterable(entries))
+    # tuple() would resize its guess, and so fill the free list of every size.
+    return (*itertools.chain.from_iterable(entries),)
 
 
 def _as_dict(copy: Copy) -> dict[Any, Any]:

@@ -29,3 +29,6 @@ def thrifty_import() -> Iterator[None]:
     finally:
         sys.meta_path.remove(dropper)
         gc.set_threshold(*thresholds)
+        if inspect := sys.modules.get("inspect"):  # Its cache has two paths for every module.
+            inspect.modulesbyfile.clear()
+            inspect._filesbymodname.clear()
