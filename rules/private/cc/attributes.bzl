@@ -1,4 +1,4 @@
-"""The attributes that the extension rules share. macros.bzl describes them."""
+"""The attributes that the extension rules share. macros.bzl describes those that it sets."""
 
 load("//rules/private/toolchain:device_compiler.bzl", "DEVICE_ATTRIBUTES")
 load(":dependencies.bzl", "DEPENDENCY_ATTRIBUTES")
@@ -7,32 +7,32 @@ load(":providers.bzl", "PrecompiledHeaderInfo")
 load(":step.bzl", "STEP_ATTRIBUTES")
 
 COMPILE_ATTRIBUTES = DEPENDENCY_ATTRIBUTES | STEP_ATTRIBUTES | {
-    "additional_compiler_inputs": attr.label_list(allow_files = True),
-    "copts": attr.string_list(),
-    "cpu_isa": attr.string(),
-    "defines": attr.string_list(),
+    "additional_compiler_inputs": attr.label_list(allow_files = True, doc = "Files that flags or `defines` name with `$(location)`, which also finds `srcs`, `hdrs` and `data`."),
+    "copts": attr.string_list(doc = "Flags for the host compiler. In every list of flags or defines, each string is one argument, and no shell sees it."),
+    "cpu_isa": attr.string(doc = "`baseline`, `avx2`, `avx512` or `native`, in place of the flag."),
+    "defines": attr.string_list(doc = "As for cc_library: dependents get them too."),
     "libtorch": attr.label(providers = [LibtorchInfo]),
     "openmp": attr.string(default = "auto", values = ["auto", "off", "on"]),
-    "py_limited_api": attr.string(),
-    "torch_stable_abi": attr.string(),
+    "py_limited_api": attr.string(doc = "The oldest Python to support, such as 3.11. A module then ends in `.abi3.so`."),
+    "torch_stable_abi": attr.string(doc = "The oldest torch to support, such as 2.10. Only `torch/csrc/stable` and `torch/headeronly` may be used."),
     "_cpu_isa": attr.label(default = "//rules/config:cpu_isa"),
 }
 
 VARIANT_ATTRIBUTES = COMPILE_ATTRIBUTES | DEVICE_ATTRIBUTES | {
-    "compile_memory": attr.label_keyed_string_dict(allow_files = True),
-    "cuda_archs": attr.string_list(),
-    "cuda_copts": attr.string_list(),
-    "data": attr.label_list(allow_files = True),
-    "hdrs": attr.label_list(allow_files = True),
-    "hip_copts": attr.string_list(),
-    "includes": attr.string_list(),
-    "additional_linker_inputs": attr.label_list(allow_files = True),
-    "linkopts": attr.string_list(),
-    "precompiled_header": attr.label(providers = [PrecompiledHeaderInfo]),
-    "relocatable_device_code": attr.bool(),
-    "rocm_archs": attr.string_list(),
+    "compile_memory": attr.label_keyed_string_dict(allow_files = True, doc = "The memory that heavy files take to compile, such as 8GB. By default 2 GB for C++ and 3 GB for device code, or 0.5 and 1 GB without torch. nvcc's `--threads` multiplies it, and the cores."),
+    "cuda_archs": attr.string_list(doc = "The NVIDIA GPUs that it is for, such as 9.0a. Those are built whose number the flag has too."),
+    "cuda_copts": attr.string_list(doc = "Flags for nvcc."),
+    "data": attr.label_list(allow_files = True, doc = "Files for run time."),
+    "hdrs": attr.label_list(allow_files = True, doc = "Headers that dependents may include."),
+    "hip_copts": attr.string_list(doc = "Flags for hipcc."),
+    "includes": attr.string_list(doc = "Include folders, for it and its dependents."),
+    "additional_linker_inputs": attr.label_list(allow_files = True, doc = "Files that `linkopts` name with `$(location)`."),
+    "linkopts": attr.string_list(doc = "Flags for the linker."),
+    "precompiled_header": attr.label(providers = [PrecompiledHeaderInfo], doc = "A `torch_precompiled_header`, for the C++ sources of the cpu and cuda variants."),
+    "relocatable_device_code": attr.bool(doc = "Lets CUDA code call device functions of other files and targets that set it. All of those in one module must have the same architectures."),
+    "rocm_archs": attr.string_list(doc = "As `cuda_archs`, for AMD GPUs such as gfx942."),
     "srcs": attr.label_list(allow_files = True),
-    "system_libraries": attr.string_list(),
+    "system_libraries": attr.string_list(doc = "Libraries of the machine, by name: `ibverbs` for libibverbs.so."),
     "variants": attr.string_list(),
     "_variants": attr.label(default = "//rules/config:variants"),
 }

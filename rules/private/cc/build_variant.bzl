@@ -19,6 +19,14 @@ def variant_runfiles(ctx, settings, variants):
     targets = dependencies(ctx, *variants) + ctx.attr.data
     return ctx.runfiles(ctx.files.data).merge_all([settings.toolkit.runfiles] + [target[DefaultInfo].default_runfiles for target in targets])
 
+def coverage_info(ctx, steps):
+    return coverage_common.instrumented_files_info(
+        ctx,
+        source_attributes = ["hdrs", "srcs"],
+        dependency_attributes = ["data", "deps"],
+        metadata_files = [file for step in steps for file in step.outputs if file.extension == "gcno"],
+    )
+
 def _joined(*parts):
     return "/".join([part for part in parts if part]) or "."
 
@@ -35,6 +43,7 @@ def _own_headers(ctx, settings, variant, headers, roots):
 def _own_link(ctx, settings):
     flags = [ctx.expand_location(flag, ctx.attr.additional_linker_inputs) for flag in ctx.attr.linkopts]
     flags += ["-l" + name for name in ctx.attr.system_libraries]
+    flags += ["--coverage"] if ctx.configuration.coverage_enabled else []
     inputs = [cc_common.create_linker_input(
         owner = ctx.label,
         user_link_flags = flags,
@@ -108,12 +117,15 @@ def build_variant(ctx, settings, variant, file_copts, local_defines = []):
     memory = declared_memory(ctx)
     expects_device_code = ctx.attr.variants or with_suffix(ctx.files.srcs, GPU_SUFFIXES)
     for each in units:
+        source = translated.get(each.source, each.source)
+        is_covered = ctx.coverage_instrumented() and each.language in ("c", "c++") and source.is_source
         unit = struct(
-            copts = file_copts.get(each.source, []),
+            copts = file_copts.get(each.source, []) + (["--coverage", "-O0"] if is_covered else []),
+            coverage_notes = [ctx.actions.declare_file(source.basename + ".gcno", sibling = each.output)] if is_covered else [],
             language = each.language,
             memory = memory.get(each.source),
             output = each.output,
-            source = translated.get(each.source, each.source),
+            source = source,
             suffixes = each.suffixes,
             unexpected = () if expects_device_code else GPU_SUFFIXES,
         )

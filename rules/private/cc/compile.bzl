@@ -36,7 +36,7 @@ def preprocessor_inputs(settings, users, runtimes, local_defines):
 
 def _own_unit(language, source, output):
     """As those of build_variant, for a file of ours."""
-    return struct(language = language, memory = None, output = output, source = source)
+    return struct(coverage_notes = [], language = language, memory = None, output = output, source = source)
 
 def _folder_options(unit, resources):
     options = ["--folder-suffix=" + each for each in unit.suffixes] + ["--unexpected-suffix=" + each for each in unit.unexpected]
@@ -65,7 +65,7 @@ def _compile(ctx, mnemonic, preprocessor, unit, command, env, tools, inputs = []
         message = "Compiling {} for %{{label}}".format(source.short_path),
         mnemonic = mnemonic,
         other_inputs = [preprocessor.headers] + tools,
-        outputs = [output],
+        outputs = [output] + unit.coverage_notes,
         programs = programs,
         resources = resources,
     )

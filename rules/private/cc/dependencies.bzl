@@ -96,7 +96,7 @@ _below_aspect = aspect(
 
 DEPENDENCY_ATTRIBUTES = {
     "accelerator": attr.string(default = "cpu", doc = "The configured one, which a transition cannot read."),
-    "deps": attr.label_list(aspects = [_below_aspect], cfg = _split, providers = [CcInfo]),
+    "deps": attr.label_list(aspects = [_below_aspect], cfg = _split, providers = [CcInfo], doc = "A `torch_library`, any C++ library, or `@pytorch//cuda:NAME`."),
 }
 
 def _chosen(variant, outer, unchanged, wanted):

@@ -5,7 +5,7 @@ load("@rules_cc//cc:find_cc_toolchain.bzl", "use_cc_toolchain")
 load("//rules/private/common:py_info.bzl", "merged_py_infos")
 load("//rules/private/toolchain:device_compiler.bzl", "DEVICE_TOOLCHAINS", "find_device_compiler")
 load(":attributes.bzl", "VARIANT_ATTRIBUTES")
-load(":build_variant.bzl", "build_variant", "steps_info", "variant_runfiles")
+load(":build_variant.bzl", "build_variant", "coverage_info", "steps_info", "variant_runfiles")
 load(":compile.bzl", "compile_module_entry", "link_device_code")
 load(":dependencies.bzl", "dependencies")
 load(":link.bzl", "link_module")
@@ -78,19 +78,21 @@ def _torch_extension_impl(ctx):
     runfiles = variant_runfiles(ctx, settings, wanted).merge_all(
         [module.runfiles for module in modules] + [dep[DefaultInfo].default_runfiles for dep in python_deps],
     )
+    steps = [step for module in modules for step in module.steps]
     return merged_py_infos(python_deps, imports = [folder for module in modules for folder in module.imports]) + [
         DefaultInfo(files = depset(files), runfiles = runfiles if modules else ctx.runfiles(files)),
         TorchExtensionInfo(modules = {module.name: module.library for module in modules}, problem = variants.problem),
-        steps_info([step for module in modules for step in module.steps], dependencies(ctx, *wanted) + [ctx.attr.precompiled_header]),
+        coverage_info(ctx, steps),
+        steps_info(steps, dependencies(ctx, *wanted) + [ctx.attr.precompiled_header]),
     ]
 
 torch_extension = rule(
     implementation = _torch_extension_impl,
     attrs = VARIANT_ATTRIBUTES | {
-        "abi_suffix": attr.bool(default = True),
-        "import_root": attr.string(),
+        "abi_suffix": attr.bool(default = True, doc = "False names the file `NAME.so`."),
+        "import_root": attr.string(doc = "The folder, relative to the package, from which `module` counts."),
         "module": attr.string(),
-        "strip": attr.bool(),
+        "strip": attr.bool(doc = "Removes the symbol table."),
         "_module_entry": attr.label(default = "//rules/private/cc:module_entry.c", allow_single_file = True),
         "_torch": attr.label(default = "@pytorch//:torch"),
         "_torch_variants": attr.label(default = "//rules/runtime:torch_variants"),

@@ -4,7 +4,7 @@ load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common")
 load("@rules_cc//cc:find_cc_toolchain.bzl", "use_cc_toolchain")
 load("//rules/private/toolchain:device_compiler.bzl", "DEVICE_TOOLCHAINS", "find_device_compiler")
 load(":attributes.bzl", "VARIANT_ATTRIBUTES")
-load(":build_variant.bzl", "build_variant", "steps_info", "variant_runfiles")
+load(":build_variant.bzl", "build_variant", "coverage_info", "steps_info", "variant_runfiles")
 load(":compile.bzl", "link_device_code")
 load(":dependencies.bzl", "dependencies")
 load(":per_file_copts.bzl", "per_file_copts")
@@ -59,6 +59,7 @@ def _torch_library_impl(ctx):
         for headers in settings.torch_headers
     ] + [archives[best][0], device_link.cc_info, built[best].runtime])
     runfiles = variant_runfiles(ctx, settings, variants.possible)
+    steps = [step for each in built.values() for step in each.steps]
     return [
         _archive(ctx, settings, "device_link", device_link.objects, complete)[0],
         DefaultInfo(
@@ -70,7 +71,8 @@ def _torch_library_impl(ctx):
             relocatable_objects = built[variants.possible[-1]].relocatable_objects,
             variants = {variant: cc_info for variant, (cc_info, _) in archives.items()},
         ),
-        steps_info([step for each in built.values() for step in each.steps], dependencies(ctx, *variants.possible) + [ctx.attr.precompiled_header]),
+        coverage_info(ctx, steps),
+        steps_info(steps, dependencies(ctx, *variants.possible) + [ctx.attr.precompiled_header]),
     ]
 
 torch_library = rule(

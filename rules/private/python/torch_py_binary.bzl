@@ -25,16 +25,17 @@ def _main_file(ctx):
         fail("srcs has no {}.py. Name the file to run in `main`.".format(ctx.label.name))
     return (named or ctx.files.srcs)[0]
 
-def _providers(ctx, program):
+def _providers(ctx, program, tools = []):
     launcher = ctx.actions.declare_file(ctx.label.name)
     imports = [_import_folder(ctx, folder) for folder in ctx.attr.imports]
     context = python_context(ctx, ctx.attr.deps + ctx.attr._always, launcher, imports, program, asan = ctx.files._asan)
-    own = ctx.runfiles(ctx.files.srcs + ctx.files.data)
+    own = ctx.runfiles(ctx.files.srcs + ctx.files.data + tools)
     runfiles = context.runfiles.merge_all([own] + [each[DefaultInfo].default_runfiles for each in ctx.attr.data])
     environment = {name: ctx.expand_location(value, ctx.attr.data) for name, value in ctx.attr.env.items()}
     return [
         DefaultInfo(executable = launcher, runfiles = runfiles),
         RunEnvironmentInfo(environment, getattr(ctx.attr, "env_inherit", [])),
+        coverage_common.instrumented_files_info(ctx, source_attributes = ["srcs"], dependency_attributes = ["data", "deps", "_coverage_tools"]),
     ]
 
 def _torch_py_binary_impl(ctx):
@@ -44,13 +45,16 @@ def _torch_pytest_impl(ctx):
     tests = [file for file in ctx.files.srcs if file.basename not in ("conftest.py", "__init__.py")]
     if not tests:
         fail("srcs has no test file.")
-    return _providers(ctx, [ctx.file._runner] + tests)
+    tools = ctx.files._coverage_tools
+    package = [file for file in tools if file.path.endswith("/site/coverage/__init__.py")]
+    measuring = [ctx.file._coverage_runner] + package if package else []
+    return _providers(ctx, measuring + [ctx.file._runner] + tests, tools)
 
 _ATTRIBUTES = CONTEXT_ATTRIBUTES | {
-    "data": attr.label_list(allow_files = True),
+    "data": attr.label_list(allow_files = True, doc = "Files for run time."),
     "deps": attr.label_list(providers = ANY_PY_INFO),
-    "env": attr.string_dict(),
-    "imports": attr.string_list(),
+    "env": attr.string_dict(doc = "Variables for the program. `$(location)` finds `data`."),
+    "imports": attr.string_list(doc = "Folders for its import path, relative to the package."),
     "srcs": attr.label_list(allow_files = [".py"], mandatory = True),
     "_asan": attr.label(default = "//rules/private/toolchain:asan_runtime_if_used"),
 }
@@ -69,6 +73,8 @@ _torch_pytest_test = rule(
     attrs = _ATTRIBUTES | {
         "env_inherit": attr.string_list(),
         "_always": attr.label_list(default = ["@pytorch//:torch", "@pytorch//pkg:pytest"]),
+        "_coverage_runner": attr.label(default = "//rules/private/python:launch/run_with_coverage.py", allow_single_file = True),
+        "_coverage_tools": attr.label(default = "//rules/private/python:coverage_tools_if_used"),
         "_runner": attr.label(default = "//rules/private/python:launch/run_pytest.py", allow_single_file = True),
     },
     test = True,
@@ -82,7 +88,7 @@ def torch_py_binary(name, srcs, deps = [], main = None, **kwargs):
       srcs: its sources.
       deps: Python libraries. torch and numpy are always there.
       main: the file to run. By default NAME.py, or the only source.
-      **kwargs: `data`, `env` and `imports` as for py_binary, and common attributes.
+      **kwargs: the attributes above, and common ones.
     """
     _torch_py_binary(name = name, srcs = srcs, deps = deps, main = main, **only_where_supported(kwargs))
 
