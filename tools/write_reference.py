@@ -1,68 +1,95 @@
 #!/usr/bin/env python3
-"""Writes docs/reference.md from the docstrings of all that the files in rules/ export."""
+"""Writes docs/reference from the docstrings and comments of all that is public."""
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 from pathlib import Path
 
 sys.dont_write_bytecode = True
+sys.path.insert(0, str(Path(__file__).resolve().parent / "reference"))
 
-from starlark_docs import Entry, Undocumented, exports  # noqa: E402
+import cpp_docs  # noqa: E402
+import python_docs  # noqa: E402
+import starlark_docs  # noqa: E402
+from entries import Entry, Undocumented, described  # noqa: E402
 
-PAGE = "docs/reference.md"
-HEADING = """\
-# Rule reference
-
-`tools/write_reference.py` writes this page from the rules' docstrings. Rules take Bazel's common
-attributes too, such as `name`, `tags` and `visibility`.
-"""
+NOTE = "`tools/write_reference.py` writes this page from the source."
+PUBLIC_PACKAGES = ["rules/config", "rules/platforms", "rules/toolchains", "interpreter"]
 
 
 def _linked(text: str) -> str:
-    return re.sub(r"\bdocs/([\w-]+\.md)", r"[\1](\1)", text)
+    return re.sub(r"\bdocs/([\w/-]+\.md)", r"[\1](../\1)", text)
 
 
-def _row(*cells: str) -> str:
+def _row(cells: Iterable[str]) -> str:
     return "| " + " | ".join(" ".join(cell.split()).replace("|", "\\|") for cell in cells) + " |"
 
 
 def _section(entry: Entry) -> Iterator[str]:
-    yield f"### {entry.name}\n\n{entry.kind.capitalize()}. {_linked(entry.doc)}\n"
-    if not entry.parameters:
+    kind = f"{entry.kind[:1].upper()}{entry.kind[1:]}. " if entry.kind else ""
+    name = entry.name.replace("*", "\\*")
+    yield f"### {name}\n\n{kind}{_linked(described(entry).doc)}\n"
+    if not entry.members:
         return
-    if entry.kind == "provider":
-        rows = [[f"`{each.name}`", _linked(each.doc)] for each in entry.parameters]
-        titles = ["field", "meaning"]
-    else:
-        rows = []
-        for each in entry.parameters:
-            default = {"": "required", "None": ""}.get(each.default, f"`{each.default}`")
-            form = ", ".join(filter(None, [each.kind, default]))
-            rows.append([f"`{each.name}`", form, _linked(each.doc)])
-        is_macro = entry.kind == "macro"
-        titles = ["argument", "default"] if is_macro else ["attribute", "type and default"]
-        titles.append("meaning")
-    yield "\n".join([_row(*titles), "|---" * len(titles) + "|", *(_row(*row) for row in rows), ""])
+    rows = [["name", "type and default", "meaning"], ["---"] * 3]
+    for (form, doc), alike in groupby(entry.members, lambda each: (each.form, each.doc)):
+        rows.append(["<br>".join(f"`{each.name}`" for each in alike), form, _linked(doc)])
+    step = 1 if any(each.form for each in entry.members) else 2
+    yield "".join(_row(row[::step]) + "\n" for row in rows)
 
 
-def reference(root: Path) -> str:
-    files = {
-        f"@rules_pytorch//rules:{path.name}": list(exports(root, path))
+def _page(title: str, introduction: str, groups: dict[str, Iterable[Entry]]) -> str:
+    parts = [f"# {title}\n\n{introduction}\n{NOTE}\n"]
+    for heading, entries in groups.items():
+        parts += [f"## {heading}\n"] * bool(heading)
+        parts += [part for entry in entries for part in _section(entry)]
+    return "\n".join(parts)
+
+
+def rules(root: Path) -> str:
+    groups: dict[str, Iterable[Entry]] = {
+        f"@rules_pytorch//rules:{path.name}": starlark_docs.exports(root, path)
         for path in sorted((root / "rules").glob("*.bzl"))
     }
-    index = [_row("load from", "names"), "|---|---|"]
-    sections = []
-    for label, entries in files.items():
-        links = [f"[{each.name}](#{each.name.replace('.', '').lower()})" for each in entries]
-        index.append(_row(f"`{label}`", ", ".join(links)))
-        sections += [f"## {label}\n", *(part for entry in entries for part in _section(entry))]
-    return "\n".join([HEADING, *index, "", *sections])
+    common = "Rules take Bazel's common attributes too, such as `name`, `tags` and `visibility`."
+    return _page("Rules", common, groups)
 
+
+def targets(root: Path) -> str:
+    packages = []
+    for package in PUBLIC_PACKAGES:
+        path = root / package / "BUILD.bazel"
+        members = list(starlark_docs.targets(root, path))
+        doc = starlark_docs.summary(root, path)
+        packages.append(Entry(f"@rules_pytorch//{package}", "", doc, members))
+    others = "[Your workspace](../workspace/setup.md#depend-on-torch) has those of `@pytorch`."
+    return _page("Flags and targets", others, {"": packages})
+
+
+def python(root: Path) -> str:
+    host, wire = root / "interpreter/python", root / "interpreter/wire"
+    groups: dict[str, Iterable[Entry]] = {
+        "torch_deploy": python_docs.exports(host / "torch_deploy/__init__.py", [host, wire]),
+        "torch_variants": python_docs.exports(root / "rules/runtime/torch_variants.py", []),
+    }
+    return _page("Python API", "[Serving from Python](../serving/python.md) is the guide.", groups)
+
+
+def cpp(root: Path) -> str:
+    headers = sorted(root.glob("interpreter/include/torch_deploy/*.h"))
+    entries = [entry for header in headers for entry in cpp_docs.exports(header)]
+    guide = "[Serving from C++](../serving/cpp.md) is the guide."
+    return _page("C++ API", guide, {"namespace torch_deploy": entries})
+
+
+PAGES = {f"docs/reference/{page.__name__}.md": page for page in (rules, targets, python, cpp)}
 
 if __name__ == "__main__":
     checkout = Path(__file__).resolve().parent.parent
     try:
-        (checkout / PAGE).write_text(reference(checkout))
+        for file, page in PAGES.items():
+            (checkout / file).write_text(page(checkout))
     except Undocumented as error:
         sys.exit(str(error))

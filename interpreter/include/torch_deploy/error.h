@@ -8,6 +8,7 @@ namespace torch_deploy {
 // All that this library throws. what() is "type: message".
 class Error : public std::runtime_error {
  public:
+  // What went wrong. Each has its type() beside it.
   enum class Kind {
     kPython,            // type() is the exception's, as a traceback prints it
     kInvalidArgument,   // "InvalidArgument"
@@ -21,10 +22,12 @@ class Error : public std::runtime_error {
     kBroken,           // "PoolBroken": no call can work any more, as after a sticky CUDA error
   };
 
+  // A failure of the pool itself.
   Error(Kind kind, const std::string& message);
   // A Python exception.
   Error(const std::string& type, const std::string& message, std::string traceback);
 
+  // These give its kind, and the two halves of what().
   Kind kind() const { return kind_; }
   const std::string& type() const { return type_; }
   const std::string& message() const { return message_; }

@@ -23,6 +23,7 @@ class Future {
   Value get() const;
   // Returns whether the call has ended.
   bool wait_for(Clock::duration limit) const;
+  // Likewise, without waiting.
   bool ready() const { return wait_for({}); }
   // Returns false if the call has ended already. Otherwise get() throws at once, and a running
   // call is interrupted at its next Python instruction or wait, but not within an import.
@@ -43,14 +44,17 @@ class Future {
 // objects run there if they could run nowhere else.
 class Stream {
  public:
+  // An input iterator over the items.
   class Iterator {
    public:
+    // These are its traits.
     using iterator_category = std::input_iterator_tag;
     using value_type = Value;
     using difference_type = std::ptrdiff_t;
     using pointer = const Value*;
     using reference = const Value&;
 
+    // These work as in any input iterator. Each step waits for an item.
     reference operator*() const { return *item_; }
     pointer operator->() const { return &*item_; }
     Iterator& operator++() {
@@ -71,6 +75,7 @@ class Stream {
   // From any thread. Interrupts the item under way, and runs the generator's `finally` blocks.
   void close();
 
+  // These are for a range-based `for`.
   Iterator begin() {
     Iterator first;
     first.stream_ = this;

@@ -26,6 +26,7 @@ class Object {
   // The object itself, as a Value.
   Value get(const CallOptions& options = {}) const;
 
+  // Calls it, and waits for the result.
   Value call(const Args& args = {}, const Kwargs& kwargs = {},
              const CallOptions& options = {}) const;
   Value call(const Args& args, const CallOptions& options) const { return call(args, {}, options); }
@@ -76,6 +77,7 @@ class Object {
 // return, and copies, follow its reload() and close().
 class Replicated : public Object {
  public:
+  // That attribute of whichever replica takes the call.
   Replicated attr(const std::string& name) const;
   // Calls every replica, as for a warm-up. The results are in the order of the interpreters. One
   // that joins later repeats a call that returned None, or was one of a module's mutators.
@@ -95,6 +97,7 @@ class Replicated : public Object {
   void reload_modules(const std::vector<std::string>& modules) const;
   // Of the calls to it and its attributes, across reloads.
   ObjectStats stats() const;
+  // How much of its tensors' memory is shared.
   MemoryUse memory() const;
   // Later calls fail. The memory has gone back on return, but for interpreters that run a call.
   void close() const;

@@ -13,21 +13,28 @@
 
 namespace torch_deploy {
 
+// That of all deadlines and durations.
 using Clock = std::chrono::steady_clock;
 
+// A record of an interpreter's logging module.
 struct LogRecord {
+  // Its index in the pool.
   int interpreter;
   // As in Python's logging: 20 is INFO, 30 WARNING, 40 ERROR.
   int level;
+  // The logger's name.
   std::string logger;
   // With the exception's traceback, if there is one.
   std::string message;
+  // The one that was logged, if any.
   std::optional<Error> exception = {};
   // The record's `extra` fields, as a JSON object. What JSON cannot hold is there as its repr.
   std::string extra = "{}";
 };
 
+// How a pool starts its interpreters.
 struct PoolOptions {
+  // How many. Each has its own GIL, and one thread that runs all its calls.
   int interpreters = 1;
   // Such as "cpu" or "cuda:1", dealt to the interpreters in turn. By default "cuda:0" if the
   // variant and the machine have one, and otherwise "cpu".
@@ -60,7 +67,9 @@ struct PoolOptions {
   std::optional<Clock::duration> stuck_after;
 };
 
+// For one call.
 struct CallOptions {
+  // Options with a deadline `limit` from now.
   static CallOptions timeout(Clock::duration limit) { return {Clock::now() + limit, {}}; }
 
   // The call fails at this time, whether it is waiting or running.
@@ -71,9 +80,12 @@ struct CallOptions {
   std::optional<void*> stream;
 };
 
+// With kParameters, the factories run one after another, and equal parameters become one copy.
 enum class Share { kNothing, kParameters };
 
+// For Pool::replicate.
 struct ReplicateOptions {
+  // What the replicas share.
   Share share = Share::kNothing;
   // On a GPU, the outermost torch.nn.Modules of each replica replay their forward as CUDA graphs.
   bool cuda_graphs = false;
@@ -81,19 +93,23 @@ struct ReplicateOptions {
   int concurrency = 1;
 };
 
+// Names an argument or a result.
 using PositionOrName = std::variant<int, std::string>;
 
 // Lets calls of different lengths share a batch. A length is that of dimension 1.
 struct Pad {
+  // An end of dimension 1.
   enum class Side { kRight, kLeft };
 
   // The arguments to pad, each with the value that it is padded with.
   std::map<PositionOrName, double> fill;
+  // Where the padding goes.
   Side side = Side::kRight;
   // The results to cut back to each caller's length. A result that is one tensor has position 0.
   std::vector<PositionOrName> trim = {};
 };
 
+// For Replicated::batched.
 struct BatchOptions {
   // The most calls in one batch.
   size_t max_batch = 8;
@@ -106,6 +122,7 @@ struct BatchOptions {
   bool retry_alone = false;
   // No batch has more rows, unless one call does.
   std::optional<size_t> max_rows = {};
+  // Lets calls of different lengths share a batch.
   std::optional<Pad> pad = {};
 };
 

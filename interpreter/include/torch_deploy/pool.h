@@ -23,11 +23,12 @@ class Lease {
   Lease(Lease&&) = default;
   Lease& operator=(Lease&&) = default;
 
+  // The interpreter's place in the pool.
   int index() const;
   // These run source text in the interpreter's __main__, which lasts as long as the pool.
   void exec(const std::string& source, const CallOptions& options = {}) const;
   Value eval(const std::string& source, const CallOptions& options = {}) const;
-  // This interpreter's "package.module:name", or its replica. Both work until the lease ends.
+  // These give this interpreter's "package.module:name", or its replica, until the lease ends.
   Object lookup(const std::string& name) const;
   Object local(const Replicated& replicated) const;
   // Ends the lease early.
@@ -45,10 +46,12 @@ class Lease {
 // thread, but not in a forked child.
 class Pool {
  public:
+  // Returns once all interpreters have imported torch.
   explicit Pool(const PoolOptions& options = {});
   Pool(Pool&&) = default;
   Pool& operator=(Pool&&) = default;
 
+  // The number of interpreters.
   int size() const;
 
   // Calls the factory "package.module:name" in every interpreter, and keeps the results. If it
@@ -69,6 +72,7 @@ class Pool {
   // Empty if no interpreter is free now.
   std::optional<Lease> try_acquire() const;
 
+  // Counts since it opened.
   Stats stats() const;
   // Where each interpreter is in your Python code, even while it is stuck. Empty if it is not.
   std::vector<std::string> stacks() const;

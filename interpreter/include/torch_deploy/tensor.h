@@ -15,12 +15,15 @@ namespace internal {
 struct Access;
 }
 
+// Sizes or strides, one for each dimension.
 using Shape = std::vector<int64_t>;
 
+// These name the CPU, and the types that C++ lacks.
 inline constexpr DLDevice kCpu{kDLCPU, 0};
 inline constexpr DLDataType kFloat16{kDLFloat, 16, 1};
 inline constexpr DLDataType kBFloat16{kDLBfloat, 16, 1};
 
+// The element type for a C++ number or bool.
 template <class T>
 constexpr DLDataType dtype_of() {
   static_assert(std::is_arithmetic_v<T> && sizeof(T) <= 8, "name a DLDataType instead");
@@ -64,8 +67,10 @@ class Tensor {
 
   // A new reference, for at::fromDLPack. Its deleter ends it.
   DLManagedTensor* to_dlpack() const;
+  // DLPack's description of it.
   const DLTensor& dl_tensor() const;
 
+  // These are as in torch.
   const Shape& shape() const;
   const Shape& strides() const;
   DLDataType dtype() const { return dl_tensor().dtype; }

@@ -21,22 +21,27 @@ class Value;
 
 // Python's bytes. A std::string is a str, and must be UTF-8.
 struct Bytes {
+  // Any bytes.
   std::string data;
 };
 
+// Python's list.
 struct List : std::vector<Value> {
   using vector::vector;
 };
+// Python's tuple.
 struct Tuple : std::vector<Value> {
   using vector::vector;
 };
-// In Python's order.
+// Python's dict, in its order.
 struct Dict : std::vector<std::pair<Value, Value>> {
   using vector::vector;
 };
+// A call's positional arguments.
 struct Args : std::vector<Value> {
   using vector::vector;
 };
+// A call's keyword arguments.
 struct Kwargs : std::vector<std::pair<std::string, Value>> {
   using vector::vector;
 };
@@ -44,6 +49,7 @@ struct Kwargs : std::vector<std::pair<std::string, Value>> {
 // What crosses between C++ and Python. Each as_ function throws unless the value is of its kind.
 class Value {
  public:
+  // What a value holds. A handle stands for any other Python object.
   enum class Kind {
     kNone,
     kBool,
@@ -58,6 +64,7 @@ class Value {
     kHandle,
   };
 
+  // These make None, a bool, an int, a float, a str, bytes, a tensor or a container.
   Value() = default;
   Value(std::nullptr_t) {}
   template <class T, std::enable_if_t<std::is_arithmetic_v<T>, int> = 0>
@@ -86,8 +93,10 @@ class Value {
   // A list.
   template <class T>
   Value(const std::vector<T>& items) : storage_(List(items.begin(), items.end())) {}
+  // A handle.
   Value(const Object& handle);
 
+  // These tell what it holds.
   Kind kind() const { return static_cast<Kind>(storage_.index()); }
   bool is_none() const { return kind() == Kind::kNone; }
   bool is_bool() const { return kind() == Kind::kBool; }
@@ -101,20 +110,22 @@ class Value {
   bool is_dict() const { return kind() == Kind::kDict; }
   bool is_handle() const { return kind() == Kind::kHandle; }
 
+  // These give the number.
   bool as_bool() const;
   int64_t as_int() const;
   // Takes an int too.
   double as_double() const;
-  // On a temporary these return a copy, so that `for (auto& x : f().as_list())` is safe.
+  // These copy from a temporary, so that `for (auto& x : f().as_list())` is safe.
   const std::string& as_string() const&;
   std::string as_string() && { return std::as_const(*this).as_string(); }
   const std::string& as_bytes() const&;
   std::string as_bytes() && { return std::as_const(*this).as_bytes(); }
-  // Takes a tuple too.
+  // These do too, and as_list takes a tuple as well.
   const std::vector<Value>& as_list() const&;
   std::vector<Value> as_list() && { return std::as_const(*this).as_list(); }
   const Dict& as_dict() const&;
   Dict as_dict() && { return std::as_const(*this).as_dict(); }
+  // These give the tensor or the handle.
   Tensor as_tensor() const;
   Object as_handle() const;
 
@@ -126,6 +137,7 @@ class Value {
   // The item of a dict that has this string as its key. Throws if there is none.
   const Value& operator[](std::string_view key) const&;
   Value operator[](std::string_view key) && { return std::as_const(*this)[key]; }
+  // Whether a dict has this key.
   bool contains(std::string_view key) const;
 
   // Short for as_handle().attr(name).

@@ -78,6 +78,7 @@ class Future(concurrent.futures.Future[Any]):
             logging.getLogger("concurrent.futures").exception("A callback of %r raised", self)
 
     def add_done_callback(self, fn: Callable[[Future], object]) -> None:
+        """`fn` runs on a thread of its own once the call has ended, and may wait for the pool."""
         with self._condition:
             if not self.done():
                 self._done_callbacks.append(fn)
@@ -96,12 +97,15 @@ class Future(concurrent.futures.Future[Any]):
         return self.cancelled()
 
     def cancelled(self) -> bool:
+        """Whether the call was cancelled."""
         return self.done() and self._task.was_cancelled()
 
     def running(self) -> bool:
+        """Whether an interpreter is running the call."""
         return self._task.is_running()
 
     def done(self) -> bool:
+        """Whether the call has ended, in any way."""
         if has_ended := self._task.has_ended():
             self._tell_waiters()
         return has_ended
@@ -130,6 +134,7 @@ class Future(concurrent.futures.Future[Any]):
             self._task.forget_result()
 
     def result(self, timeout: float | None = None) -> Any:
+        """Waits, and returns the result or raises. `timeout` ends the wait, and not the call."""
         self._wait(timeout)
         self._read_outcome()
         if self._exception is None:
@@ -140,6 +145,7 @@ class Future(concurrent.futures.Future[Any]):
             del self  # The traceback would lead back to its own exception.
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
+        """Waits likewise, and returns what the call raised, or None."""
         self._wait(timeout)
         try:
             self._read_outcome()

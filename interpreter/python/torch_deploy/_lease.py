@@ -18,6 +18,7 @@ class Lease:
 
     @property
     def index(self) -> int:
+        """The interpreter's place in the pool."""
         return self._lease.index()
 
     def _named(self, name: str) -> Handle:
@@ -30,6 +31,7 @@ class Lease:
         )
 
     def eval(self, source: str, timeout: float | None = None) -> Any:
+        """The value of an expression, evaluated there."""
         evaluate = self._named("_torch_deploy_guest.boot.session:evaluate")
         return evaluate.with_options(timeout=timeout)(source)
 
@@ -44,6 +46,7 @@ class Lease:
         return Handle(self._owner, self._lease.local(replicated._target), replicated._function)
 
     def release(self) -> None:
+        """Ends the lease, as the end of a `with` block does."""
         self._lease.end()
 
     def __enter__(self) -> Self:

@@ -89,6 +89,7 @@ class Handle(Reference):
         return self._wait_for(self._target.get(pack(), self._options()))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Calls it, and waits for the result. The host's GIL is free meanwhile."""
         return self._wait_for(self._target.call(self._pack(args, kwargs), self._options()))
 
     def submit(self, /, *args: Any, **kwargs: Any) -> Future:
@@ -210,6 +211,7 @@ class Replicated(Handle):
         return ObjectStats(calls, failed, *(Histogram(*fields) for fields in histograms))
 
     def memory(self) -> MemoryUse:
+        """How much of its tensors' memory is shared."""
         return MemoryUse(*relaying(self._target.memory))
 
     def close(self) -> None:

@@ -72,9 +72,11 @@ class Pool(concurrent.futures.Executor):
     """Interpreters in this process, each with its own GIL. They inherit its import path.
 
     Args:
-        interpreters: how many. By default 1, and with None one for each processor.
+        interpreters: how many. By default 1, and with None one for each processor. Each has one
+            thread, which runs all its calls.
         max_workers: another name for that, as in ProcessPoolExecutor.
-        initializer: each interpreter calls it first, with `initargs`, also one that joins later.
+        initializer: each interpreter calls it first, also one that joins later.
+        initargs: its arguments.
         stuck_after: one that is still busy this many seconds after it was interrupted is replaced.
         devices: such as "cuda:1", dealt to the interpreters in turn. By default "cuda:0" if the
             build and the machine have one, and otherwise "cpu".
@@ -87,7 +89,9 @@ class Pool(concurrent.futures.Executor):
         cudnn_attention: lets torch choose cuDNN's attention, in which they wait for each other.
         cuda_connections: CUDA_DEVICE_MAX_CONNECTIONS, 1 to 32, if this pool is what starts CUDA
             and the variable is unset. 0 leaves CUDA's own 8.
-        save_memory: imports the parts of torch that only tracing needs when they are first used.
+        save_memory: imports torch.export, torch.distributions and the Python kernels for meta
+            tensors only when they are first named, or something traces. Until then an operator
+            with no C++ kernel for "meta" raises: import torch._meta_registrations first.
         mp_context: refused, as there are no processes to start.
         max_tasks_per_child: refused, as an interpreter cannot be unloaded.
     """
@@ -165,6 +169,7 @@ class Pool(concurrent.futures.Executor):
 
     @property
     def size(self) -> int:
+        """The number of interpreters."""
         return self._core.size()
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future:
@@ -245,6 +250,7 @@ class Pool(concurrent.futures.Executor):
         return self._acquire(_ANY_INTERPRETER, timeout)
 
     def acquire_at(self, index: int, timeout: float | None = None) -> Lease:
+        """Likewise, for the interpreter with this index."""
         self._core.check_index(index)
         return self._acquire(index, timeout)
 
@@ -263,6 +269,7 @@ class Pool(concurrent.futures.Executor):
         return Lease(self._owner, lease) if lease.try_acquire() else None
 
     def stats(self) -> Stats:
+        """Counts since the pool opened."""
         return Stats(**self._core.stats())
 
     def stacks(self) -> list[str]:

@@ -65,7 +65,7 @@ def _torch_doctor_impl(ctx):
     context = python_context(ctx, [ctx.attr.torch] if ctx.attr.torch else [], launcher, imports, [ctx.file._tool, description])
     return [DefaultInfo(executable = launcher, runfiles = context.runfiles.merge(ctx.runfiles(ctx.files._modules, root_symlinks = links)))]
 
-_torch_doctor = rule(
+_doctor_report = rule(
     implementation = _torch_doctor_impl,
     attrs = COMPILE_ATTRIBUTES | CONTEXT_ATTRIBUTES | {"_" + name: attr.label(default = "//rules/config:" + name) for name in _FLAGS} | {
         "targets": attr.label_list(aspects = [native_code_aspect]),
@@ -92,14 +92,14 @@ def torch_doctor(name, targets = [], **kwargs):
     """`bazel run` it for a report on Python, torch, compilers, GPUs, variants and ops.
 
     For anything unusable it says why, and what to do. It builds none of `targets`.
-    `@rules_pytorch//tools:doctor` is such a target. See docs/doctor.md.
+    `@rules_pytorch//tools:doctor` is such a target. See docs/troubleshooting.md.
 
     Args:
       name: the target's name.
       targets: op sets, extensions, or programs and libraries that depend on some.
       **kwargs: common attributes.
     """
-    _torch_doctor(
+    _doctor_report(
         name = name,
         libtorch = _if_there_is_torch(Label("@pytorch//:libtorch")),
         targets = targets,

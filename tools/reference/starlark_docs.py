@@ -1,32 +1,12 @@
-"""Reads the documentation of what a .bzl file exports. Python's parser reads Starlark too."""
+"""Reads the documentation of .bzl and BUILD files. Python's parser reads Starlark too."""
 
 import ast
 import inspect
-import re
 from collections.abc import Iterator
+from itertools import takewhile
 from pathlib import Path
-from typing import NamedTuple
 
-
-class Undocumented(Exception):
-    pass
-
-
-class Parameter(NamedTuple):
-    name: str
-    # As source text. Empty if the parameter is required.
-    default: str
-    doc: str
-    # Of an attribute.
-    kind: str = ""
-
-
-class Entry(NamedTuple):
-    name: str
-    # macro, or what made it: rule, provider and so on.
-    kind: str
-    doc: str
-    parameters: list[Parameter]
+from entries import Entry, Member, split_docstring
 
 
 class Source:
@@ -88,31 +68,40 @@ def _text(node: ast.AST | None) -> str:
     return inspect.cleandoc(str(node.value)) if isinstance(node, ast.Constant) else ""
 
 
-def _attributes(source: Source, rule: ast.AST) -> list[Parameter]:
-    parameters = []
+def _attributes(source: Source, rule: ast.AST) -> list[Member]:
+    members = []
     for name, owner, attribute in source.items(_keywords(rule).get("attrs")):
         options = _keywords(attribute)
-        default = owner.spelling(options["default"]) if "default" in options else "None"
+        form = _callee(attribute).removeprefix("attr.").replace("_", " ")
         if "mandatory" in options and ast.literal_eval(options["mandatory"]):
-            default = ""
-        kind = _callee(attribute).removeprefix("attr.").replace("_", " ")
-        parameters.append(Parameter(name, default, _text(options.get("doc")), kind))
-    public = [each for each in parameters if not each.name.startswith("_")]
-    return sorted(public, key=lambda each: (bool(each.default), each.name))
+            form += ", required"
+        elif "default" in options:
+            form += f", `{owner.spelling(options['default'])}`"
+        members.append(Member(name, _text(options.get("doc")), form))
+    public = [each for each in members if not each.name.startswith("_")]
+    return sorted(public, key=lambda each: ("required" not in each.form, each.name))
+
+
+def _passed_on(source: Source, macro: ast.FunctionDef) -> list[Member]:
+    """The attributes of the rule `_NAME` that the macro leaves to its `**kwargs`."""
+    for call in ast.walk(macro):
+        if isinstance(call, ast.Call) and _callee(call) == f"_{macro.name}":
+            attributes = _attributes(*source.resolve(call.func))
+            return [each for each in attributes if each.name not in _keywords(call)]
+    return []
 
 
 def _macro(name: str, source: Source, macro: ast.FunctionDef) -> Entry:
-    doc, _, section = (ast.get_docstring(macro) or "").partition("\n\nArgs:\n")
-    docs = dict(re.findall(r"^  (\S+): (.*(?:\n    .*)*)", section, re.MULTILINE))
-    defaults = [source.spelling(node) for node in macro.args.defaults]
-    defaults[:0] = [""] * (len(macro.args.args) - len(defaults))
-    parameters = [
-        Parameter(argument.arg, default, docs.get(argument.arg, ""))
-        for argument, default in zip(macro.args.args, defaults, strict=True)
+    doc, docs = split_docstring(ast.get_docstring(macro))
+    forms = [f"`{source.spelling(node)}`".replace("`None`", "") for node in macro.args.defaults]
+    forms[:0] = ["required"] * (len(macro.args.args) - len(forms))
+    members = [
+        Member(argument.arg, docs.get(argument.arg, ""), form)
+        for argument, form in zip(macro.args.args, forms, strict=True)
     ]
     if macro.args.kwarg:
-        parameters.append(Parameter("**kwargs", "None", docs.get("**kwargs", "")))
-    return Entry(name, "macro", doc, parameters)
+        members += [*_passed_on(source, macro), Member("**kwargs", docs.get("**kwargs", ""))]
+    return Entry(name, "macro", doc, members)
 
 
 def _entries(name: str, source: Source, node: ast.AST) -> Iterator[Entry]:
@@ -124,7 +113,7 @@ def _entries(name: str, source: Source, node: ast.AST) -> Iterator[Entry]:
         return
     options, kind = _keywords(node), _callee(node).replace("_", " ")
     doc = _text(options.get("doc") or next(iter(getattr(node, "args", [])), None))
-    fields = [Parameter(key, "None", _text(v)) for key, _, v in source.items(options.get("fields"))]
+    fields = [Member(key, _text(value)) for key, _, value in source.items(options.get("fields"))]
     yield Entry(name, kind, doc, fields or _attributes(source, node))
     for tag, owner, tag_class in source.items(options.get("tag_classes")):
         yield from _entries(f"{name}.{tag}", owner, tag_class)
@@ -133,9 +122,29 @@ def _entries(name: str, source: Source, node: ast.AST) -> Iterator[Entry]:
 def exports(root: Path, path: Path) -> Iterator[Entry]:
     source = Source(root, path)
     for name in sorted(name for name in source.definitions if not name.startswith("_")):
-        for entry in _entries(name, *source.resolve(ast.Name(name))):
-            missing = [entry.name] * (not entry.doc)
-            missing += [f"{entry.name}'s {each.name}" for each in entry.parameters if not each.doc]
-            if missing:
-                raise Undocumented(f"No docstring or `doc` describes {', '.join(missing)}.")
-            yield entry
+        yield from _entries(name, *source.resolve(ast.Name(name)))
+
+
+def _name_pattern(name: ast.expr) -> str:
+    """`"is_" + accelerator` gives is_ACCELERATOR."""
+    if isinstance(name, ast.BinOp):
+        return _name_pattern(name.left) + _name_pattern(name.right)
+    return _text(name) or ast.unparse(name).upper()
+
+
+def targets(root: Path, path: Path) -> Iterator[Member]:
+    """Those of a public package with no visibility of their own, each with the comment above."""
+    source = Source(root, path)
+    lines = source.text.splitlines()
+    for statement in source.tree.body:
+        above = takewhile(lambda line: line.startswith("#"), lines[: statement.lineno - 1][::-1])
+        doc = " ".join(line.removeprefix("# ") for line in reversed(list(above)))
+        for options in map(_keywords, ast.walk(statement)):
+            if "name" in options and "visibility" not in options:
+                default = options.get("build_setting_default")
+                form = f"flag, `{_text(source.resolve(default)[1])}`" if default else ""
+                yield Member(_name_pattern(options["name"]), doc, form.replace(", ``", ""))
+
+
+def summary(root: Path, path: Path) -> str:
+    return ast.get_docstring(Source(root, path).tree) or ""
