@@ -1,6 +1,8 @@
 """Serves real models under each host, at the best settings that a sweep finds for it.
 
-Every answer is checked against the model run alone. docs/performance.md describes the hosts.
+The jobs are DistilBERT on a text (one layer on the CPU), and ResNet-50 and Faster R-CNN on a JPEG.
+Each host starts in turn. Its two quickest settings with p99 under 50 ms run again, four times as
+long, and the better one counts. Every answer is checked against the model run alone.
 """
 
 import argparse

@@ -1,7 +1,8 @@
 """Throughput, latency, start-up and memory of every way to serve eager PyTorch in parallel.
 
 In each cell the kinds start one after another, and then take turns to serve. Every answer is
-checked against plain PyTorch on the CPU. docs/performance.md describes the kinds.
+checked against plain PyTorch on the CPU. Pools have two requests under way for each worker, so
+their latency includes a wait. Start-up ends after ten requests to each worker.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""A classifier on Ray Serve, with a pool in each replica. See docs/ray.md."""
+"""A classifier on Ray Serve, with a pool in each replica. See docs/serving/ray.md."""
 
 from typing import Any
 

@@ -5,12 +5,11 @@ import hashlib
 import os
 import re
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 from tests.e2e import rulesets
-from tests.e2e.second_bazel import CHECKOUT, copy_checkout
+from tests.e2e.second_bazel import CHECKOUT, commit_checkout
 
 # The rules must not care what a workspace calls them.
 NAME = "my_rules"
@@ -35,13 +34,7 @@ def from_archive(kind):
 
 
 def from_git(kind, folder):
-    """Commits the checkout as it is now to a repository in `folder`."""
-    copy_checkout(folder)
-    git = ["git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@localhost"]
-    for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "Test", "--no-gpg-sign", "-n"]):
-        subprocess.run([*git, *command], check=True)
-    commit = subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
-    source = f'remote = "{folder.as_uri()}", commit = "{commit}"'
+    source = f'remote = "{folder.as_uri()}", commit = "{commit_checkout(folder)}"'
     if kind == "bzlmod":
         return f'git_override(module_name = "rules_pytorch", {source})'
     return (

@@ -52,6 +52,15 @@ def copy_checkout(folder):
     return folder
 
 
+def commit_checkout(folder):
+    """Commits the checkout as it is now to a repository in `folder`. Returns the commit."""
+    copy_checkout(folder)
+    git = ["git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@localhost"]
+    for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "Test", "--no-gpg-sign", "-n"]):
+        subprocess.run([*git, *command], check=True)
+    return subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
+
+
 def major_version():
     command = [CHECKOUT / "tools" / "bazel", "--version"]
     printed = subprocess.check_output(command, env=users_environment(), text=True)

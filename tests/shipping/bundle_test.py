@@ -12,7 +12,7 @@ import pytest
 
 BUNDLE = Path("tests/shipping/bundle.tar").absolute()
 FOLDER = "opt/my äpp"
-# What docs/bundles.md says that a machine needs.
+# What docs/workspace/bundles.md says that a machine needs.
 SYSTEM_LIBRARIES = [
     *("ld-linux-x86-64.so.2", "libc.so.6", "libdl.so.2", "libm.so.6", "libpthread.so.0"),
     *("librt.so.1", "libutil.so.1", "libgcc_s.so.1", "libstdc++.so.6"),

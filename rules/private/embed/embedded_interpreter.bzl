@@ -125,7 +125,7 @@ def embedded_interpreter(
     """Packs a Python interpreter into `NAME/embedded_interpreter_SUFFIX.a`.
 
     The target is a C++ library. It links the archive whole, hands `-Wl,--export-dynamic` to every
-    dependent, and brings its variant's torch as runfiles. See docs/embedded-interpreter.md.
+    dependent, and brings its variant's torch as runfiles. See docs/serving/embedded-interpreter.md.
 
     Args:
       name: the target's name.

@@ -44,7 +44,7 @@ _deploy_bundle = rule(
 def deploy_bundle(name, binary, folder = "", **kwargs):
     """`NAME.tar`: a program with its Python and packages, for a machine that has no Python.
 
-    The tar is reproducible, and can be a container layer. See docs/bundles.md.
+    The tar is reproducible, and can be a container layer. See docs/workspace/bundles.md.
 
     Args:
       name: the target's name.

@@ -137,7 +137,7 @@ _torch_wheel = rule(
 
 torch and other distributions stay out of it. In `distribution`, `version`, `requires`, `extras`
 and `provides`, `{flavour}` stands for this build, such as `cpu` or `cuda-avx2`, and `{torch}` for
-torch's release, such as `2.13.0`. See docs/wheels.md.""",
+torch's release, such as `2.13.0`. See docs/kernels/wheels.md.""",
     attrs = CONTEXT_ATTRIBUTES | flavour_attributes() | python_tool_attributes("//rules/private/shipping:write_wheel") | {
         "accelerator": attr.string(doc = "What to build `deps` for. By default it follows the flag."),
         "author": attr.string(doc = "A name, with or without `<address>`."),

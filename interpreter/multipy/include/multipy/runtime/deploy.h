@@ -1,5 +1,5 @@
-// torch::deploy's interface, on top of torch_deploy::Pool. docs/from-torch-deploy.md lists the
-// differences. Every failure is a std::runtime_error.
+// torch::deploy's interface, on top of torch_deploy::Pool. docs/serving/from-torch-deploy.md lists
+// the differences. Every failure is a std::runtime_error.
 #pragma once
 
 // IWYU pragma: begin_exports
