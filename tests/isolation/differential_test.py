@@ -13,6 +13,7 @@ import torch_deploy
 from tests.isolation import (  # noqa: F401
     directory_programs,
     environment_programs,
+    locale_programs,
     lock_programs,
     reuse_programs,
     worker_programs,

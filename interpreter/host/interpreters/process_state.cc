@@ -50,6 +50,7 @@ void HostState::GiveToThisThread() const {
     state->shares_directory = unshare(CLONE_FS) != 0;
   }
   state->environment.Assign(variables_);
+  state->locale.Reset();
   sched_setaffinity(0, sizeof processors_, &processors_);
   std::fesetenv(FE_DFL_ENV);  // A new process does not inherit rounding or flush-to-zero.
   if (state->shares_directory) return;

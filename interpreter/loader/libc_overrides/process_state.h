@@ -4,6 +4,7 @@
 
 #include "interpreter/loader/libc_overrides/caller.h"
 #include "interpreter/loader/libc_overrides/environment.h"
+#include "interpreter/loader/libc_overrides/own_locale.h"
 
 namespace torch_deploy::loader {
 
@@ -17,6 +18,7 @@ struct ProcessState {
   void NoteError(int code);
 
   Environment environment;
+  OwnLocale locale;
   // Whether its threads have the host's working directory, which they then may not change.
   std::atomic<bool> shares_directory = false;
   // Whether it has failed to open something for lack of descriptors.

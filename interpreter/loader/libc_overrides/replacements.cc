@@ -5,6 +5,7 @@
 #include "interpreter/loader/libc_overrides/children.h"
 #include "interpreter/loader/libc_overrides/environment.h"
 #include "interpreter/loader/libc_overrides/files.h"
+#include "interpreter/loader/libc_overrides/own_locale.h"
 #include "interpreter/loader/libc_overrides/process_state.h"
 #include "interpreter/loader/libc_overrides/signals.h"
 #include "interpreter/loader/libc_overrides/time_zone.h"
@@ -34,6 +35,7 @@ const Replacements& ProcessReplacements() {
     all->merge(ChildReplacements());
     all->merge(EnvironmentReplacements());
     all->merge(FileReplacements());
+    all->merge(LocaleReplacements());
     all->merge(SignalReplacements());
     all->merge(ThreadReplacements());
     all->merge(TimeZoneReplacements());

@@ -1,0 +1,132 @@
+#include "interpreter/loader/libc_overrides/own_locale.h"
+
+#include <langinfo.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <ctime>
+#include <cwchar>
+#include <map>
+#include <mutex>
+#include <set>
+#include <string>
+#include <utility>
+
+#include "interpreter/loader/libc_overrides/process_state.h"
+#include "interpreter/loader/linking/library.h"
+
+namespace torch_deploy::loader {
+namespace {
+
+// In the order in which glibc lists them.
+constexpr std::pair<int, const char*> kCategories[] = {{LC_CTYPE, "LC_CTYPE"},
+                                                       {LC_NUMERIC, "LC_NUMERIC"},
+                                                       {LC_TIME, "LC_TIME"},
+                                                       {LC_COLLATE, "LC_COLLATE"},
+                                                       {LC_MONETARY, "LC_MONETARY"},
+                                                       {LC_MESSAGES, "LC_MESSAGES"},
+                                                       {LC_PAPER, "LC_PAPER"},
+                                                       {LC_NAME, "LC_NAME"},
+                                                       {LC_ADDRESS, "LC_ADDRESS"},
+                                                       {LC_TELEPHONE, "LC_TELEPHONE"},
+                                                       {LC_MEASUREMENT, "LC_MEASUREMENT"},
+                                                       {LC_IDENTIFICATION, "LC_IDENTIFICATION"}};
+
+// The name for LC_ALL: the one that all categories have, or else a list.
+template <class NameOf>
+std::string WholeName(NameOf name_of) {
+  std::string list;
+  std::set<std::string> names;
+  for (const auto& [category, variable] : kCategories) {
+    const std::string& name = *names.insert(name_of(category, variable)).first;
+    list += (list.empty() ? "" : ";") + (variable + ("=" + name));
+  }
+  return names.size() == 1 ? *names.begin() : list;
+}
+
+// Null if there is none. Another thread may be using a locale, so each is made once and kept.
+locale_t LocaleNamed(const std::string& name) {
+  static auto& made = *new std::map<std::string, locale_t>;
+  const std::lock_guard lock(LoaderMutex());
+  locale_t& locale = made[name];
+  if (!locale) locale = newlocale(LC_ALL_MASK, name.c_str(), nullptr);
+  return locale;
+}
+
+const char* NameIn(Environment& environment, const char* category_variable) {
+  for (const char* variable : {"LC_ALL", category_variable, "LANG"}) {
+    if (const char* name = environment.Get(variable); name && *name) return name;
+  }
+  return "C";
+}
+
+const char* SetLocale(Caller caller, int category, const char* name) {
+  ProcessState& state = caller.state();
+  if (category < 0 || category > LC_IDENTIFICATION) return nullptr;
+  if (name && !state.locale.Set(category, name, state.environment)) return nullptr;
+  return state.locale.Name(category);
+}
+
+// A thread that has chosen a locale with uselocale() keeps it.
+template <auto Function, class... Arguments>
+auto InOwnLocale(Caller caller, Arguments... arguments) {
+  const locale_t before = uselocale(nullptr);
+  if (before == LC_GLOBAL_LOCALE) uselocale(caller.state().locale.Get());
+  const auto result = Function(arguments...);
+  uselocale(before);
+  return result;
+}
+
+// The C library fills one struct for all callers.
+lconv* Conventions(Caller caller) {
+  static thread_local lconv conventions;
+  const std::lock_guard lock(LoaderMutex());
+  conventions = *InOwnLocale<localeconv>(caller);
+  return &conventions;
+}
+
+}  // namespace
+
+void OwnLocale::Reset() {
+  const locale_t locale = LocaleNamed(WholeName([](int category, const char*) {
+    return category == LC_CTYPE ? setlocale(LC_CTYPE, nullptr) : "C";
+  }));
+  current_ = locale ? locale : LocaleNamed("C");
+}
+
+bool OwnLocale::Set(int category, const char* name, Environment& environment) {
+  const auto name_of = [&](int each, const char* variable) {
+    if (each != category && category != LC_ALL) return Name(each);
+    return *name ? name : NameIn(environment, variable);
+  };
+  const locale_t locale = LocaleNamed(WholeName(name_of));
+  if (locale) current_ = locale;
+  return locale;
+}
+
+const char* OwnLocale::Name(int category) const {
+  if (category != LC_ALL) return nl_langinfo_l(_NL_LOCALE_NAME(category), current_);
+  static auto& names = *new std::set<std::string>;
+  const std::lock_guard lock(LoaderMutex());
+  return names.insert(WholeName([this](int each, const char*) { return Name(each); }))
+      .first->c_str();
+}
+
+Replacements LocaleReplacements() {
+  using Text = const char*;
+  using Wide = const wchar_t*;
+  return {
+      {"localeconv", AddressOf(Conventions)},
+      {"mbrtowc", AddressOf(InOwnLocale<mbrtowc, wchar_t*, Text, size_t, mbstate_t*>)},
+      {"mbstowcs", AddressOf(InOwnLocale<mbstowcs, wchar_t*, Text, size_t>)},
+      {"nl_langinfo", AddressOf(InOwnLocale<nl_langinfo, nl_item>)},
+      {"setlocale", AddressOf(SetLocale)},
+      {"strftime", AddressOf(InOwnLocale<strftime, char*, size_t, Text, const tm*>)},
+      {"wcscoll", AddressOf(InOwnLocale<wcscoll, Wide, Wide>)},
+      {"wcsftime", AddressOf(InOwnLocale<wcsftime, wchar_t*, size_t, Wide, const tm*>)},
+      {"wcstombs", AddressOf(InOwnLocale<wcstombs, char*, Wide, size_t>)},
+      {"wcsxfrm", AddressOf(InOwnLocale<wcsxfrm, wchar_t*, Wide, size_t>)},
+  };
+}
+
+}  // namespace torch_deploy::loader

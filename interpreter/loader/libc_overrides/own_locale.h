@@ -1,0 +1,31 @@
+#pragma once
+
+#include <atomic>
+#include <clocale>
+
+#include "interpreter/loader/libc_overrides/caller.h"
+
+namespace torch_deploy::loader {
+
+class Environment;
+
+// What setlocale() has chosen in one namespace. The names that it returns are never freed.
+class OwnLocale {
+ public:
+  OwnLocale() { Reset(); }
+
+  // As Python starts: "C", but with the host's LC_CTYPE.
+  void Reset();
+  // Returns whether there is such a locale. An empty name stands for that of `environment`.
+  bool Set(int category, const char* name, Environment& environment);
+  const char* Name(int category) const;
+  locale_t Get() const { return current_; }
+
+ private:
+  std::atomic<locale_t> current_;
+};
+
+// For setlocale, and for the functions through which Python follows it.
+Replacements LocaleReplacements();
+
+}  // namespace torch_deploy::loader
