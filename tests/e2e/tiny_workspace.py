@@ -12,6 +12,7 @@ PROGRAM = 'torch_py_binary(name = "main", srcs = ["main.py"], deps = ["@pytorch/
 MAIN = """
 import os, pathlib, sys, extra, torch
 print(sorted(os.listdir(extra.__path__[0])), os.path.exists(extra.__cached__))
+assert [p.read_text() for p in pathlib.Path(extra.__path__[0] + "_data").iterdir()] == ["x"]
 print(pathlib.Path(os.__file__).resolve(), sys.argv[1:])
 print(sorted(name for name in os.listdir(extra.__path__[0] + "/..") if name.endswith("-info")))
 """
@@ -41,6 +42,7 @@ class TinyWorkspace:
             "extra/__init__.py": "import helper",
             "extra/BUILD": "data",
             "extra/a b:c.txt": "x",
+            f"extra_data/{ODD_NAME}": "x",
         }
         self.pins = {
             "sources": "--no-index\n--find-links wheels",

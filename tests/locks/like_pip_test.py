@@ -229,7 +229,7 @@ def test_the_layout_changes_when_what_we_make_of_a_wheel_does(project):
     made = [
         answer,
         sorted(installed(folder / "files").items()),
-        len(list(folder.glob("files/**/*"))),
+        re.sub(r"cpython-\d+", "", (folder / "files.bzl").read_text()),
     ]
     text = re.sub(r"python3\.\d+t?", "", str(made))
     layout = f'LAYOUT = "{hashlib.sha256(text.encode()).hexdigest()[:16]}"'

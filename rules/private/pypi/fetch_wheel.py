@@ -6,6 +6,7 @@ Bazel does not watch this tool. When what it makes changes, so must LAYOUT in wh
 import hashlib
 import importlib.metadata
 import json
+import os
 import subprocess
 import sys
 import sysconfig
@@ -93,6 +94,13 @@ def requirements_by_extra(distribution: importlib.metadata.Distribution) -> dict
     return needs
 
 
+def list_for_bazel(prefix: Path) -> None:
+    """After a glob, Bazel would look at every folder and file again in each build."""
+    files = sorted(str(p.relative_to(prefix.parent)) for p in prefix.rglob("*") if p.is_file())
+    listing = f"FILES = {json.dumps(files, ensure_ascii=False, indent=0)}\n"
+    Path("files.bzl").write_bytes(os.fsencode(listing))
+
+
 def main() -> None:
     pin: Pin = json.loads(Path(sys.argv[1]).read_text())
     cached, prefix = Path(sys.argv[2]).absolute(), Path("files").absolute()
@@ -108,6 +116,7 @@ def main() -> None:
             f"The wheel of {pin['name']} {pin['version']} is broken: {error}. Pin another version."
         ) from error
     rename_for_bazel(prefix)
+    list_for_bazel(prefix)
     # The lock's extras are part of the wheel's target. As for pip, an unknown one adds nothing.
     for extra in pin["extras"]:
         needs[""] = sorted({*needs[""], *needs.get(extra, [])})

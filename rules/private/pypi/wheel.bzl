@@ -10,18 +10,20 @@ SLOT_COUNT = 1024
 
 # Editing the tools that fill a slot fetches nothing again, but editing this file does. So it has a
 # digest of what they make of a sample, which tests/locks keeps true.
-LAYOUT = "317a644684e1ba5f"
+LAYOUT = "ca3e773d4c42abd6"
 
 _CACHED = "download/cached"
 
 _BUILD = """\
 load("@pytorch//:locks.bzl", "LOCKS")
 load("@rules_pytorch_host//:wheel_targets.bzl", "wheel_targets")
+load(":files.bzl", "FILES")
 load(":needs.bzl", "NEEDS")
 
 wheel_targets(
     name = {name},
     extension_suffix = {extension_suffix},
+    files = FILES,
     locks = LOCKS,
     needs = NEEDS[""],
     slot = {slot},

@@ -115,17 +115,17 @@ installed_wheel = rule(
     },
 )
 
-def wheel_targets(name, slot, needs, locks, **facts):
+def wheel_targets(name, slot, files, needs, locks, **facts):
     """Declares a target for each lock that has this wheel, named by its lock_key.
 
     Args:
       name: the distribution.
       slot: this repository's name.
+      files: all that it installs.
       needs: what it requires, each as NAME or NAME[EXTRA].
       locks: {lock_key: {distribution: slot}}.
       **facts: its `version`, and the `extension_suffix` and `stdlib` of the Python that it is for.
     """
-    files = native.glob(["files/**"])
 
     # torch imports numpy if it can, and warns if it cannot.
     needs = needs + (["numpy"] if name == "torch" and "numpy" not in needs else [])
