@@ -53,7 +53,7 @@ locale_t LocaleNamed(const std::string& name) {
   return locale;
 }
 
-const char* NameIn(Environment& environment, const char* category_variable) {
+const char* NameIn(const Environment& environment, const char* category_variable) {
   for (const char* variable : {"LC_ALL", category_variable, "LANG"}) {
     if (const char* name = environment.Get(variable); name && *name) return name;
   }
@@ -94,7 +94,7 @@ void OwnLocale::Reset() {
   current_ = locale ? locale : LocaleNamed("C");
 }
 
-bool OwnLocale::Set(int category, const char* name, Environment& environment) {
+bool OwnLocale::Set(int category, const char* name, const Environment& environment) {
   const auto name_of = [&](int each, const char* variable) {
     if (each != category && category != LC_ALL) return Name(each);
     return *name ? name : NameIn(environment, variable);

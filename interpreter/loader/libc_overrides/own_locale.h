@@ -17,7 +17,7 @@ class OwnLocale {
   // As Python starts: "C", but with the host's LC_CTYPE.
   void Reset();
   // Returns whether there is such a locale. An empty name stands for that of `environment`.
-  bool Set(int category, const char* name, Environment& environment);
+  bool Set(int category, const char* name, const Environment& environment);
   const char* Name(int category) const;
   locale_t Get() const { return current_; }
 
