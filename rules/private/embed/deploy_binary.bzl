@@ -94,7 +94,8 @@ def deploy_binary(name, srcs, deps = [], py_deps = [], accelerator = None, inter
       deps: C++ libraries.
       py_deps: Python libraries that its interpreters can import. torch and numpy always are.
       accelerator: "cpu", "cuda" or "rocm": what its interpreter, `deps`, `py_deps` and `data` are built
-        for. By default it follows the flag.
+        for. By default it follows the flag, as its own `srcs` and `copts` always do. With this
+        set, `args` and `env` can use `$(location)` only outside a `select`.
       interpreter: an `embedded_interpreter`, in place of the stock one for `accelerator`.
       **kwargs: cc_binary's other attributes.
     """
