@@ -7,9 +7,9 @@ load("//rules/private/common:settings_repository.bzl", "settings_repository")
 load("//rules/private/common:stacks.bzl", "DEFAULT_STACK", "lock_key")
 load("//rules/private/pypi:conda.bzl", "conda_repository")
 load("//rules/private/pypi:hub.bzl", "DEFAULT_LOCKS", "hub_repository")
-load("//rules/private/pypi:plain_wheels.bzl", "plain_wheels_repository")
 load("//rules/private/pypi:tools.bzl", "tools_repository")
 load("//rules/private/pypi:wheel.bzl", "SLOT_COUNT", "slot_name", "wheel_repository")
+load("//rules/private/pypi:wheel_folder.bzl", "wheel_folder_repository")
 load("//rules/private/python:python_repository.bzl", "PYTHON_VERSIONS", "python_repository")
 load("//rules/private/toolchain:manylinux_repository.bzl", "manylinux_repository")
 
@@ -100,15 +100,14 @@ def declare_repositories(python_version = None, locks = None, interpreter = None
         build_file = Label("//third_party:cuda_driver.BUILD"),
     )
     manylinux_repository(name = "pytorch_manylinux")
-    plain_wheels_repository(
+    wheel_folder_repository(
         name = "pytorch_cutlass",
         lock = Label("//third_party:locks/cutlass.txt"),
         build_file = Label("//third_party:cutlass.BUILD"),
     )
-    plain_wheels_repository(
+    wheel_folder_repository(
         name = "pytorch_coverage",
         lock = Label("//third_party:locks/coverage.txt"),
-        build_file = Label("//third_party:coverage.BUILD"),
     )
     hub_repository(
         name = "pytorch",
