@@ -2,7 +2,8 @@ import re
 import subprocess
 import sys
 
-from tests.docs.pages import CHECKOUT, FENCED, code_blocks, files
+from tests.docs.pages import FENCED, code_blocks
+from tests.support.checkout import CHECKOUT, files
 
 
 def anchors(page):

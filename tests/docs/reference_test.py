@@ -4,7 +4,7 @@ import pytest
 import write_reference
 from write_reference import PAGES, Undocumented
 
-from tests.docs.pages import CHECKOUT
+from tests.support.checkout import CHECKOUT
 
 RULES = '''
 _SHARED = {"size": attr.int(default = 3, doc = "Big | small."), "_tool": attr.label()}
@@ -51,9 +51,10 @@ def test_the_reference_follows_docstrings_defaults_and_shared_attributes(tmp_pat
     ]
 
 
-def test_an_attribute_without_a_description_is_refused(tmp_path):
-    with pytest.raises(Undocumented, match="m's src"):
-        page_for(tmp_path, RULES.replace(', doc = "It."', ""))
+@pytest.mark.parametrize(("called", "refused"), [("_a_macro(", "m's src"), ("other(", "r's src")])
+def test_an_attribute_without_a_description_is_refused(tmp_path, called, refused):
+    with pytest.raises(Undocumented, match=refused):
+        page_for(tmp_path, RULES.replace(', doc = "It."', "").replace(" _a_macro(", f" {called}"))
 
 
 @pytest.mark.parametrize(

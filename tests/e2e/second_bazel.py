@@ -7,7 +7,8 @@ from pathlib import Path
 
 import torch
 
-CHECKOUT = Path(__file__).resolve().parents[2]
+from tests.support.checkout import CHECKOUT, files
+
 SITE = Path(torch.__file__).parents[1]
 OFFLINE = ["--noenable_bzlmod", "--experimental_repository_disable_download"]
 
@@ -44,11 +45,10 @@ def pinned(call):
 
 def copy_checkout(folder):
     """Copies the files that git would commit."""
-    listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
-    for name in map(os.fsdecode, subprocess.check_output(listing, cwd=CHECKOUT).split(b"\0")):
-        if (CHECKOUT / name).is_file():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(CHECKOUT / name, folder / name)
+    for file in files():
+        copy = folder / file.relative_to(CHECKOUT)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, copy)
     return folder
 
 
@@ -91,8 +91,8 @@ class Bazel:
 
     def wheel_repositories(self, *distributions):
         """The names of those that this test runs with: others may be out of date."""
-        files = [p for name in distributions or "*" for p in SITE.glob(f"{name}-*-info/METADATA")]
-        names = [file.resolve().relative_to(self.fetched).parts[0] for file in files]
+        records = [p for name in distributions or "*" for p in SITE.glob(f"{name}-*-info/METADATA")]
+        names = [file.resolve().relative_to(self.fetched).parts[0] for file in records]
         return [name.removeprefix(self.own_prefix) for name in names]
 
     def start(self, *arguments, env=None):

@@ -46,7 +46,7 @@ class Lease {
 // thread, but not in a forked child.
 class Pool {
  public:
-  // Returns once all interpreters have imported torch.
+  // Returns once all interpreters have started.
   explicit Pool(const PoolOptions& options = {});
   Pool(Pool&&) = default;
   Pool& operator=(Pool&&) = default;

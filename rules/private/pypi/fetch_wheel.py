@@ -95,7 +95,7 @@ def requirements_by_extra(distribution: importlib.metadata.Distribution) -> dict
 
 
 def list_for_bazel(prefix: Path) -> None:
-    """After a glob, Bazel would look at every folder and file again in each build."""
+    """After a glob, Bazel would also list every folder again in each build."""
     files = sorted(str(p.relative_to(prefix.parent)) for p in prefix.rglob("*") if p.is_file())
     listing = f"FILES = {json.dumps(files, ensure_ascii=False, indent=0)}\n"
     Path("files.bzl").write_bytes(os.fsencode(listing))
