@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.e2e.tiny_wheels import write_wheel
-from tests.locks.project import installed
+from tests.locks.project import fetched
 
 SOLO = "solo-0.3-py3-none-any.whl"
 
@@ -228,7 +228,7 @@ def test_the_layout_changes_when_what_we_make_of_a_wheel_does(project):
     answer = json.loads(result.stdout) | {"sha256": "", "url": ""}
     made = [
         answer,
-        sorted(installed(folder / "files").items()),
+        sorted(fetched(folder).items()),
         re.sub(r"cpython-\d+", "", (folder / "files.bzl").read_text()),
     ]
     text = re.sub(r"python3\.\d+t?", "", str(made))

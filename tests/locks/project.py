@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from pathlib import Path
 
@@ -31,6 +32,12 @@ def installed(prefix):
         for path in prefix.rglob("*")
         if path.is_file() and not path.name.endswith(OF_INSTALLERS)
     }
+
+
+def fetched(repository):
+    site = Path("lib", Path(sysconfig.get_path("stdlib")).name, "site-packages")
+    packages = installed(repository / "site-packages")
+    return installed(repository / "prefix") | {str(site / p): file for p, file in packages.items()}
 
 
 class Project:
@@ -99,7 +106,7 @@ class Project:
         files = {}
         for result, folder in map(self.fetch_pin, self.read(lock)):
             assert result.returncode == 0, result.stderr
-            files |= installed(folder / "files")
+            files |= fetched(folder)
         return files
 
     def pip_install(self, requirements="requirements.in"):

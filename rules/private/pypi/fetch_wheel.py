@@ -1,4 +1,4 @@
-"""Fetches one pinned wheel into files/, compiles it, and prints what it learnt as JSON.
+"""Fetches one pinned wheel, compiles it, and prints what it learnt as JSON.
 
 Bazel does not watch this tool. When what it makes changes, so must LAYOUT in wheel.bzl.
 """
@@ -94,21 +94,21 @@ def requirements_by_extra(distribution: importlib.metadata.Distribution) -> dict
     return needs
 
 
-def list_for_bazel(prefix: Path) -> None:
+def list_for_bazel(*folders: Path) -> None:
     """After a glob, Bazel would also list every folder again in each build."""
-    files = sorted(str(p.relative_to(prefix.parent)) for p in prefix.rglob("*") if p.is_file())
+    files = sorted(str(p) for folder in folders for p in folder.rglob("*") if p.is_file())
     listing = f"FILES = {json.dumps(files, ensure_ascii=False, indent=0)}\n"
     Path("files.bzl").write_bytes(os.fsencode(listing))
 
 
 def main() -> None:
     pin: Pin = json.loads(Path(sys.argv[1]).read_text())
-    cached, prefix = Path(sys.argv[2]).absolute(), Path("files").absolute()
+    cached, prefix = Path(sys.argv[2]).absolute(), Path("prefix")
     cached.parent.mkdir(exist_ok=True)
     path = cached if cached.exists() else download(pin, cached.parent)
     try:
         with zipfile.ZipFile(path) as archive:
-            unpack(archive, prefix)
+            site = unpack(archive, prefix.absolute())
             _, distribution = distribution_of(archive)
             version, needs = distribution.version, requirements_by_extra(distribution)
     except (ValueError, zipfile.BadZipFile) as error:
@@ -116,7 +116,8 @@ def main() -> None:
             f"The wheel of {pin['name']} {pin['version']} is broken: {error}. Pin another version."
         ) from error
     rename_for_bazel(prefix)
-    list_for_bazel(prefix)
+    # In each build, Bazel looks for BUILD files in every folder above a file.
+    list_for_bazel(prefix, site.rename(site.name))
     # The lock's extras are part of the wheel's target. As for pip, an unknown one adds nothing.
     for extra in pin["extras"]:
         needs[""] = sorted({*needs[""], *needs.get(extra, [])})

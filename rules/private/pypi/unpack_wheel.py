@@ -28,8 +28,8 @@ def _scheme_and_path(member: str) -> tuple[str, str]:
     return "purelib" if scheme == "platlib" else scheme, path
 
 
-def unpack(archive: zipfile.ZipFile, prefix: Path) -> None:
-    """Raises ValueError for a wheel that pip would refuse too."""
+def unpack(archive: zipfile.ZipFile, prefix: Path) -> Path:
+    """Returns site-packages. Raises ValueError for a wheel that pip would refuse too."""
     info, distribution = distribution_of(archive)
     site = prefix / "lib" / Path(sysconfig.get_path("stdlib")).name / "site-packages"
     folders = {
@@ -65,3 +65,4 @@ def unpack(archive: zipfile.ZipFile, prefix: Path) -> None:
     listed = [(scheme, record) for (scheme, _), record in records.items()]
     destination.finalize_installation("purelib", f"{info}/RECORD", listed)
     compile_sources(sorted(path for path in site.rglob("*.py") if path.is_file()), site)
+    return site

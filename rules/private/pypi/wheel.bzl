@@ -10,7 +10,7 @@ SLOT_COUNT = 1024
 
 # Editing the tools that fill a slot fetches nothing again, but editing this file does. So it has a
 # digest of what they make of a sample, which tests/locks keeps true.
-LAYOUT = "ca3e773d4c42abd6"
+LAYOUT = "2251a26b56fc2640"
 
 _CACHED = "download/cached"
 

@@ -26,9 +26,10 @@ def path_below_site(file):
     """Returns "" for a file that is not part of a wheel."""
     return file.path.partition("/site-packages/")[2]
 
-def _installed_path(file, root):
-    # Undoes the renaming of fetch_wheel.py.
-    return file.path[len(root):].removesuffix(".not_for_bazel").replace("%3A", ":")
+def _installed_path(file, root, site):
+    # Undoes the moving and renaming of fetch_wheel.py.
+    folder, _, path = file.path[len(root):].partition("/")
+    return ("" if folder == "prefix" else site) + path.removesuffix(".not_for_bazel").replace("%3A", ":")
 
 def _wrong_python_modules(ctx, installed):
     """Puts a module that explains beside each native one. Only a Python that cannot load that looks at it."""
@@ -37,10 +38,10 @@ def _wrong_python_modules(ctx, installed):
     return {path: ctx.file._wrong_python for path in modules if path not in installed}
 
 def _wheel_files_impl(ctx):
-    root = ctx.label.workspace_root + "/files/"
+    root = ctx.label.workspace_root + "/"
     prefix = "{}/{}/".format(PACKAGES_FOLDER, ctx.attr.accelerator)
     site = ctx.attr.stdlib + "/site-packages/"
-    installed = {_installed_path(file, root): file for file in ctx.files.srcs}
+    installed = {_installed_path(file, root, site): file for file in ctx.files.srcs}
     links = installed | _wrong_python_modules(ctx, installed)
     return [
         ReachInfo(
