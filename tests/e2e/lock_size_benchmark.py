@@ -16,7 +16,6 @@ from tests.e2e.tiny_wheels import write_wheel
 from tests.e2e.tiny_workspace import TinyWorkspace
 
 SIZES = [30, 300]
-RUNS = 5
 PYTHON = str(Path(sys.executable).resolve())
 # In place of the toolchains that rules_python would download.
 TOOLCHAIN = [
@@ -87,15 +86,14 @@ def test_lock_size(tmp_path_factory, start_bazel, capsys):
         (folder / "pythons.bzl").write_text(f"PYTHONS = dict(fitting = {PYTHON!r})")
     for size in SIZES:
         times = {}
+        options = {use: use(w, write_wheels(w.wheels, size)) for use, w in workspaces.items()}
         # They take turns, so that a busy machine slows both.
-        for kind in ["first fetch"] + ["cold analysis"] * RUNS:
+        for kind in ["first fetch"] + ["cold analysis"] * 5 + ["null build"] * 40:
             for use, workspace in workspaces.items():
-                options = use(workspace, write_wheels(workspace.wheels, size))
+                if kind != "null build":
+                    workspace.bazel.succeed("shutdown")
                 own = times.setdefault(kind, {}).setdefault(use, [])
-                own.append(timed_build(workspace, options))
-                own = times.setdefault("null build", {}).setdefault(use, [])
-                own += [timed_build(workspace, options) for _ in range(3)]
-                workspace.bazel.succeed("shutdown")
+                own.append(timed_build(workspace, options[use]))
         for kind, of_each in times.items():
             ours, theirs = (
                 [*map(statistics.median, zip(*runs, strict=True))] for runs in of_each.values()

@@ -226,12 +226,8 @@ def test_the_layout_changes_when_what_we_make_of_a_wheel_does(project):
     project.require(odd_wheel(project, ODD_MEMBERS | {"pkg/BUILD": "", "pkg/a:b": ""}), "lock.txt")
     result, folder = project.fetch_pin(*project.read("lock.txt"))
     answer = json.loads(result.stdout) | {"sha256": "", "url": ""}
-    made = [
-        answer,
-        sorted(fetched(folder).items()),
-        re.sub(r"cpython-\d+", "", (folder / "files.bzl").read_text()),
-    ]
-    text = re.sub(r"python3\.\d+t?", "", str(made))
+    made = [answer, sorted(fetched(folder).items())]
+    text = re.sub(r"python3\.\d+t?|cpython-\d+", "", str(made))
     layout = f'LAYOUT = "{hashlib.sha256(text.encode()).hexdigest()[:16]}"'
     assert layout in Path("rules/private/pypi/wheel.bzl").read_text(), f"wheel.bzl needs {layout}"
 

@@ -6,7 +6,6 @@ Bazel does not watch this tool. When what it makes changes, so must LAYOUT in wh
 import hashlib
 import importlib.metadata
 import json
-import os
 import subprocess
 import sys
 import sysconfig
@@ -26,9 +25,10 @@ from pinned_pip import (
 from setup_error import SetupError, run_main
 from unpack_wheel import distribution_of, unpack
 
-# rules/private/pypi/wheel_library.bzl undoes both of these.
+# rules/private/pypi/wheel_library.bzl undoes these.
 BUILD_FILE_SUFFIX = ".not_for_bazel"
 ESCAPED_COLON = "%3A"
+FLAT_BYTECODE = "__pycache__%2F"
 
 WRONG_HASH = "DO NOT MATCH THE HASHES"
 
@@ -94,11 +94,16 @@ def requirements_by_extra(distribution: importlib.metadata.Distribution) -> dict
     return needs
 
 
-def list_for_bazel(*folders: Path) -> None:
+def flatten(site: Path) -> Path:
+    """Each folder would cost Bazel time in every build."""
+    for path in list(site.rglob("__pycache__/*.pyc")):
+        path.rename(path.parent.with_name(FLAT_BYTECODE + path.name))
+    return site.rename(site.name)
+
+
+def files_in(*folders: Path) -> list[str]:
     """After a glob, Bazel would also list every folder again in each build."""
-    files = sorted(str(p) for folder in folders for p in folder.rglob("*") if p.is_file())
-    listing = f"FILES = {json.dumps(files, ensure_ascii=False, indent=0)}\n"
-    Path("files.bzl").write_bytes(os.fsencode(listing))
+    return sorted(str(path) for folder in folders for path in folder.rglob("*") if path.is_file())
 
 
 def main() -> None:
@@ -116,14 +121,14 @@ def main() -> None:
             f"The wheel of {pin['name']} {pin['version']} is broken: {error}. Pin another version."
         ) from error
     rename_for_bazel(prefix)
-    # In each build, Bazel looks for BUILD files in every folder above a file.
-    list_for_bazel(prefix, site.rename(site.name))
+    files = files_in(prefix, flatten(site))
     # The lock's extras are part of the wheel's target. As for pip, an unknown one adds nothing.
     for extra in pin["extras"]:
         needs[""] = sorted({*needs[""], *needs.get(extra, [])})
     with path.open("rb") as file:
         sha256 = hashlib.file_digest(file, "sha256").hexdigest()
-    print(json.dumps({"needs": needs, "sha256": sha256, "url": path.as_uri(), "version": version}))
+    facts = {"needs": needs, "sha256": sha256, "url": path.as_uri(), "version": version}
+    print(json.dumps({"files": files, **facts}, ensure_ascii=False))
 
 
 if __name__ == "__main__":

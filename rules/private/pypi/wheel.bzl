@@ -4,28 +4,26 @@ A WORKSPACE macro cannot read a lock, so it declares a fixed number of these rep
 slots. @pytorch reads the locks, and tells each slot which wheel it holds.
 """
 
-load("//rules/private/common:repository_tool.bzl", "read_python", "run_tool")
+load("//rules/private/common:repository_tool.bzl", "read_python", "run_tool", "write_file")
 
 SLOT_COUNT = 1024
 
 # Editing the tools that fill a slot fetches nothing again, but editing this file does. So it has a
 # digest of what they make of a sample, which tests/locks keeps true.
-LAYOUT = "2251a26b56fc2640"
+LAYOUT = "20dff292dd965adb"
 
 _CACHED = "download/cached"
 
 _BUILD = """\
 load("@pytorch//:locks.bzl", "LOCKS")
 load("@rules_pytorch_host//:wheel_targets.bzl", "wheel_targets")
-load(":files.bzl", "FILES")
-load(":needs.bzl", "NEEDS")
 
 wheel_targets(
     name = {name},
     extension_suffix = {extension_suffix},
-    files = FILES,
+    files = {files},
     locks = LOCKS,
-    needs = NEEDS[""],
+    needs = {needs},
     slot = {slot},
     stdlib = {stdlib},
     version = {version},
@@ -76,9 +74,11 @@ def _wheel_repository_impl(repository_ctx):
         repository_ctx.download(wheel["url"], _CACHED, sha256 = wheel["sha256"], canonical_id = cache_id, allow_fail = True)
     repository_ctx.delete(_CACHED.partition("/")[0])
     repository_ctx.file("needs.bzl", "NEEDS = {}\n".format(wheel["needs"]))
-    repository_ctx.file("BUILD.bazel", _BUILD.format(
+    write_file(repository_ctx, "BUILD.bazel", _BUILD.format(
         name = repr(pin["name"]),
         extension_suffix = repr(python["extension_suffix"]),
+        files = wheel["files"],
+        needs = wheel["needs"][""],
         stdlib = repr(python["stdlib"]),
         version = repr(wheel["version"]),
         slot = repr(slot_name(repository_ctx.attr.slot)),

@@ -29,7 +29,7 @@ def path_below_site(file):
 def _installed_path(file, root, site):
     # Undoes the moving and renaming of fetch_wheel.py.
     folder, _, path = file.path[len(root):].partition("/")
-    return ("" if folder == "prefix" else site) + path.removesuffix(".not_for_bazel").replace("%3A", ":")
+    return ("" if folder == "prefix" else site) + path.removesuffix(".not_for_bazel").replace("%3A", ":").replace("__pycache__%2F", "__pycache__/")
 
 def _wrong_python_modules(ctx, installed):
     """Puts a module that explains beside each native one. Only a Python that cannot load that looks at it."""
