@@ -212,12 +212,12 @@ PYBIND11_MODULE(_native, module) {
   py::class_<CallOptions>(module, "CallOptions").def(py::init(&MakeOptions));
 
   py::class_<Task, std::shared_ptr<Task>>(module, "Task")
-      .def(
-          "wait",
-          [](Task& task, std::optional<double> timeout) {
-            return task.WaitFor(timeout ? Duration(*timeout) : Clock::duration::max());
-          },
-          Waits())
+      .def("wait",
+           [](Task& task, std::optional<double> timeout) {
+             std::optional<WithoutGil> waiting;
+             if (!task.HasEnded()) waiting.emplace();
+             return task.WaitFor(timeout ? Duration(*timeout) : Clock::duration::max());
+           })
       .def("result", [](Task& task) { return ToPython(task.Result()); })
       .def("forget_result", [](Task& task) { task.outcome().result = {}; })
       .def("has_ended", &Task::HasEnded)

@@ -87,6 +87,20 @@ def test_a_callback_can_wait_for_the_pool_and_for_a_later_callback(pool):
     assert outcomes.get(timeout=3 * LONG) == (True, True)
 
 
+def test_each_callback_runs_once_whenever_it_is_added():
+    ran = []
+    with torch_deploy.Pool(2) as pool:
+        for number in range(2000):
+            future = pool.submit(abs, -number)
+            for turn in range(3):
+                future.add_done_callback(lambda _, key=(number, turn): ran.append(key))
+                if (number + turn) % 7 == 0:
+                    future.cancel()
+                elif number % 11 == turn:
+                    assert concurrent.futures.wait([future], LONG).done
+    assert sorted(ran) == [(number, turn) for number in range(2000) for turn in range(3)]
+
+
 def test_deadlines_pass_while_callbacks_and_the_log_sink_are_stuck():
     free = threading.Event()
 

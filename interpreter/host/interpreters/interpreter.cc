@@ -10,6 +10,7 @@
 
 #include "interpreter/host/api/value_codec.h"
 #include "interpreter/host/interpreters/crash_report.h"
+#include "interpreter/host/interpreters/process.h"
 #include "interpreter/loader/libc_overrides/signals.h"
 
 namespace torch_deploy::internal {
@@ -49,7 +50,7 @@ void StartThread(void* (*function)(void*), void* argument) {
 
 Interpreter::Interpreter(Layout layout)
     : layout_(std::move(layout)),
-      process_(getpid()),
+      process_(ThisProcess()),
       guest_([this](std::function<void()> job) { Post(std::move(job)); }) {
   guest_.on_release = [this] {
     const std::lock_guard lock(mutex_);
@@ -62,7 +63,7 @@ Interpreter::Interpreter(Layout layout)
 Interpreter* Interpreter::Current() { return current; }
 
 void Interpreter::Post(std::function<void()> job) {
-  if (getpid() != process_) return;  // A forked child has no such thread.
+  if (ThisProcess() != process_) return;  // A forked child has no such thread.
   {
     const std::lock_guard lock(mutex_);
     jobs_.push_back(std::move(job));
@@ -166,7 +167,7 @@ Message Interpreter::Inspect(const std::string& function, const Message& argumen
 }
 
 void Interpreter::Drop(uint64_t number, bool collects) {
-  if (getpid() != process_) return;
+  if (ThisProcess() != process_) return;
   const std::lock_guard lock(mutex_);
   must_collect_ |= collects;
   dropped_.push_back(number);

@@ -1,6 +1,7 @@
 #include "interpreter/host/interpreters/process.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -85,6 +86,11 @@ void KeepThisLibraryLoaded() {
 }
 
 }  // namespace
+
+pid_t ThisProcess() {
+  static pid_t process = (pthread_atfork(nullptr, nullptr, [] { process = getpid(); }), getpid());
+  return process;
+}
 
 std::vector<Interpreter*> TakeInterpreters(const Layout& layout, size_t count,
                                            const std::function<bool(Interpreter&)>& fits) {

@@ -1,6 +1,8 @@
 // The interpreters of the process: their recycling, and their end when it exits.
 #pragma once
 
+#include <sys/types.h>
+
 #include <functional>
 #include <vector>
 
@@ -8,6 +10,9 @@
 #include "interpreter/host/payload/layout.h"
 
 namespace torch_deploy::internal {
+
+// getpid(), without its system call.
+pid_t ThisProcess();
 
 // Recycled ones that fit come first. torch cannot be unloaded, nor imported again after Python has
 // finalised.

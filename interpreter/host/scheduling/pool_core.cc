@@ -1,7 +1,5 @@
 #include "interpreter/host/scheduling/pool_core.h"
 
-#include <unistd.h>
-
 #include <thread>
 
 #include "interpreter/host/api/require.h"
@@ -11,7 +9,7 @@
 namespace torch_deploy::internal {
 
 PoolCore::PoolCore(const Members& members, const PoolOptions& options)
-    : process_(getpid()),
+    : process_(ThisProcess()),
       scheduler_(std::make_shared<Scheduler>(members, options)),
       services_(std::make_shared<GuestServices>(options.log_sink)),
       history_(*scheduler_) {}
@@ -184,7 +182,7 @@ void PoolCore::CheckIndex(int index) const {
          std::to_string(size()) + ".");
 }
 
-bool PoolCore::IsInOwnProcess() const { return getpid() == process_; }
+bool PoolCore::IsInOwnProcess() const { return ThisProcess() == process_; }
 
 void PoolCore::CheckProcess() const {
   if (IsInOwnProcess()) return;

@@ -30,7 +30,7 @@ def forget(token: int) -> None:
 
 
 def hand_over(job: Callable[[], object], lane: Lane) -> None:
-    """For listeners."""
+    """For listeners. The jobs of one delivery start together, after it."""
     _busy_lanes.add(lane)
     lane.add(job)
 

@@ -25,11 +25,12 @@ class Future(concurrent.futures.Future[Any]):
     # under `_condition`, is kept only once somebody has asked for that.
     _state = PENDING
     _result = _exception = None
+    _has_condition = False
 
     def __init__(self, task: native.Task, read: Callable[[native.Task], Any], lane: Lane) -> None:
         self._task, self._lane = task, lane
         self._read: Callable[[native.Task], Any] | None = read
-        self._reading = threading.RLock()
+        self._lock = threading.RLock()
         self._waiters = []
         self._done_callbacks: list[Callable[[Future], object]] = []
 
@@ -40,12 +41,13 @@ class Future(concurrent.futures.Future[Any]):
     @functools.cached_property
     def _condition(self) -> threading.Condition:  # type: ignore[override]
         condition: threading.Condition = vars(self).setdefault("_condition", threading.Condition())
+        self._has_condition = True
         if not self.done():
-            self._task.push_event_at_end(_events.listen(self._on_end))
+            self._task.push_event_at_end(_events.listen(self._tell_waiters))
         return condition
 
     def _tell_waiters(self) -> None:
-        if "_condition" not in vars(self):
+        if not self._has_condition:
             return
         with self._condition:
             if self._state != PENDING:
@@ -61,12 +63,11 @@ class Future(concurrent.futures.Future[Any]):
                     waiter.add_result(self)
 
     def _on_end(self) -> None:
-        self._tell_waiters()
-        if self._done_callbacks:
-            _events.hand_over(self._run_callbacks, self._lane)
+        _events.hand_over(self._run_callbacks, self._lane)
 
     def _run_callbacks(self) -> None:
-        with self._condition:
+        self._tell_waiters()
+        with self._lock:
             callbacks, self._done_callbacks = self._done_callbacks, []
         for callback in callbacks:
             self._call_back(callback)
@@ -79,8 +80,10 @@ class Future(concurrent.futures.Future[Any]):
 
     def add_done_callback(self, fn: Callable[[Future], object]) -> None:
         """`fn` runs on a thread of its own once the call has ended, and may wait for the pool."""
-        with self._condition:
-            if not self.done():
+        with self._lock:
+            if not self._task.has_ended():
+                if not self._done_callbacks:
+                    self._task.push_event_at_end(_events.listen(self._on_end))
                 self._done_callbacks.append(fn)
                 return
         self._call_back(fn)
@@ -91,8 +94,7 @@ class Future(concurrent.futures.Future[Any]):
         With `interrupt`, also one that runs. It stops at its next Python instruction or wait, but
         not within an import.
         """
-        if self._task.cancel(interrupt) and "_condition" in vars(self):
-            self._tell_waiters()
+        if self._task.cancel(interrupt):
             self._run_callbacks()
         return self.cancelled()
 
@@ -112,18 +114,19 @@ class Future(concurrent.futures.Future[Any]):
 
     def _wait(self, timeout: float | None) -> None:
         try:
-            self._task.wait(timeout)
+            has_ended = self._task.wait(timeout)
         except (KeyboardInterrupt, SystemExit):
             self.cancel(interrupt=True)
             raise
-        if not self.done():
+        if not has_ended:
             raise TimeoutError
+        self._tell_waiters()
         if self._task.was_cancelled():
             raise concurrent.futures.CancelledError
 
     def _read_outcome(self) -> None:
         """On the first thread that asks. What reading raises is not kept: it may be a signal's."""
-        with self._reading:
+        with self._lock:
             if self._read is None:
                 return
             if self._task.has_failed():

@@ -1,6 +1,7 @@
 """Threads for the user's callbacks and log sinks, so that a slow one delays no other wait."""
 
 import collections
+import contextlib
 import threading
 import time
 import traceback
@@ -23,23 +24,21 @@ class Lane:
         self._last_start = time.monotonic()
 
     def add(self, job: Callable[[], object]) -> None:
-        with self._changed:
-            if not self._jobs:
-                self._last_start = time.monotonic()
-            self._jobs.append(job)
-            self._changed.notify_all()
-            if self._threads or self._start_thread():
-                return
-            self._jobs.pop()
-        _run(job)
+        if not self._jobs:
+            self._last_start = time.monotonic()
+        self._jobs.append(job)
 
     def tend(self) -> bool:
-        """Call every PATIENCE seconds, for as long as it returns True: that it is not idle."""
+        """Call after `add`, and then every PATIENCE seconds until it returns False: it is idle."""
         with self._changed:
-            if self._grows and self._jobs and time.monotonic() - self._last_start > PATIENCE:
-                for _ in range(min(len(self._threads), len(self._jobs))):
-                    self._start_thread()
-                self._last_start = time.monotonic()
+            if self._jobs:
+                self._changed.notify_all()
+                if not self._threads and not self._start_thread():
+                    self._run_jobs()
+                elif self._grows and time.monotonic() - self._last_start > PATIENCE:
+                    for _ in range(min(len(self._threads), len(self._jobs))):
+                        self._start_thread()
+                    self._last_start = time.monotonic()
             return bool(self._jobs or self._running)
 
     def wait(self) -> None:
@@ -60,16 +59,20 @@ class Lane:
     def _work(self) -> None:
         with self._changed:
             while self._changed.wait_for(lambda: self._jobs, _IDLE_SECONDS):
-                taken = [self._jobs.popleft()]
-                self._running += 1
-                self._last_start = time.monotonic()
-                self._changed.release()
-                _run(taken.pop())
-                self._changed.acquire()
-                self._running -= 1
-                if not self._jobs:
-                    self._changed.notify_all()
+                self._run_jobs()
             self._threads.discard(threading.current_thread())
+
+    def _run_jobs(self) -> None:
+        """Lets go of the lock until there are no more."""
+        self._running += 1
+        self._changed.release()
+        with contextlib.suppress(IndexError):  # Another thread has taken the last.
+            while self._jobs:
+                self._last_start = time.monotonic()
+                _run(self._jobs.popleft())
+        self._changed.acquire()
+        self._running -= 1
+        self._changed.notify_all()
 
 
 def _run(job: Callable[[], object]) -> None:

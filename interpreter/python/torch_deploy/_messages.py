@@ -32,6 +32,8 @@ def pack(
         parts = [("the function", function), ("args", args), ("kwargs", kwargs)]
         body, objects = framing.pickle_whole((function, args, kwargs), parcel, parts)
     is_training = parcel.has_history or parcel.has_trained_leaf
+    if not parcel.parts and not is_training:
+        return native.Message(framing.frame(body, None), [], objects)
     tracks_gradients = is_training and sys.modules["torch"].is_grad_enabled()
     if tracks_gradients and parcel.has_history:
         raise TypeError(

@@ -156,6 +156,7 @@ class Pool(concurrent.futures.Executor):
         self._owner = Owner(open_core, log_sink)
         self._core = self._owner.core
         self._unnamed = self._core.named("")
+        self._submitted: dict[str, Replicated] = {}
         adopt = self._core.named("_torch_deploy_guest.boot.session:adopt_host")
         try:
             relaying(
@@ -174,9 +175,9 @@ class Pool(concurrent.futures.Executor):
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future:
         """Calls `fn` in a free interpreter. It travels by name if it can be imported."""
-        if isinstance(fn, Handle):
-            return fn.submit(*args, **kwargs)
-        return self.lookup(fn).submit(*args, **kwargs)
+        if name := _name_of(fn):
+            fn = self._submitted.get(name) or self._submitted.setdefault(name, self.lookup(fn))
+        return (fn if isinstance(fn, Handle) else self.lookup(fn)).submit(*args, **kwargs)
 
     def map(
         self,

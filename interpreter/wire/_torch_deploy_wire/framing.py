@@ -51,12 +51,16 @@ def pickle_with_handles(value: Any, parcel: Parcel) -> tuple[bytes, list[Any]]:
 def frame(body: bytes, layout: Layout, *, tracks_gradients: bool = False) -> bytes:
     if not body and layout is None:
         return _ONLY_TENSORS
+    if body.startswith(pickling.ONLY_DATA):
+        return body
     return pickle.dumps((layout, tracks_gradients)) + body
 
 
 def unframe(data: bytes, carriers: list[Any], *object_at: pickling.ObjectAt) -> Unframed:
     if data == _ONLY_TENSORS:
         return Unframed(carriers, False, False)
+    if data.startswith(pickling.ONLY_DATA):
+        return Unframed(pickle.loads(memoryview(data)[1:]), True, False)
     file = io.BytesIO(data)
     layout, tracks_gradients = pickle.load(file)
     parts = parts_from(carriers, layout)

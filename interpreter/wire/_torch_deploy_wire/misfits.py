@@ -19,10 +19,9 @@ class _OneLevel(Pickler):
     def __init__(self) -> None:
         super().__init__(io.BytesIO(), Parcel(Passing.COPY))
         self.met: list[Any] = []
-        if context.index is None and sys.modules.get(
-            "cloudpickle"
-        ):  # A function's parts come alone.
-            self.by_value = by_value.Reducer()
+        # A function's parts come alone.
+        if context.index is None and sys.modules.get("cloudpickle"):
+            self.reducer = by_value.Reducer()
 
     def persistent_id(self, value: Any) -> int | None:
         self.met.append(value)

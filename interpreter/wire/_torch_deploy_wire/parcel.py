@@ -54,6 +54,8 @@ class Parcel:
         return len(self.parts) - 1
 
     def pack(self) -> tuple[list[Carrier], Layout]:
+        if not self.parts:
+            return [], None
         carriers: list[Carrier] = []
         places: dict[int, tuple[Any, ...]] = {}
         has_views = False

@@ -12,6 +12,8 @@ from _torch_deploy_wire.parcel import Parcel, Passing
 from _torch_deploy_wire.tensors import is_plain, is_torch
 
 ObjectAt = Callable[[int, str], Any]
+# Starts a pickle of built-in data, which names no class, tensor or object.
+ONLY_DATA = b"D"
 
 
 class Reference:
@@ -44,14 +46,17 @@ def _requiring_gradient(tensor: Any) -> Any:
 class Pickler(pickle.Pickler):
     """The objects whose ids are in `staying` become handles."""
 
+    reducer: by_value.Reducer | None = None
+    has_only_data = True
+
     def __init__(self, file: io.BytesIO, parcel: Parcel, staying: Container[int] = ()) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self.objects: list[Any] = []
         self._parcel = parcel
         self._staying = staying
-        self.by_value: by_value.Reducer | None = None
 
     def reducer_override(self, value: Any) -> Any:
+        self.has_only_data = False
         if is_plain(value):
             return _part_at, (self._parcel.add(value),)
         if id(value) in self._staying:
@@ -61,9 +66,9 @@ class Pickler(pickle.Pickler):
         if isinstance(value, FunctionType | type):
             if context.index is not None:
                 return by_value.reduce_borrowed_class(value)
-            if not self.by_value and not by_value.is_importable(value):
-                self.by_value = by_value.Reducer()
-        if self.by_value and (reduced := self.by_value.reduce(value)) is not NotImplemented:
+            if not self.reducer and not by_value.is_importable(value):
+                self.reducer = by_value.Reducer()
+        if self.reducer and (reduced := self.reducer.reduce(value)) is not NotImplemented:
             return reduced
         if type(value) is getattr(sys.modules.get("numpy"), "ndarray", None):
             writable = value if value.flags.writeable else value.copy(order="A")
@@ -133,7 +138,7 @@ def dumps(value: Any, parcel: Parcel, staying: Container[int] = ()) -> tuple[byt
     file = io.BytesIO()
     pickler = Pickler(file, parcel, staying)
     pickler.dump(value)
-    return file.getvalue(), pickler.objects
+    return ONLY_DATA * pickler.has_only_data + file.getvalue(), pickler.objects
 
 
 def load(file: io.BytesIO, parts: list[Any], object_at: ObjectAt = _object_at) -> Any:
