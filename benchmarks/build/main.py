@@ -1,4 +1,4 @@
-"""Builds torch-scatter's CPU sources with setup.py and ninja, and with Bazel, and compares them.
+"""Builds a real project with its setup.py and ninja, and with Bazel, and compares them.
 
 Both sides get the same compiler, torch, Python and cores, and no cache. Fetching is not timed.
 """
@@ -6,148 +6,134 @@ Both sides get the same compiler, torch, Python and cores, and no cache. Fetchin
 import argparse
 import json
 import os
-import resource
-import shlex
 import shutil
-import subprocess
 import sys
-import sysconfig
 import tempfile
-import time
+import zipfile
 from pathlib import Path
-from typing import NamedTuple
 
-import ninja
+from benchmarks.build.costs import Cost, compare, report
+from benchmarks.build.setup_py import CUDA_ARCHITECTURE, CXX, SetupPy
+from benchmarks.build.workspace import CHECKOUT, Workspace
 
-CXX = {"gcc": "g++", "clang": "clang++"}
-EDITED = "csrc/cpu/scatter_cpu.cpp"
+# The project of each job, and the file that it edits.
+JOBS = {
+    "torch-scatter": ("torch_scatter", "csrc/cpu/scatter_cpu.cpp"),
+    "causal-conv1d": ("causal_conv1d", "csrc/causal_conv1d_fwd.cu"),
+    "matrix": ("torch_scatter", None),
+}
+EDITS = {
+    ".cpp": "int edited_by_the_benchmark() { return 1; }",
+    ".cu": "__global__ void edited_by_the_benchmark(int* out) { *out = 1; }",
+}
 KERNEL_ROUNDS = 3
+TIME_KERNELS = str(Path(__file__).with_name("time_kernels.py"))
+
+STACKS = {
+    f"py{python}_torch{torch}": (python, torch)
+    for python in ("3.11", "3.12")
+    for torch in ("2.13.0", "2.14.1")
+}
+LOCKS = """
+load("@rules_pytorch//rules:defs.bzl", "torch_locks")
+torch_locks(name = "locks", src = "cpu.in", locks = {{"cpu": "cpu.txt"}}, python_version = "{}")
+"""
+RELEASE = f"""
+load("@rules_pytorch//rules:defs.bzl", "torch_wheel", "torch_wheel_matrix")
+torch_wheel(
+    name = "wheel",
+    distribution = "torch-scatter",
+    version = "2.1.2+torch{{torch}}",
+    deps = ["//:torch_scatter"],
+)
+torch_wheel_matrix(name = "release", wheel = "wheel", stacks = {list(STACKS)})
+"""
 
 
-class Cost(NamedTuple):
-    wall: float
-    cpu: float
-
-
-def run(command: list[str], folder: Path, environment: dict[str, str]) -> str:
-    result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-    if result.returncode:
-        sys.exit(f"{' '.join(command)} failed in {folder}:\n{result.stdout}{result.stderr}")
-    return result.stdout.strip()
-
-
-def timed(command: list[str], folder: Path, environment: dict[str, str]) -> Cost:
-    def children() -> float:
-        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return usage.ru_utime + usage.ru_stime
-
-    wall, cpu = time.monotonic(), children()
-    run(command, folder, environment)
-    return Cost(time.monotonic() - wall, children() - cpu)
-
-
-def edit(sources: Path) -> None:
-    with (sources / EDITED).open("a") as file:
-        file.write("\nint edited_by_the_benchmark() { return 1; }\n")
-
-
-def measure_setup_py(sources: Path, compiler: str, jobs: int) -> list[Cost]:
-    script = sources / "setup.py"
-    script.write_text(script.read_text().replace("use_ninja=False", "use_ninja=True"))
-    # The pinned Python's own flags name folders of the machine that built it. These are the rest.
-    flags = shlex.join(
-        ["-DNDEBUG", "-fwrapv", "-O2", "-Wall", f"-I{sysconfig.get_path('include')}"]
-    )
-    environment = os.environ | {
-        "CC": compiler,
-        "CFLAGS": flags,
-        "CXX": CXX[compiler],
-        "CXXFLAGS": flags,
-        "FORCE_ONLY_CPU": "1",
-        "LDCXXSHARED": f"{CXX[compiler]} -shared",
-        "LDSHARED": f"{CXX[compiler]} -shared",
-        "MAX_JOBS": str(jobs),
-        "PATH": f"{Path(ninja.__file__).parents[4] / 'bin'}:{os.environ['PATH']}",
-    }
-    command = [sys.executable, "setup.py", "build_ext", "--inplace"]
-    cold = timed(command, sources, environment)
-    if not any(sources.rglob("build.ninja")):
-        sys.exit("setup.py did not use ninja, so the comparison would be unfair to it.")
-    edit(sources)
-    return [cold, timed(command, sources, environment)]
-
-
-def server_seconds(output_base: Path) -> float:
-    """The CPU time of Bazel's server and of every action that it has run."""
-    pid = (output_base / "server" / "server.pid.txt").read_text()
-    fields = Path("/proc", pid, "stat").read_text().rpartition(")")[2].split()
-    return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
-
-
-def measure_bazel(sources: Path, compiler: str, jobs: int, output_base: Path) -> list[Cost]:
-    workspace = Path(os.environ["BUILD_WORKSPACE_DIRECTORY"])
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    bazel = [str(workspace / "tools" / "bazel"), f"--output_base={output_base}"]
-    build = [*bazel, "build", "@torch_scatter", f"--override_repository=torch_scatter={sources}"]
-    build += [f"--repo_env=CC={compiler}", f"--jobs={jobs}", "--disk_cache=", "--remote_cache="]
-    # The sources are in /tmp, which the sandbox would hide.
-    build += ["--noincompatible_sandbox_hermetic_tmp", "--experimental_convenience_symlinks=ignore"]
-    try:
-        run([*build, "--nobuild"], workspace, environment)
-        run([*bazel, "shutdown"], workspace, environment)
-        cold = timed(build, workspace, environment)
-        after_cold = server_seconds(output_base)
-        edit(sources)
-        rebuild = timed(build, workspace, environment)
-        after_rebuild = server_seconds(output_base)
-    finally:
-        run([*bazel, "shutdown"], workspace, environment)
-    for library in output_base.glob("execroot/*/bazel-out/*/bin/external/*torch_scatter/*/*.so"):
-        shutil.copy(library, sources / "torch_scatter")
-    return [
-        Cost(cold.wall, cold.cpu + after_cold),
-        Cost(rebuild.wall, rebuild.cpu + after_rebuild - after_cold),
-    ]
-
-
-def measure_kernels(folders: list[Path]) -> list[dict[str, float]]:
+def compare_kernels(setup_py: SetupPy, ours: Path) -> None:
     """Takes turns, so that a busy spell hits both sides."""
-    program = [sys.executable, str(Path(__file__).with_name("time_kernels.py"))]
-    best: list[dict[str, float]] = [{} for _ in folders]
-    for _ in range(KERNEL_ROUNDS):
-        for folder, times in zip(folders, best, strict=True):
-            output = run([*program, str(folder)], folder, dict(os.environ))
-            for name, seconds in json.loads(output).items():
-                times[name] = min(seconds, times.get(name, seconds))
-    return best
+    rounds = [
+        [json.loads(setup_py.python(TIME_KERNELS, str(each))) for each in (setup_py.folder, ours)]
+        for _ in range(KERNEL_ROUNDS)
+    ]
+    for name in rounds[0][0]:
+        best = (1000 * min(times[name] for times in side) for side in zip(*rounds, strict=True))
+        report(f"{name}, CPU ms", *best)
 
 
-def report(name: str, theirs: float, ours: float) -> None:
-    print(f"{name:<28}{theirs:>10.1f}{ours:>10.1f}{ours / theirs:>8.2f}", flush=True)
+def measure_edit(setup_py: SetupPy, workspace: Workspace, project: str, edited: str) -> None:
+    target, command = f"//:{project}", ["build_ext", "--inplace"]
+    workspace.fetch(target)
+    compare("cold", setup_py.build(*command), workspace.build(target))
+    for folder in (setup_py.folder, workspace.folder):
+        with (folder / edited).open("a") as file:
+            print("", EDITS[Path(edited).suffix], sep="\n", file=file)
+    compare("one edit", setup_py.build(*command), workspace.build(target))
+    if project == "torch_scatter":
+        for library in workspace.folder.glob("bazel-bin/torch_scatter/*.so"):
+            shutil.copy(library, workspace.folder / project)
+        compare_kernels(setup_py, workspace.folder)
+
+
+def measure_matrix(sources: Path, workspace: Workspace, compiler: str, jobs: int) -> None:
+    for name, (python, torch) in STACKS.items():
+        workspace.write(f"{name}/cpu.in", f"torch=={torch}\nninja\nnumpy\nsetuptools\n")
+        workspace.write(f"{name}/BUILD.bazel", LOCKS.format(python))
+        workspace.bazel("run", f"//{name}:locks.update")
+    workspace.declare_stacks(
+        {
+            name: {"python_version": python, "locks": {"cpu": f"//{name}:cpu.txt"}}
+            for name, (python, _) in STACKS.items()
+        }
+    )
+    workspace.write("release/BUILD.bazel", RELEASE)
+    workspace.fetch("//release")
+    ours, theirs = workspace.build("//release"), Cost()
+    for name, (python, torch) in STACKS.items():
+        setup_py = SetupPy(sources, workspace, compiler, jobs, name)
+        theirs += setup_py.build("bdist_wheel")
+        pattern = f"bazel-bin/release/release.dist/*+torch{torch}-cp{python.replace('.', '')}-*"
+        (wheel,) = workspace.folder.glob(pattern)
+        with zipfile.ZipFile(wheel) as archive:
+            archive.extractall(setup_py.folder / "ours")
+        setup_py.python(TIME_KERNELS, str(setup_py.folder / "ours"))
+        print(f"{wheel.name} runs with Python {python} and torch {torch}.", flush=True)
+    compare("4 wheels", theirs, ours)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("setup_py", help=argparse.SUPPRESS)
-    parser.add_argument("--compiler", choices=CXX, default="gcc")
+    parser.add_argument("job", choices=JOBS, nargs="?", default="torch-scatter")
+    parser.add_argument("--compiler", choices=CXX, default="pinned")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     arguments = parser.parse_args()
-    if not shutil.which(CXX[arguments.compiler]):
+    options = [f"--jobs={arguments.jobs}"]
+    if arguments.compiler == "pinned":
+        options += ["--repo_env=PYTORCH_CC_TOOLCHAIN=manylinux_2_28"]
+    elif shutil.which(CXX[arguments.compiler]):
+        options += [f"--repo_env=CC={arguments.compiler}"]
+    else:
         sys.exit(f"{CXX[arguments.compiler]} is not on PATH. Install it, or choose another.")
-    original = Path(os.environ["RUNFILES_DIR"], arguments.setup_py).parent
+    project, edited = JOBS[arguments.job]
+    if project == "causal_conv1d":
+        flags = ["accelerator=cuda", f"cuda_archs=sm_{CUDA_ARCHITECTURE}"]
+        options += [f"--@rules_pytorch//rules/config:{flag}" for flag in flags]
+    sources = Path(os.environ["RUNFILES_DIR"], os.environ[project]).parent
 
-    with tempfile.TemporaryDirectory() as scratch:
-        folders = [shutil.copytree(original, Path(scratch, side)) for side in ("setup", "bazel")]
-        theirs = measure_setup_py(folders[0], arguments.compiler, arguments.jobs)
-        print(f"setup.py: {theirs}. Now Bazel.", file=sys.stderr)
-        ours = measure_bazel(folders[1], arguments.compiler, arguments.jobs, Path(scratch, "base"))
-        print(f"{f'{arguments.compiler}, {arguments.jobs} jobs':<28}  setup.py     Bazel   ratio")
-        for name, their_cost, our_cost in zip(("cold", "one edit"), theirs, ours, strict=True):
-            report(f"{name}, wall s", their_cost.wall, our_cost.wall)
-            report(f"{name}, CPU s", their_cost.cpu, our_cost.cpu)
-        their_kernels, our_kernels = measure_kernels(folders)
-        for name, seconds in their_kernels.items():
-            report(f"{name}, CPU ms", seconds * 1000, our_kernels[name] * 1000)
+    # Not in /tmp, which Bazel's sandbox hides.
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as scratch:
+        workspace = Workspace(sources, Path(scratch), options)
+        shutil.copy(
+            CHECKOUT / f"examples/{project}/{project}.BUILD", workspace.folder / "BUILD.bazel"
+        )
+        try:
+            if edited:
+                setup_py = SetupPy(sources, workspace, arguments.compiler, arguments.jobs)
+                measure_edit(setup_py, workspace, project, edited)
+            else:
+                measure_matrix(sources, workspace, arguments.compiler, arguments.jobs)
+        finally:
+            workspace.shut_down()
 
 
 if __name__ == "__main__":

@@ -3,6 +3,8 @@ load("@rules_pytorch//rules:defs.bzl", "torch_extension")
 
 package(default_visibility = ["//visibility:public"])
 
+exports_files(["setup.py"])
+
 py_library(
     name = "causal_conv1d",
     srcs = glob(["causal_conv1d/*.py"]),
@@ -21,4 +23,9 @@ torch_extension(
     ],
     module = "causal_conv1d_cuda",
     variants = ["cuda"],
+)
+
+filegroup(
+    name = "sources",
+    srcs = glob(["**"]),
 )

@@ -21,6 +21,8 @@ py_library(
 
 torch_precompiled_header(
     name = "torch_headers",
+    # These sources use no pybind11, which torch/torch.h would otherwise compile into each.
+    copts = ["-UTORCH_API_INCLUDE_EXTENSION_H"],
     headers = [
         "torch/script.h",
         "torch/torch.h",
