@@ -15,6 +15,8 @@ from tests.service.waits_code import LONG, eventually
 
 # The interpreter writes to it after its test has ended.
 MUTEX = ctypes.create_string_buffer(64)
+# The standard library has functions of that name too.
+AT_GATE = f'waits_code.py", line {waits_code.Gate.wait.__code__.co_firstlineno + 1}, in wait'
 
 
 @pytest.fixture
@@ -33,7 +35,7 @@ def interrupt(pool, future, place):
 def get_stuck(pool, gate, target=None):
     count = pool.stats().replacements
     stuck = (target or pool).lookup("tests.service.waits_code:Gate.ignore_interruptions")
-    interrupt(pool, stuck.submit(gate), "in wait")
+    interrupt(pool, stuck.submit(gate), AT_GATE)
     eventually(lambda: pool.stats().replacements > count)
 
 
@@ -128,13 +130,13 @@ def test_calls_that_wait_behind_it_are_answered(gate):
     with torch_deploy.Pool(1, stuck_after=0.3) as pool:
         stuck = pool.submit(gate.ignore_interruptions)
         waiting = [pool.submit(abs, -number) for number in range(20)]
-        interrupt(pool, stuck, "in wait")
+        interrupt(pool, stuck, AT_GATE)
     assert [future.result(0) for future in waiting] == list(range(20))
 
 
 def test_one_that_stops_in_time_stays(gate):
     with torch_deploy.Pool(1, stuck_after=LONG) as pool:
-        interrupt(pool, pool.submit(gate.ignore_interruptions), "in wait")
+        interrupt(pool, pool.submit(gate.ignore_interruptions), AT_GATE)
         gate.open()
         assert pool.submit(abs, -1).result() == 1
         assert pool.stats().replacements == 0
