@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import logging
+import sys
 import types
 
 import numpy
@@ -77,6 +78,78 @@ def test_a_change_gives_another_state(change):
     assert watch.current() is before
     exec(change, {"m": module, "torch": torch})
     assert watch.current() != before
+
+
+MODEL = """
+import torch
+import settings
+
+SCALE, LATE, COUNT = 1, 1, 0
+
+
+class Options:
+    shift = 0
+
+
+def scaled(x):
+    return [x * SCALE for _ in range(1)][0]
+
+
+class Base(torch.nn.Module):
+    gain = limit = dynamic = 1
+
+    @property
+    def late(self):
+        return LATE
+
+    def count(self):
+        global COUNT
+        COUNT += 1
+
+
+class Model(Base):
+    def forward(self, x):
+        from lazy import BIAS
+
+        x = scaled(x) * self.gain * self.late * getattr(self, "dynamic")
+        return x + Options.shift + settings.OFFSET + BIAS
+"""
+
+
+@pytest.fixture
+def code(monkeypatch):
+    sources = {"settings": "OFFSET = UNUSED = 0", "lazy": "BIAS = 0", "model": MODEL}
+    for name, source in sources.items():
+        monkeypatch.setitem(sys.modules, name, types.ModuleType(name))
+        exec(source, vars(sys.modules[name]))
+    return vars(sys.modules["model"])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "SCALE = 2",
+        "LATE = 2",
+        "scaled = lambda x: -x",
+        "Base.gain = 2",
+        "Model.gain = 2",
+        "Base.dynamic = 2",
+        "Model.forward = lambda self, x: -x",
+        "Options.shift = 1",
+        "settings.OFFSET = 1",
+        "import lazy; lazy.BIAS = 1",
+        "Base.limit = 2",
+        "settings.UNUSED = 1",
+        "Model().count()",
+        "NEW = 1",
+    ],
+)
+def test_a_global_or_a_class_gives_another_state_if_the_answer_changes(code, change):
+    module = torch.nn.Sequential(code["Model"]())
+    watch = StateWatch(module, Ignored)
+    state, answer = watch.current(), module(torch.ones(()))
+    exec(change, code)
+    assert (watch.current() == state) == (module(torch.ones(())) == answer)
 
 
 def test_a_former_state_is_known_again():

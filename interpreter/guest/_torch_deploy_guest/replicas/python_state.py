@@ -1,4 +1,4 @@
-"""Tells when something that a module holds has changed, which a graph's replay would not notice."""
+"""Tells when what a module holds or names has changed, which a graph's replay would not notice."""
 
 import collections
 import gc
@@ -14,6 +14,8 @@ from typing import Any
 
 import torch
 from _torch_deploy_wire.tensors import is_array
+
+from _torch_deploy_guest.replicas.named_state import NamedState
 
 _VALUES = (type(None), numbers.Number, str, bytes, torch.dtype, torch.device)
 _COLLECTIONS = (dict, list, set, collections.deque, bytearray)
@@ -62,10 +64,12 @@ class StateWatch:
         )
 
     def _read(self) -> tuple[list[Any], list[Any]]:
+        named, sizes = self._named.read()
         held = [*itertools.chain.from_iterable(self._filled), *gc.get_referents(*self._objects)]
+        held += named
         addresses = map(torch.Tensor.data_ptr, self._tensors)
         elements = map(operator.methodcaller("tolist"), self._on_cpu)
-        return held, [len(held), *map(len, self._filled), *addresses, *elements]
+        return held, [len(held), *map(len, self._filled), *sizes, *addresses, *elements]
 
     def _survey(self) -> State:
         self._empty: list[Any] = []
@@ -73,11 +77,13 @@ class StateWatch:
         self._objects: list[Any] = []
         self._tensors: list[Any] = []
         self._on_cpu: list[Any] = []
+        self._named = NamedState()
         found, numbers_by_id = [self._module], {id(self._module): 0}
         words: list[Any] = []
         identified: list[Any] = []
         for item in found:
             own, parts = self._watch(item, identified)
+            parts += self._named.reached_from(item)
             words.append((id(type(item)), own, len(parts)))
             for part in parts:
                 if issubclass(type(part), _VALUES):
