@@ -10,6 +10,7 @@
 
 #include "interpreter/host/api/value_codec.h"
 #include "interpreter/host/interpreters/crash_report.h"
+#include "interpreter/host/interpreters/polling.h"
 #include "interpreter/host/interpreters/process.h"
 #include "interpreter/loader/libc_overrides/signals.h"
 
@@ -75,12 +76,17 @@ void Interpreter::Run() {
   current = this;
   loader::BlockHostSignals();
   ReportCrashesOf(guest_);
-  for (;;) {
+  const auto has_work = [this] { return !jobs_.empty() || has_released_ || must_stop_; };
+  for (bool last_wait_was_short = false;;) {
     std::function<void()> job;
     bool has_released;
     {
+      const Polling polling(last_wait_was_short, [&] {
+        const std::unique_lock lock(mutex_, std::try_to_lock);
+        return lock && has_work();
+      });
       std::unique_lock lock(mutex_);
-      changed_.wait(lock, [this] { return !jobs_.empty() || has_released_ || must_stop_; });
+      changed_.wait(lock, has_work);
       has_released = std::exchange(has_released_, false);
       if (!jobs_.empty()) {
         job = std::move(jobs_.front());
@@ -138,7 +144,7 @@ std::vector<Reply> Interpreter::Dispatch(uint64_t serial, const Request& request
   std::vector<Reply> replies = guest_.Dispatch(serial, request, arguments);
   running_serial_ = 0;
   // The child of a guest's os.fork() has nobody to answer to.
-  if (getpid() != process_) _exit(0);
+  if (ThisProcess() != process_) _exit(0);
   // An error for the caller would be thrown in a program that is on its way out.
   if (must_stop_) Stop();
   DropReleasedOnCpu();

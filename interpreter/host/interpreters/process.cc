@@ -22,7 +22,7 @@ constexpr auto kTimeToStop = std::chrono::seconds(3);
 constexpr auto kTimeToKeepWaiting = std::chrono::seconds(10);
 
 struct Interpreters {
-  pid_t process = getpid();
+  pid_t process = ThisProcess();
   std::vector<Interpreter*> all;
   std::vector<Interpreter*> recycled;
 };
@@ -30,7 +30,7 @@ struct Interpreters {
 // Use under LoaderMutex(), which is safe across fork().
 Interpreters& OfThisProcess() {
   static Interpreters* interpreters = nullptr;
-  if (!interpreters || interpreters->process != getpid()) interpreters = new Interpreters;
+  if (!interpreters || interpreters->process != ThisProcess()) interpreters = new Interpreters;
   return *interpreters;
 }
 

@@ -5,6 +5,7 @@
 #include <thread>
 #include <utility>
 
+#include "interpreter/host/interpreters/polling.h"
 #include "interpreter/host/interpreters/process.h"
 
 namespace torch_deploy::internal {
@@ -44,6 +45,9 @@ Callbacks Latch::Set() {
 }
 
 bool Latch::WaitUntil(Clock::time_point limit) {
+  if (is_set_) return true;
+  static thread_local bool last_wait_was_short = false;
+  const Polling polling(last_wait_was_short, [&] { return is_set_ || Clock::now() >= limit; });
   while (!is_set_) {
     const Clock::time_point until = std::min(limit, Clock::now() + kCheckInterval);
     std::unique_lock lock(mutex_);
