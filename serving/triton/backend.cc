@@ -40,12 +40,16 @@ TritonError* ErrorOf(const Function& function) try {
   return TRITONSERVER_ErrorNew(kTritonInternalError, error.what());
 }
 
-// An interpreter's own dlsym does not see the server's libraries.
-void* FindInServer(const char* name) { return dlsym(RTLD_DEFAULT, name); }
-
 template <class T>
 intptr_t AddressOf(T* pointer) {
   return reinterpret_cast<intptr_t>(pointer);
+}
+
+// dlopen's handle for the library with Triton's C API. An interpreter would load a copy of it.
+intptr_t ServerLibrary() {
+  Dl_info library;
+  dladdr(dlsym(RTLD_DEFAULT, "TRITONSERVER_ErrorNew"), &library);
+  return AddressOf(dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD));
 }
 
 // An instance's name, kind and GPU.
@@ -68,7 +72,7 @@ class Model {
     {
       const td::Pool pool(OptionsFor({"cpu"}));
       const td::Replicated configure = pool.lookup("_torch_deploy_triton.model:configure");
-      for (const td::Value& each : configure(AddressOf(FindInServer), AddressOf(model)).as_list()) {
+      for (const td::Value& each : configure(ServerLibrary(), AddressOf(model)).as_list()) {
         places.emplace_back(each[0].as_string(), each[1].as_string(), each[2].as_int());
       }
     }
@@ -107,10 +111,9 @@ class Model {
       described.push_back(td::Tuple{name, kind, gpu});
     }
     const auto pool = std::make_shared<td::Pool>(OptionsFor(devices));
-    const td::Replicated replicas =
-        pool->replicate("_torch_deploy_triton.instance:Instance",
-                        {AddressOf(FindInServer), AddressOf(model_), described},
-                        td::ReplicateOptions{td::Share::kParameters});
+    const td::Replicated replicas = pool->replicate("_torch_deploy_triton.instance:Instance",
+                                                    {ServerLibrary(), AddressOf(model_), described},
+                                                    td::ReplicateOptions{td::Share::kParameters});
     for (int index = 0; index < pool->size(); ++index) {
       td::Lease lease = pool->acquire_at(index);
       td::Object python = lease.local(replicas);

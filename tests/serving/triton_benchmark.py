@@ -7,6 +7,7 @@ import statistics
 import tempfile
 import time
 from http.client import HTTPConnection
+from multiprocessing.shared_memory import SharedMemory
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,19 @@ def request_for(model, arrays):
     return Request(
         f"/v2/models/{model}/infer", body, {"Inference-Header-Content-Length": json_bytes}
     )
+
+
+def request_in_shared_memory(servers, memory):
+    """Its input is the first half, and its output the second."""
+    half = memory.size // 2
+    given, wanted = http.InferInput("X", [half // 4], "FP32"), http.InferRequestedOutput("x")
+    given.set_shared_memory("region", half)
+    wanted.set_shared_memory("region", half, offset=half)
+    for server in servers:
+        with server.client() as client:
+            client.register_system_shared_memory("region", f"/{memory.name}", memory.size)
+    body, _ = http.InferenceServerClient.generate_request_body([given], [wanted])
+    return Request("/v2/models/echo/infer", body, {})
 
 
 def median_microseconds(server, request, seconds):
@@ -59,8 +73,14 @@ def serving(folder, name, source, config):
 def compare_echoes(folder, options):
     config = tensor_config("input", "X", "FP32") + tensor_config("output", "x", "FP32")
     with serving(folder, "echo", "echo", config + instances(options.instances)) as servers:
-        for what, size in ("an echo, µs", 4), ("an echo of 4 MiB, µs", 1 << 20):
-            request = request_for("echo", {"X": np.ones(size, np.float32)})
+        memory = SharedMemory(create=True, size=8 << 20)
+        requests = {
+            "an echo, µs": request_for("echo", {"X": np.ones(4, np.float32)}),
+            "of 4 MiB, µs": request_for("echo", {"X": np.ones(1 << 20, np.float32)}),
+            "of 4 MiB in shared memory, µs": request_in_shared_memory(servers, memory),
+        }
+        memory.unlink()
+        for what, request in requests.items():
             timed = functools.partial(median_microseconds, request=request, seconds=options.seconds)
             compare(what, servers, timed)
 

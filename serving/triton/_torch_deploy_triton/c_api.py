@@ -15,6 +15,7 @@ from ctypes import (
     c_uint64,
     c_void_p,
 )
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from _torch_deploy_triton.errors import TritonModelException
@@ -66,7 +67,11 @@ _PARAMETERS: dict[str, list[Any]] = {
 PARAMETER_TYPES: dict[int, Any] = {1: c_int64, 2: c_bool, 3: c_double}
 GPU_MEMORY = 2
 
-_find: Callable[[bytes], int | None]
+# How ctypes' prototypes mark a parameter.
+_GIVEN, _WRITTEN = (1,), (2,)
+
+# What those prototypes take for a library.
+_library = SimpleNamespace(_handle=None)
 
 
 class CallFailed(TritonModelException):
@@ -75,10 +80,9 @@ class CallFailed(TritonModelException):
         self.code = code
 
 
-def connect(finder: int) -> None:
-    """`finder` is the address of backend.cc's FindInServer."""
-    global _find
-    _find = ctypes.CFUNCTYPE(c_void_p, _TEXT)(finder)
+def connect(library: int) -> None:
+    """`library` is dlopen's handle for the server's."""
+    _library._handle = library
 
 
 def encoded(text: str) -> bytes:
@@ -91,16 +95,21 @@ def is_logged(level: int) -> bool:
 
 @functools.cache
 def _function(name: str, result: Any, *parameters: Any) -> Any:
-    if not (address := _find(name.encode())):
-        raise TritonModelException(f"This Triton is too old: it has no {name}.")
-    return ctypes.CFUNCTYPE(result, *parameters)(address)
+    kinds = [POINTER(each.kind) if type(each) is _Out else each for each in parameters]
+    marks = tuple(_WRITTEN if type(each) is _Out else _GIVEN for each in parameters)
+    try:
+        return ctypes.CFUNCTYPE(result, *kinds)((name, _library), marks)  # type: ignore[arg-type]
+    except AttributeError:
+        raise TritonModelException(f"This Triton is too old: it has no {name}.") from None
 
 
-def _take_failure(error: int) -> CallFailed:
+def _check(error: int | None, function: object, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    if not error:
+        return arguments
     message = _function("TRITONSERVER_ErrorMessage", _TEXT, _HANDLE)(error)
     code = _function("TRITONSERVER_ErrorCode", c_int, _HANDLE)(error)
     _function("TRITONSERVER_ErrorDelete", None, _HANDLE)(error)
-    return CallFailed(message.decode(errors="replace"), code)
+    raise CallFailed(message.decode(errors="replace"), code)
 
 
 class _Functions:
@@ -110,22 +119,10 @@ class _Functions:
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name not in _PARAMETERS:
             raise AttributeError(name)
-        parameters = _PARAMETERS[name]
-        written = [(at, each.kind) for at, each in enumerate(parameters) if type(each) is _Out]
-        kinds = [POINTER(each.kind) if type(each) is _Out else each for each in parameters]
-        function = _function(self._prefix + name, _HANDLE, *kinds)
-
-        def call(*given: Any) -> Any:
-            arguments = list(given)
-            for at, kind in written:
-                arguments.insert(at, kind())
-            if error := function(*arguments):
-                raise _take_failure(error)
-            results = [getattr(arguments[at], "value", arguments[at]) for at, _ in written]
-            return results[0] if len(results) == 1 else results
-
-        setattr(self, name, call)
-        return call
+        function: Any = _function(self._prefix + name, _HANDLE, *_PARAMETERS[name])
+        function.errcheck = _check
+        setattr(self, name, function)
+        return function  # type: ignore[no-any-return]
 
 
 server, backend = _Functions("TRITONSERVER_"), _Functions("TRITONBACKEND_")

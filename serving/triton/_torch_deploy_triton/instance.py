@@ -20,9 +20,9 @@ Answer = int | tuple[int, bytes]
 
 
 class Instance:
-    def __init__(self, finder: int, handle: int, places: list[Place]) -> None:
+    def __init__(self, library: int, handle: int, places: list[Place]) -> None:
         self._name, kind, gpu = places[torch_deploy.interpreter_index() or 0]
-        model = Model(finder, handle)
+        model = Model(library, handle)
         self._has_batches = json.loads(model.config())["max_batch_size"] > 0
         self._models = torch_deploy.AllModels()
         self._loop: Any = None

@@ -24,8 +24,8 @@ def get_model_dir() -> str:
 
 
 class Model:
-    def __init__(self, finder: int, handle: int) -> None:
-        c_api.connect(finder)
+    def __init__(self, library: int, handle: int) -> None:
+        c_api.connect(library)
         self._handle = handle
         self.name: str = backend.ModelName(handle).decode()
         self.version = str(backend.ModelVersion(handle))
@@ -61,9 +61,9 @@ class Model:
             server.MessageDelete(message)
 
 
-def configure(finder: int, handle: int) -> list[Place]:
+def configure(library: int, handle: int) -> list[Place]:
     """Completes the configuration, and returns the instances that Triton will ask for."""
-    model = Model(finder, handle)
+    model = Model(library, handle)
     if "EXECUTION_ENV_PATH" in json.loads(model.config())["parameters"]:
         refuse("EXECUTION_ENV_PATH, as all its models use TORCH_DEPLOY_PACKAGES")
     if backend.ModelAutoCompleteConfig(handle):
