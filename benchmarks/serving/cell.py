@@ -3,72 +3,15 @@
 import gc
 import itertools
 import json
-import queue
 import sys
-import time
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from benchmarks.memory import gpu_mib
-from benchmarks.serving import hosts
+from benchmarks.serving import hosts, load
 from benchmarks.serving.jobs import JOBS
-from benchmarks.serving.results import OURS, P99_LIMIT_MS, Cell, Point, ranked
-
-# Of the range of a job's answers, which is narrow with random weights.
-TOLERANCE = 0.05
-
-
-class Load:
-    """A closed loop: each answer is checked, and then makes way for the next request."""
-
-    def __init__(self, requests: list[Any], expected: list[float]) -> None:
-        self._requests, self._expected = requests, expected
-        self._range = max(expected) - min(expected)
-        self._order = itertools.cycle(range(len(requests)))
-        self.error = 0.0
-
-    def run(self, submit: hosts.Submit, under_way: int, seconds: float) -> tuple[float, float]:
-        """Returns the rate, and p99 in ms. An untimed quarter of `seconds` comes first."""
-        done: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        latencies: list[float] = []
-
-        def send() -> None:
-            index, sent = next(self._order), time.perf_counter()
-            submit(self._requests[index]).add_done_callback(lambda f: done.put((index, sent, f)))
-
-        for _ in range(under_way):
-            send()
-        start, end = time.perf_counter() + seconds / 4, None
-        last_untimed = start
-        while under_way:
-            index, sent, future = done.get(timeout=120)
-            self._check(index, future.result()[0])
-            now = time.perf_counter()
-            if end:
-                under_way -= 1
-                continue
-            if now < start:
-                last_untimed = now
-            else:
-                latencies.append(now - sent)
-            if now > start + seconds:
-                end, under_way = now, under_way - 1
-            else:
-                send()
-        assert end
-        return len(latencies) / (end - last_untimed), 1e3 * sorted(latencies)[
-            len(latencies) * 99 // 100
-        ]
-
-    def _check(self, index: int, answer: float) -> None:
-        error = abs(answer - self._expected[index]) / self._range
-        if not error <= TOLERANCE:
-            raise AssertionError(
-                f"Request {index} got {answer}, and {self._expected[index]} alone."
-            )
-        self.error = max(self.error, error)
+from benchmarks.serving.results import P99_LIMIT_MS, Cell, Point, ranked
 
 
 def answers_alone(name: str, device: str) -> list[float]:
@@ -80,14 +23,14 @@ def answers_alone(name: str, device: str) -> list[float]:
 def measure(
     name: str, device: str, host: str, workers: list[int], seconds: float, expected: list[float]
 ) -> Cell:
-    start = (name, device, max(workers))
-    server = hosts.Interpreters(*start) if host == OURS else hosts.Peer(host, *start)
-    load = Load(JOBS[name].requests(), expected)
+    server, errors = hosts.start(host, name, device, max(workers)), []
     gc.freeze()  # With torch imported, a full collection stalls any host for 100 ms.
 
     def point(count: int, max_batch: int, under_way: int, seconds: float) -> Point:
-        with server.serving(count, max_batch) as submit:
-            return Point(count, max_batch, under_way, *load.run(submit, under_way, seconds))
+        start, end = seconds / 4, seconds / 4 + seconds
+        answers = server.take_turn(count, max_batch, under_way, end)
+        errors.append(load.largest_error(answers, expected))
+        return Point(count, max_batch, under_way, *load.rate_and_p99(answers, start, end))
 
     sweep = []
     for count, max_batch in itertools.product(workers, JOBS[name].BATCHES):
@@ -99,7 +42,8 @@ def measure(
     # The best of many short turns has been lucky, so the two best are measured again.
     finals = [point(p.workers, p.max_batch, p.under_way, 4 * seconds) for p in ranked(sweep)[:2]]
     memory = gpu_mib() if device == "cuda" else None
-    return Cell(name, host, sweep, ranked(finals)[0], memory, server.replay_share(), load.error)
+    server.stop()
+    return Cell(name, host, sweep, ranked(finals)[0], memory, server.replay_share(), max(errors))
 
 
 if __name__ == "__main__":

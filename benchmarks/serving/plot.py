@@ -5,7 +5,7 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 
-from benchmarks.serving.results import HOSTS, OURS, P99_LIMIT_MS, Cell, Point
+from benchmarks.serving.results import HOSTS, P99_LIMIT_MS, PEERS, Cell, Point
 
 
 def _unbeaten(points: list[Point]) -> list[Point]:
@@ -22,7 +22,7 @@ def draw(cells: list[Cell], path: Path) -> None:
     figure, lines = Figure((10, 3.4), layout="constrained"), {}
     panels = dict(zip(jobs, figure.subplots(1, len(jobs), squeeze=False)[0], strict=True))
     for cell in cells:
-        points, style = _unbeaten(cell.sweep), "o-" if cell.host == OURS else ".--"
+        points, style = _unbeaten(cell.sweep), ".--" if cell.host in PEERS else "o-"
         (lines[cell.host],) = panels[cell.job].plot(
             [each.rate for each in points],
             [each.p99_ms for each in points],

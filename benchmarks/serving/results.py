@@ -4,8 +4,9 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
-OURS = "interpreters"
-HOSTS = (OURS, "threads", "processes", "compiled")
+OURS, OURS_FROM_CPP = "interpreters", "interpreters-cpp"
+PEERS = ("threads", "processes", "compiled")
+HOSTS = (OURS, OURS_FROM_CPP, *PEERS)
 P99_LIMIT_MS = 50
 
 
@@ -67,9 +68,10 @@ def table(cells: list[Cell]) -> str:
             ]
         )
     lines = [f"| {' | '.join(row)} |" for row in rows]
-    for ours in (cell for cell in cells if cell.host == OURS):
-        if peers := [cell for cell in cells if cell.job == ours.job and cell is not ours]:
+    for ours in (cell for cell in cells if cell.host not in PEERS):
+        if peers := [cell for cell in cells if cell.job == ours.job and cell.host in PEERS]:
             best = ranked([each.best for each in peers])[0]
             peer = next(each for each in peers if each.best is best)
-            lines += ["", f"{ours.job}: {ours.best.rate / best.rate:.2f} times {peer.host}"]
+            ratio = ours.best.rate / best.rate
+            lines += ["", f"{ours.job}: {ours.host} serve {ratio:.2f} times as many as {peer.host}"]
     return "\n".join(lines)
