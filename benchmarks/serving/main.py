@@ -1,8 +1,8 @@
 """Serves real models under each host, at the best settings that a sweep finds for it.
 
 The jobs are DistilBERT on a text (one layer on the CPU), and ResNet-50 and Faster R-CNN on a JPEG.
-Each host starts in turn. Its two quickest settings with p99 under 50 ms run again, four times as
-long, and the better one counts. Every answer is checked against the model run alone.
+Each host starts in turn. Its two quickest settings, with p99 under 50 ms if any is, run again four
+times as long, and the better one counts. Every answer is checked against the model run alone.
 """
 
 import argparse
@@ -40,7 +40,7 @@ def run_apart(order: dict[str, Any], host: str = "") -> Any:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "cell.json")
         file.write_text(json.dumps(order))
-        command = [sys.executable, "-m", "benchmarks.serving.cell", str(file)]
+        command = [sys.executable, "-P", "-m", "benchmarks.serving.cell", str(file)]
         if subprocess.run(command, env=environment, check=False).returncode:
             return None
         return json.loads(file.read_text())

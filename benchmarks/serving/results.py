@@ -48,8 +48,8 @@ class Cell:
 
 
 def ranked(points: list[Point]) -> list[Point]:
-    """The quickest within the limit come first, and then those that miss it by the least."""
-    return sorted(points, key=lambda each: (max(each.p99_ms, P99_LIMIT_MS), -each.rate))
+    """The quickest come first, but all within the limit before any that is over it."""
+    return sorted(points, key=lambda each: (each.p99_ms > P99_LIMIT_MS, -each.rate))
 
 
 def table(cells: list[Cell]) -> str:

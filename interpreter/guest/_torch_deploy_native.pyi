@@ -29,6 +29,9 @@ def wake() -> None:
 def ask_host(service: str, key: bytes, message: Message, /) -> Message | None:
     """Uses a service of host/interpreters/guest_services.h, with the GIL released."""
 
+def is_builtin_data(value: Any, /) -> bool:
+    """See wire/builtin_data.h."""
+
 def pack_references(objects: tuple[Any, ...], /) -> bytes:
     """Their addresses, in few bytes. The result holds a reference to each, until they are taken."""
 

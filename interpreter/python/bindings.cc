@@ -1,73 +1,14 @@
 // torch_deploy._native: the host's core, in terms of messages. _native.pyi describes it.
-#include <pybind11/pybind11.h>
-#include <pybind11/stl.h>
-
-#include <algorithm>
-
-#include "interpreter/host/api/access.h"
 #include "interpreter/host/objects/holds.h"
 #include "interpreter/host/objects/replication.h"
 #include "interpreter/host/scheduling/pool_core.h"
-#include "interpreter/python/events.h"
-#include "interpreter/python/waiting.h"
-#include "interpreter/wire/capsules.h"
+#include "interpreter/python/conversions.h"
+#include "interpreter/wire/builtin_data.h"
 
 namespace torch_deploy::python {
 namespace {
 
-namespace py = pybind11;
-using namespace internal;
 using Waits = py::call_guard<WithoutGil>;
-
-// By Error::type(), and under "" that for an interpreter's exception. Never freed.
-py::handle error_types;
-
-Tensor Borrow(py::handle capsule, uint32_t flags) {
-  TdTensor tensor;
-  if (!wire::TensorFromCapsule(capsule.ptr(), flags, tensor)) throw py::error_already_set();
-  const auto release = [owner = capsule.inc_ref().ptr()] { Events::Get().Push({0, {}, owner}); };
-  return Access::Make<Tensor>(*tensor.view, tensor.flags, release);
-}
-
-Message MakeMessage(std::string bytes, const std::vector<std::pair<py::object, uint32_t>>& tensors,
-                    const std::vector<const Target*>& objects) {
-  Message message{std::move(bytes), {}, {}};
-  for (const auto& [capsule, flags] : tensors) message.tensors.push_back(Borrow(capsule, flags));
-  for (const Target* object : objects) message.objects.push_back(object->binding->Current());
-  return message;
-}
-
-py::tuple ToPython(const Message& message) {
-  py::list tensors, objects;
-  for (const Tensor& tensor : message.tensors) {
-    auto* owner = new Tensor(tensor);
-    PyObject* capsule = wire::CapsuleFromTensor(
-        {&owner->dl_tensor(), Access::Flags(tensor), owner},
-        [](void*, void* released) { delete static_cast<Tensor*>(released); }, nullptr);
-    if (!capsule) throw py::error_already_set();
-    tensors.append(
-        py::make_tuple(py::reinterpret_steal<py::object>(capsule), Access::Flags(tensor)));
-  }
-  for (const auto& object : message.objects) objects.append(Target(object));
-  return py::make_tuple(py::bytes(message.bytes), tensors, objects);
-}
-
-py::str Text(const std::string& bytes) {
-  return py::reinterpret_steal<py::str>(
-      PyUnicode_DecodeUTF8(bytes.data(), bytes.size(), "replace"));
-}
-
-Clock::duration Duration(double seconds) {
-  constexpr double kCentury = 100 * 365 * 24 * 3600.0;
-  return std::chrono::duration_cast<Clock::duration>(
-      std::chrono::duration<double>(std::clamp(seconds, -kCentury, kCentury)));
-}
-
-CallOptions MakeOptions(std::optional<double> timeout, std::optional<uintptr_t> stream) {
-  CallOptions options = timeout ? CallOptions::timeout(Duration(*timeout)) : CallOptions();
-  if (stream) options.stream = reinterpret_cast<void*>(*stream);
-  return options;
-}
 
 // For a caller that has no future. Whatever ends the wait early cancels the calls.
 void WaitDirectly(const Tasks& tasks) {
@@ -97,16 +38,6 @@ py::tuple TakeEvents(double timeout) {
     if (event.reference) references.append(py::reinterpret_steal<py::object>(event.reference));
   }
   return py::make_tuple(taken, references);
-}
-
-// It runs no Python code, in which a daemon thread could be ended.
-void Raise(const Error& error, const std::string& pickle) {
-  if (error.kind() != Error::Kind::kPython) {
-    return PyErr_SetObject(error_types[Text(error.type())].ptr(), Text(error.message()).ptr());
-  }
-  const py::tuple fields = py::make_tuple(Text(error.type()), Text(error.message()),
-                                          Text(error.traceback()), py::bytes(pickle));
-  PyErr_SetObject(error_types[""].ptr(), fields.ptr());
 }
 
 std::function<void()> Pushing(uint64_t token) {
@@ -183,33 +114,21 @@ py::dict StatsOf(PoolCore& pool) {
 }  // namespace
 
 PYBIND11_MODULE(_native, module) {
-  py::register_local_exception_translator([](std::exception_ptr thrown) {
-    try {
-      std::rethrow_exception(thrown);
-    } catch (const Signalled&) {
-    } catch (const PickledError& error) {
-      Raise(error, error.pickle);
-    } catch (const Error& error) {
-      Raise(error, "");
-    }
-  });
+  py::register_local_exception_translator(Translate);
   module.def("set_error_types", [](py::dict types) { error_types = types.release(); });
   module.def("take_events", TakeEvents);
   module.def("push_event", [](uint64_t token) { Events::Get().Push({token}); });
   module.def("reset_events", Events::Reset);
   module.def("wait_directly", WaitDirectly, Waits());
+  static PyMethodDef functions[] = {{"is_builtin_data", wire::IsBuiltinData, METH_O, nullptr}, {}};
+  if (PyModule_AddFunctions(module.ptr(), functions) != 0) throw py::error_already_set();
 
-  py::class_<Message>(module, "Message")
-      .def(py::init(&MakeMessage))
-      .def("set_size",
-           [](Message& message, size_t rows, size_t length) { message.size = {rows, length}; });
   py::class_<Pad>(module, "Pad")
       .def(py::init([](std::map<PositionOrName, double> fill, bool is_left,
                        std::vector<PositionOrName> trim) {
         return Pad{std::move(fill), is_left ? Pad::Side::kLeft : Pad::Side::kRight,
                    std::move(trim)};
       }));
-  py::class_<CallOptions>(module, "CallOptions").def(py::init(&MakeOptions));
 
   py::class_<Task, std::shared_ptr<Task>>(module, "Task")
       .def("wait",
@@ -241,7 +160,12 @@ PYBIND11_MODULE(_native, module) {
              return target.Batched({max_batch, Duration(max_wait), std::move(batch_args),
                                     retry_alone, max_rows, std::move(pad)});
            })
-      .def("call", &Target::Call)
+      .def("call",
+           [](const Target& target, Message arguments, const CallOptions& options, size_t rows,
+              size_t length) {
+             arguments.size = {rows, length};
+             return target.Call(std::move(arguments), options);
+           })
       .def("call_all", &Target::CallAll, Waits())
       .def("initialize", &Target::Initialize, Waits())
       .def("stats", StatsOfObject)

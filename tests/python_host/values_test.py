@@ -61,6 +61,31 @@ def test_generated_exceptions_arrive_as_pickle_delivers_them(pool, seeded):
     seeded(check, 300)
 
 
+class Text(str):
+    pass
+
+
+def nested(value, depth):
+    for _ in range(depth):
+        value = [value]
+    return value
+
+
+def test_built_in_data_keeps_its_ties_and_whatever_lies_in_it(pool):
+    echo = pool.lookup(guest_code.echo)
+    row, loop = [1.5, "\udc80", 2**70], {}
+    loop["self"] = loop
+    first, second, text = echo((row, row, Text("a")))
+    assert first == row and first is second and type(text) is Text
+    first, second = echo([row, row])
+    assert first is second
+    assert (back := echo(loop))["self"] is back
+    with pool.acquire() as lease:
+        lock = lease.eval("__import__('threading').Lock()")
+        for value in nested(lock, 40), [*range(70_000), lock], {lock: 1}:
+            assert "<Handle" in repr(echo(value))
+
+
 def test_tensors_that_share_a_storage_still_do(pool):
     weight = torch.arange(12.0).reshape(4, 3)
     value = {"a": weight[1:], "b": weight[1:].t(), "c": torch.nn.Parameter(weight)[2].detach()}

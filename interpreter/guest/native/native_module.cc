@@ -7,6 +7,7 @@
 #include "interpreter/guest/native/messages.h"
 #include "interpreter/guest/native/snapshots.h"
 #include "interpreter/packed_files.h"
+#include "interpreter/wire/builtin_data.h"
 
 namespace torch_deploy::guest {
 namespace {
@@ -109,6 +110,7 @@ PyObject* CreateModule() {
                                   {"wake_signal", WakeSignal, METH_NOARGS, nullptr},
                                   {"wake", Wake, METH_NOARGS, nullptr},
                                   {"ask_host", AskHost, METH_VARARGS, nullptr},
+                                  {"is_builtin_data", wire::IsBuiltinData, METH_O, nullptr},
                                   {"pack_references", PackReferences, METH_O, nullptr},
                                   {"take_references", TakeReferences, METH_O, nullptr},
                                   {"find_changed", FindChanged, METH_VARARGS, nullptr},

@@ -19,8 +19,10 @@ def pack(
     kwargs: Mapping[str, Any] | None = None,
     function: Callable[..., Any] | None = None,
     cuda_stream: Any = None,
-) -> native.Message:
+) -> Message:
     """Takes the snapshot. `function` is what to call, if the call's target has no name."""
+    if function is None and native.is_builtin_data(whole := (None, args, kwargs or {})):
+        return framing.frame_data(whole), [], []
     parcel = Parcel(Passing.COPY)
     are_distinct = len(args) < 2 or len(set(map(id, args))) == len(args)
     if not kwargs and function is None and all(map(is_plain, args)) and are_distinct:
@@ -33,7 +35,7 @@ def pack(
         body, objects = framing.pickle_whole((function, args, kwargs), parcel, parts)
     is_training = parcel.has_history or parcel.has_trained_leaf
     if not parcel.parts and not is_training:
-        return native.Message(framing.frame(body, None), [], objects)
+        return framing.frame(body, None), [], objects
     tracks_gradients = is_training and sys.modules["torch"].is_grad_enabled()
     if tracks_gradients and parcel.has_history:
         raise TypeError(
@@ -47,7 +49,7 @@ def pack(
     for current, callers in streams:
         callers.wait_stream(current)
     data = framing.frame(body, layout, tracks_gradients=tracks_gradients)
-    return native.Message(data, [export_tensor(*carrier) for carrier in carriers], objects)
+    return data, [export_tensor(*carrier) for carrier in carriers], objects
 
 
 def _streams_of(tensors: list[Any], cuda_stream: Any) -> list[tuple[Any, Any]]:
@@ -65,7 +67,7 @@ def _streams_of(tensors: list[Any], cuda_stream: Any) -> list[tuple[Any, Any]]:
 
 def unpack_result(message: Message, make_handle: Callable[[native.Target], Any]) -> Any:
     data, capsules, objects = message
-    carriers = [take_over(import_tensor(capsule, flags), flags) for capsule, flags in capsules]
+    carriers = capsules and [take_over(import_tensor(*each), each[1]) for each in capsules]
     value, was_pickled, _ = framing.unframe(data, carriers, lambda at, _: make_handle(objects[at]))
     return value if was_pickled else value[0]
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
 from _torch_deploy_wire.pickling import Reference
+from _torch_deploy_wire.tensors import Message
 
 from torch_deploy._batches import Key, Pad, as_keys, measure_call
 from torch_deploy._core import native, relaying
@@ -27,8 +28,10 @@ class Handle(Reference):
         self._target = target
         # If set, the target has no name, and this travels with each call.
         self._function = function
-        self._timeout: float | None = None
+        self._options: native.CallOptions = None, None
         self._cuda_stream: Any = None
+        # Set if the queue needs the size of each call: the arguments that are likely to hold rows.
+        self._measured_keys: list[Key] | None = None
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._function or self._target.path or 'object'}>"
@@ -48,12 +51,13 @@ class Handle(Reference):
         vars(moved).update(vars(self), _target=target)
         return moved
 
-    def _options(self) -> native.CallOptions:
-        stream = self._cuda_stream
-        return native.CallOptions(self._timeout, getattr(stream, "cuda_stream", stream))
-
-    def _pack(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> native.Message:
+    def _pack(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Message:
         return pack(args, kwargs, self._function, self._cuda_stream)
+
+    def _begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> native.Task:
+        message, keys = self._pack(args, kwargs), self._measured_keys
+        rows, length = (0, 0) if keys is None else measure_call(keys, args, kwargs)
+        return self._target.call(message, self._options, rows, length)
 
     def _read(self, task: native.Task) -> Any:
         return unpack_result(task.result(), lambda target: Handle(self._owner, target))
@@ -77,24 +81,23 @@ class Handle(Reference):
         With a `cuda_stream`, results are ordered on that stream rather than waited for.
         """
         changed = self._at(self._target)
-        if timeout is not None:
-            changed._timeout = timeout
-        if cuda_stream is not None:
-            changed._cuda_stream = cuda_stream
+        stream = changed._cuda_stream = self._cuda_stream if cuda_stream is None else cuda_stream
+        timeout = self._options[0] if timeout is None else timeout
+        changed._options = timeout, getattr(stream, "cuda_stream", stream)
         return changed
 
     def get(self) -> Any:
         """The object itself, if it can cross."""
         self._check_is_not_function("get()")
-        return self._wait_for(self._target.get(pack(), self._options()))
+        return self._wait_for(self._target.get(pack(), self._options))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Calls it, and waits for the result. The host's GIL is free meanwhile."""
-        return self._wait_for(self._target.call(self._pack(args, kwargs), self._options()))
+        return self._wait_for(self._begin(args, kwargs))
 
     def submit(self, /, *args: Any, **kwargs: Any) -> Future:
         """Calls it without waiting. Raises QueueFull and PoolClosed at once."""
-        return self._future_of(self._target.call(self._pack(args, kwargs), self._options()))
+        return self._future_of(self._begin(args, kwargs))
 
     def map(
         self, items: Iterable[Any], *, timeout: float | None = None, buffersize: int | None = None
@@ -104,7 +107,7 @@ class Handle(Reference):
 
     def stream(self, /, *args: Any, **kwargs: Any) -> Stream:
         """Calls it, and iterates over the result. A timeout is for the whole stream."""
-        stream = native.Stream(self._target, self._pack(args, kwargs), pack(), self._options())
+        stream = native.Stream(self._target, self._pack(args, kwargs), pack(), self._options)
         return Stream(stream, self._wait_for, self._future_of)
 
 
@@ -121,22 +124,13 @@ class _Resolved(Reference):
 class Replicated(Handle):
     """An object that every interpreter has. A call goes to a free one."""
 
-    # Set if the queue needs the size of each call: the arguments that are likely to hold rows.
-    _measured_keys: list[Key] | None = None
-
-    def _pack(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> native.Message:
-        message = super()._pack(args, kwargs)
-        if self._measured_keys is not None:
-            message.set_size(*measure_call(self._measured_keys, args, kwargs))
-        return message
-
     def call_all(self, /, *args: Any, **kwargs: Any) -> list[Any]:
         """Calls every replica, as for a warm-up. Results are in the order of the interpreters.
 
         One that joins later repeats a call that returned None, or was one of a module's mutators.
         With a Pad and cuda_graphs, it captures the graph of every bucket up to this call's length.
         """
-        tasks = relaying(self._target.call_all, self._pack(args, kwargs), self._options())
+        tasks = relaying(self._target.call_all, self._pack(args, kwargs), self._options)
         return [self._read(task) for task in tasks]
 
     def batched(

@@ -258,7 +258,7 @@ class Pool(concurrent.futures.Executor):
     def _acquire(self, index: int, timeout: float | None) -> Lease:
         lease = native.Lease(self._core)
         try:
-            native.wait_directly([lease.acquire(index, native.CallOptions(timeout, None))])
+            native.wait_directly([lease.acquire(index, (timeout, None))])
         except BaseException:
             lease.end()
             raise

@@ -2,7 +2,7 @@
 
 import io
 import pickle
-from typing import Any, NamedTuple
+from typing import Any
 
 from _torch_deploy_wire import pickling
 from _torch_deploy_wire.misfits import Misfits
@@ -11,14 +11,9 @@ from _torch_deploy_wire.parcel import Layout, Parcel, parts_from
 # A value has no pickle if its tensors are the arguments, or its one tensor is the result. This
 # stands for a header that has nothing to say about such a value.
 _ONLY_TENSORS = b"P"
-
-
-class Unframed(NamedTuple):
-    # Unless it was pickled, the list of the tensors.
-    value: Any
-    was_pickled: bool
-    # Whether the sender would want a gradient for one of them.
-    tracks_gradients: bool
+# Built-in data needs no header, and is told from one by its pickle's protocol.
+_DATA_PROTOCOL, _HEADER_PROTOCOL = 4, 5
+_ONLY_DATA = pickle.PROTO + bytes([_DATA_PROTOCOL])
 
 
 def pickle_whole(
@@ -51,19 +46,25 @@ def pickle_with_handles(value: Any, parcel: Parcel) -> tuple[bytes, list[Any]]:
 def frame(body: bytes, layout: Layout, *, tracks_gradients: bool = False) -> bytes:
     if not body and layout is None:
         return _ONLY_TENSORS
-    if body.startswith(pickling.ONLY_DATA):
-        return body
-    return pickle.dumps((layout, tracks_gradients)) + body
+    return pickle.dumps((layout, tracks_gradients), _HEADER_PROTOCOL) + body
 
 
-def unframe(data: bytes, carriers: list[Any], *object_at: pickling.ObjectAt) -> Unframed:
+def frame_data(builtin_data: Any) -> bytes:
+    return pickle.dumps(builtin_data, _DATA_PROTOCOL)
+
+
+def unframe(
+    data: bytes, carriers: list[Any], *object_at: pickling.ObjectAt
+) -> tuple[Any, bool, bool]:
+    """Returns the value or else the list of its tensors, whether it is the value, and whether the
+    sender would want a gradient for one of them."""
+    if data.startswith(_ONLY_DATA):
+        return pickle.loads(data), True, False
     if data == _ONLY_TENSORS:
-        return Unframed(carriers, False, False)
-    if data.startswith(pickling.ONLY_DATA):
-        return Unframed(pickle.loads(memoryview(data)[1:]), True, False)
+        return carriers, False, False
     file = io.BytesIO(data)
     layout, tracks_gradients = pickle.load(file)
     parts = parts_from(carriers, layout)
     if file.tell() == len(data):
-        return Unframed(parts, False, False)
-    return Unframed(pickling.load(file, parts, *object_at), True, tracks_gradients)
+        return parts, False, False
+    return pickling.load(file, parts, *object_at), True, tracks_gradients

@@ -12,8 +12,6 @@ from _torch_deploy_wire.parcel import Parcel, Passing
 from _torch_deploy_wire.tensors import is_plain, is_torch
 
 ObjectAt = Callable[[int, str], Any]
-# Starts a pickle of built-in data, which names no class, tensor or object.
-ONLY_DATA = b"D"
 
 
 class Reference:
@@ -47,7 +45,6 @@ class Pickler(pickle.Pickler):
     """The objects whose ids are in `staying` become handles."""
 
     reducer: by_value.Reducer | None = None
-    has_only_data = True
 
     def __init__(self, file: io.BytesIO, parcel: Parcel, staying: Container[int] = ()) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
@@ -56,7 +53,6 @@ class Pickler(pickle.Pickler):
         self._staying = staying
 
     def reducer_override(self, value: Any) -> Any:
-        self.has_only_data = False
         if is_plain(value):
             return _part_at, (self._parcel.add(value),)
         if id(value) in self._staying:
@@ -138,7 +134,7 @@ def dumps(value: Any, parcel: Parcel, staying: Container[int] = ()) -> tuple[byt
     file = io.BytesIO()
     pickler = Pickler(file, parcel, staying)
     pickler.dump(value)
-    return ONLY_DATA * pickler.has_only_data + file.getvalue(), pickler.objects
+    return file.getvalue(), pickler.objects
 
 
 def load(file: io.BytesIO, parts: list[Any], object_at: ObjectAt = _object_at) -> Any:

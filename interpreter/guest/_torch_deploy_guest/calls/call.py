@@ -4,6 +4,7 @@ import functools
 import importlib
 from typing import Any
 
+from _torch_deploy_native import is_builtin_data
 from _torch_deploy_wire import lending
 from _torch_deploy_wire.parcel import Carrier, Parcel, Passing, take_over
 from _torch_deploy_wire.tensors import (
@@ -107,6 +108,10 @@ class Call:
         """Hold no other reference to `result`: memory that nothing else holds needs no copy."""
         self.args, self.kwargs, self.function = (), {}, None
         has_effect = self._has_effect or (result is None and self.request.shares_arguments)
+        kind = EFFECT if has_effect else RESULT
+        if self.answers_with_pickle and not self._devices and is_builtin_data(result):
+            self.reply = kind, (_wire("framing").frame_data(result), [], [])
+            return
         parcel = Parcel(passing, is_for_cpp=not self.answers_with_pickle)
         if is_plain(result):
             parcel.add(result)
@@ -129,7 +134,7 @@ class Call:
         if carriers or self._devices:
             device.send([tensor for tensor, _ in carriers], self._devices, self.request.stream)
         numbers = [objects.keep_as_handle(each) for each in handles]
-        self.reply = EFFECT if has_effect else RESULT, (data, capsules, numbers)
+        self.reply = kind, (data, capsules, numbers)
 
     def fail(self, error: BaseException) -> None:
         from _torch_deploy_guest.calls.failures import describe

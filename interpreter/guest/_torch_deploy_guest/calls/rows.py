@@ -13,6 +13,9 @@ from typing import Any
 
 from _torch_deploy_wire.tensors import is_array, is_torch
 
+# The general tests for a container take a microsecond, several times for each call.
+_COMMON_LEAVES = {list, str, bytes, int, float, type(None)}
+
 
 class UnsplittableError(ValueError):
     """Its text describes the function, so every caller of the batch may see it."""
@@ -36,6 +39,8 @@ class _Attribute(str):
 
 def parts_of(value: Any) -> list[tuple[Any, Any]] | None:
     """A container's keys and parts, or None if it is no container."""
+    if type(value) in _COMMON_LEAVES:
+        return None
     if isinstance(value, tuple):
         return list(enumerate(value))
     if isinstance(value, Mapping):

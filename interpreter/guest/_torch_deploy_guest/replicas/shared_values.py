@@ -71,7 +71,7 @@ class SharedValues:
         file = WeightFile(lent.pop()) if any(forms) else None
         on_gpu = iter(lent)
         carriers = [_in_file(file, *form) if file and form else next(on_gpu) for form in forms]
-        value = framing.unframe(data, carriers).value
+        value, _, _ = framing.unframe(data, carriers)
         for group in Inventory(value).tensors.values() if lent else ():
             if group[0].is_cuda:
                 self._watch.add(group, f"a tensor of shared({key!r})")
