@@ -4,16 +4,11 @@ import os
 import shutil
 from pathlib import Path
 
+from benchmarks.build.bazel_server import cpu_seconds, users_environment
 from benchmarks.build.costs import Cost, run, timed
 
 CHECKOUT = Path(os.environ["BUILD_WORKSPACE_DIRECTORY"])
-# Without the benchmark's own packages, or its runfiles.
-ENVIRONMENT = {
-    name: value
-    for name, value in os.environ.items()
-    if not name.startswith(("PYTHON", "RUNFILES_", "RULES_PYTORCH_LAUNCH_"))
-}
-STAND_INS = ["bazel_skylib", "rules_cc", "rules_license", "rules_python"]
+ENVIRONMENT = users_environment()
 WORKSPACE = """
 load("@rules_pytorch//rules:repositories.bzl", "pytorch_repositories", "rules_pytorch_dependencies")
 rules_pytorch_dependencies()
@@ -27,7 +22,8 @@ class Workspace:
         self.output_base = scratch / "output_base"
         self._bazel = [str(CHECKOUT / "tools/bazel"), f"--output_base={self.output_base}"]
         self._bazel += ["--ignore_all_rc_files"]
-        folders = {name: CHECKOUT / "third_party/offline" / name for name in STAND_INS}
+        stand_ins = CHECKOUT.glob("third_party/offline/*/WORKSPACE")
+        folders = {each.parent.name: each.parent for each in stand_ins}
         folders["rules_pytorch"] = CHECKOUT
         self._options = [f"--override_repository={name}={path}" for name, path in folders.items()]
         self._options += ["--noenable_bzlmod", "--experimental_repository_disable_download"]
@@ -50,17 +46,9 @@ class Workspace:
         self.shut_down()
 
     def build(self, target: str) -> Cost:
-        before = self._server_seconds()
+        before = cpu_seconds(self.output_base)
         cost = timed([*self._bazel, "build", *self._options, target], self.folder, ENVIRONMENT)
-        return cost + Cost(cpu=self._server_seconds() - before)
+        return cost + Cost(cpu=cpu_seconds(self.output_base) - before)
 
     def shut_down(self) -> None:
         run([*self._bazel, "shutdown"], self.folder, ENVIRONMENT)
-
-    def _server_seconds(self) -> float:
-        """The CPU time of Bazel's server and of every action that it has run."""
-        pid = self.output_base / "server/server.pid.txt"
-        if not pid.exists():
-            return 0
-        fields = Path("/proc", pid.read_text(), "stat").read_text().rpartition(")")[2].split()
-        return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")

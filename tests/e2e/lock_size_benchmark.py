@@ -1,6 +1,5 @@
 """What a lock of 30 wheels and one of 300 cost Bazel, with our rules and with pip.parse."""
 
-import os
 import random
 import shutil
 import statistics
@@ -10,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.build.bazel_server import cpu_seconds
 from tests.e2e import rulesets
 from tests.e2e.second_bazel import CHECKOUT
 from tests.e2e.tiny_wheels import write_wheel
@@ -59,20 +59,11 @@ def use_pip_parse(workspace, pins):
     return []
 
 
-def cpu_seconds(bazel):
-    """Of its server, and of the programs that the server has run."""
-    pid = bazel.output_base / "server" / "server.pid.txt"
-    if not pid.exists():
-        return 0
-    fields = Path("/proc", pid.read_text().strip(), "stat").read_text().rpartition(")")[2].split()
-    return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
-
-
 def timed_build(workspace, options):
     """Returns the seconds that passed, and those of the CPU."""
-    start, used = time.monotonic(), cpu_seconds(workspace.bazel)
+    start, used = time.monotonic(), cpu_seconds(workspace.bazel.output_base)
     workspace.bazel.succeed("build", *options, *TOOLCHAIN, "//:main")
-    return time.monotonic() - start, cpu_seconds(workspace.bazel) - used
+    return time.monotonic() - start, cpu_seconds(workspace.bazel.output_base) - used
 
 
 @pytest.mark.skipif("rules_python" not in rulesets.REAL, reason="needs the real rules_python")

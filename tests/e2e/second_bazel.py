@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+from benchmarks.build import bazel_server
 from tests.support.checkout import CHECKOUT, files
 
 SITE = Path(torch.__file__).parents[1]
@@ -28,10 +29,8 @@ ODD_NAME = "Zoë's own" if LOCALE else "Zoe's own"
 
 
 def users_environment():
-    # Bazel behaves differently inside a test, and would find the test's own packages.
-    foreign = ("TEST_", "PYTHON", "RUNFILES_", "RULES_PYTORCH_LAUNCH_", "XML_OUTPUT_FILE")
-    environment = {k: v for k, v in os.environ.items() if not k.startswith(foreign)}
-    return environment | LOCALE | {"RULES_PYTORCH_TORCH_INDEX": "file:///no/index"}
+    no_index = {"RULES_PYTORCH_TORCH_INDEX": "file:///no/index"}
+    return bazel_server.users_environment() | LOCALE | no_index
 
 
 def pinned(call):
