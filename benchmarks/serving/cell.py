@@ -33,7 +33,7 @@ def measure(
         return Point(count, max_batch, under_way, *load.rate_and_p99(answers, start, end))
 
     sweep = []
-    for count, max_batch in itertools.product(workers, JOBS[name].BATCHES):
+    for count, max_batch in itertools.product(workers, JOBS[name].batches(device)):
         for depth in (0.5, 1, 2, 4):
             sweep.append(point(count, max_batch, max(int(depth * count * max_batch), 1), seconds))
             print(f"  {sweep[-1]}", file=sys.stderr)

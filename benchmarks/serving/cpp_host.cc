@@ -76,7 +76,7 @@ void Run(const std::string& job_name, const std::string& device, int count) {
       job_name, {device}, {td::Share::kParameters, job.attr("CAN_BE_GRAPHED").get().as_bool()});
   const std::vector<td::Value> requests = job.attr("requests")().as_list();
 
-  td::BatchOptions batching{size_t(job.attr("BATCHES").get().as_list().back().as_int()),
+  td::BatchOptions batching{size_t(job.attr("batches")(device).as_list().back().as_int()),
                             std::chrono::milliseconds(1)};
   if (const td::Value fill = job.attr("FILL").get(); fill.is_dict()) {
     batching.pad.emplace();

@@ -36,7 +36,7 @@ class Peer(Host):
         job = JOBS[name]
         requests = job.requests()
         self._requests = in_rotation(requests)
-        batches = [requests[:size] for size in range(1, min(max(job.BATCHES), 16) + 1)]
+        batches = [requests[:size] for size in range(1, min(job.batches(device)[-1], 16) + 1)]
         with ThreadPoolExecutor(count) as threads:
             list(threads.map(lambda worker: list(map(worker, batches)), self._workers))
 
@@ -60,9 +60,10 @@ class Interpreters(Host):
             job, (device,), share="parameters", cuda_graphs=job.CAN_BE_GRAPHED
         )
         self._pad = torch_deploy.Pad(job.FILL) if job.FILL else None
+        largest = job.batches(device)[-1]
         if self._pad:
-            self._model.batched(max(job.BATCHES), pad=self._pad).call_all(requests[:1])
-        for size in [*range(max(job.BATCHES), 0, -1)] * 2 if not self._pad else ():
+            self._model.batched(largest, pad=self._pad).call_all(requests[:1])
+        for size in [*range(largest, 0, -1)] * 2 if not self._pad else ():
             self._model.call_all(requests[:size])
         self._warm = self._pool.stats()
 

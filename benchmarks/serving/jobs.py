@@ -26,8 +26,7 @@ def _round_up(size: int, buckets: Sequence[int]) -> int:
 class Job:
     # What only the workers import, as it takes seconds.
     LIBRARY: str
-    # The values of max_batch that the sweep tries.
-    BATCHES: tuple[int, ...] = (4, 16)
+    GPU_BATCHES: tuple[int, ...] = (4, 16)
     # For Pad, if the model's arguments vary in length.
     FILL: dict[str, int] | None = None
     CAN_BE_GRAPHED = True
@@ -38,6 +37,11 @@ class Job:
         self.dtype = torch.float16 if device == "cuda" else torch.float32
         with torch.device(device):
             self.model = self.build()
+
+    @classmethod
+    def batches(cls, device: str) -> list[int]:
+        """The values of max_batch that the sweep tries, from the smallest."""
+        return sorted(cls.GPU_BATCHES if device == "cuda" else {1, min(cls.GPU_BATCHES)})
 
     def build(self) -> Any:
         raise NotImplementedError
@@ -75,7 +79,7 @@ class Classify(Job):
     """Text to a score, with DistilBERT."""
 
     LIBRARY = "transformers.models.distilbert.modeling_distilbert"
-    BATCHES = (16, 64)
+    GPU_BATCHES = (16, 64)
     FILL = {"input_ids": 0, "attention_mask": 0}  # noqa: RUF012
     _ROWS, _LENGTHS = (1, 4, 8, 16, 32, 48, 64), (32, 64, 128, 256)
 
@@ -174,7 +178,7 @@ class Detect(Job):
 
     LIBRARY = "torchvision"
     # In a batch on a GPU, it gives some images another answer than alone, under any host.
-    BATCHES = (1,)
+    GPU_BATCHES = (1,)
     CAN_BE_GRAPHED = False
     requests = staticmethod(Image.requests)
 
