@@ -77,14 +77,14 @@ void Interpreter::Run() {
   loader::BlockHostSignals();
   ReportCrashesOf(guest_);
   const auto has_work = [this] { return !jobs_.empty() || has_released_ || must_stop_; };
-  for (bool last_wait_was_short = false;;) {
+  for (;;) {
+    PollBriefly([&] {
+      const std::unique_lock lock(mutex_, std::try_to_lock);
+      return lock && has_work();
+    });
     std::function<void()> job;
     bool has_released;
     {
-      const Polling polling(last_wait_was_short, [&] {
-        const std::unique_lock lock(mutex_, std::try_to_lock);
-        return lock && has_work();
-      });
       std::unique_lock lock(mutex_);
       changed_.wait(lock, has_work);
       has_released = std::exchange(has_released_, false);

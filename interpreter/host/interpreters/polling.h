@@ -7,22 +7,20 @@
 
 namespace torch_deploy::internal {
 
-// Waking a thread costs more than a short call does. So a thread whose last wait was short polls
-// for a moment before it sleeps. Make one of these just before the sleep, and drop it just after.
-class Polling {
- public:
-  template <class Condition>
-  Polling(bool& last_was_short, const Condition& is_over) : was_short_(last_was_short) {
-    while (was_short_ && !is_over() && IsShort()) std::this_thread::yield();
+// Call before a sleep, as waking a thread costs more than a short call does. Once it has been in
+// vain, this thread does not poll for a while: its waits are long, or the processors are busy, and
+// then a thread that yields loses milliseconds.
+template <class Condition>
+void PollBriefly(const Condition& is_over) {
+  constexpr int kWaitsToSkip = 500;
+  static thread_local int left_to_skip = 0;
+  if (left_to_skip > 0) {
+    --left_to_skip;
+    return;
   }
-  Polling(const Polling&) = delete;
-  ~Polling() { was_short_ = IsShort(); }
-
- private:
-  bool IsShort() const { return Clock::now() - start_ < std::chrono::microseconds(200); }
-
-  bool& was_short_;
-  const Clock::time_point start_ = Clock::now();
-};
+  const Clock::time_point end = Clock::now() + std::chrono::microseconds(200);
+  while (!is_over() && Clock::now() < end) std::this_thread::yield();
+  if (Clock::now() >= end) left_to_skip = kWaitsToSkip;
+}
 
 }  // namespace torch_deploy::internal

@@ -45,9 +45,7 @@ Callbacks Latch::Set() {
 }
 
 bool Latch::WaitUntil(Clock::time_point limit) {
-  if (is_set_) return true;
-  static thread_local bool last_wait_was_short = false;
-  const Polling polling(last_wait_was_short, [&] { return is_set_ || Clock::now() >= limit; });
+  if (!is_set_) PollBriefly([&] { return is_set_ || Clock::now() >= limit; });
   while (!is_set_) {
     const Clock::time_point until = std::min(limit, Clock::now() + kCheckInterval);
     std::unique_lock lock(mutex_);
