@@ -25,7 +25,7 @@ class Future(concurrent.futures.Future[Any]):
     # under `_condition`, is kept only once somebody has asked for that.
     _state = PENDING
     _result = _exception = None
-    _has_condition = False
+    _has_condition = False  # Quicker, for every call, than a look into vars(self).
 
     def __init__(self, task: native.Task, read: Callable[[native.Task], Any], lane: Lane) -> None:
         self._task, self._lane = task, lane

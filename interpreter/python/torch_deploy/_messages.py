@@ -34,8 +34,6 @@ def pack(
         parts = [("the function", function), ("args", args), ("kwargs", kwargs)]
         body, objects = framing.pickle_whole((function, args, kwargs), parcel, parts)
     is_training = parcel.has_history or parcel.has_trained_leaf
-    if not parcel.parts and not is_training:
-        return framing.frame(body, None), [], objects
     tracks_gradients = is_training and sys.modules["torch"].is_grad_enabled()
     if tracks_gradients and parcel.has_history:
         raise TypeError(
@@ -67,7 +65,7 @@ def _streams_of(tensors: list[Any], cuda_stream: Any) -> list[tuple[Any, Any]]:
 
 def unpack_result(message: Message, make_handle: Callable[[native.Target], Any]) -> Any:
     data, capsules, objects = message
-    carriers = capsules and [take_over(import_tensor(*each), each[1]) for each in capsules]
+    carriers = [take_over(import_tensor(capsule, flags), flags) for capsule, flags in capsules]
     value, was_pickled, _ = framing.unframe(data, carriers, lambda at, _: make_handle(objects[at]))
     return value if was_pickled else value[0]
 
