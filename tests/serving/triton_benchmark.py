@@ -6,6 +6,7 @@ import functools
 import statistics
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 from multiprocessing.shared_memory import SharedMemory
 from pathlib import Path
@@ -14,6 +15,7 @@ import numpy as np
 import torch
 import transformers
 
+from benchmarks.memory import gpu_mib
 from tests.serving.load import Request, rate_of, send
 from tests.serving.servers import PATIENCE, memory_mib
 from tests.serving.tritonserver import Triton, as_inputs, http, instances, source_of, tensor_config
@@ -52,6 +54,14 @@ def median_microseconds(server, request, seconds):
     return statistics.median(times) * 1e6
 
 
+def gpu_mib_of(server):
+    """It ends the server."""
+    before = gpu_mib()
+    server.process.terminate()
+    server.status()
+    return before - gpu_mib()
+
+
 def compare(what, servers, measure, turns=TURNS):
     rounds = [[measure(server) for server in servers] for _ in range(turns)]
     ours, stock = map(statistics.median, zip(*rounds, strict=True))
@@ -65,8 +75,10 @@ def serving(folder, name, source, config):
         Triton(folder / f"our_{name}", "torch_deploy") as ours,
         Triton(folder / f"stock_{name}", "python") as stock,
     ):
-        for server in (ours, stock):
-            server.load(name, source_of(source), config)
+        with ThreadPoolExecutor() as threads:
+            list(
+                threads.map(lambda each: each.load(name, source_of(source), config), (ours, stock))
+            )
         yield ours, stock
 
 
@@ -88,19 +100,23 @@ def compare_echoes(folder, options):
 def compare_berts(folder, options, weights):
     tokens = {"IDS": np.arange(1000, 1032)}
     config = tensor_config("input", "IDS", "INT64") + tensor_config("output", "OUT", "FP32")
-    with serving(folder, weights, "bert", config + instances(options.instances)) as servers:
+    config += instances(options.instances, "GPU" if options.device == "cuda" else "CPU")
+    with serving(folder, weights, "bert", config) as servers:
         ours, stock = (server.infer(weights, tokens).as_numpy("OUT") for server in servers)
         np.testing.assert_allclose(ours, stock, atol=1e-4)
         load = [request_for(weights, tokens)], 2 * options.instances, options.seconds
         what = f"BERT with {weights} weights"
         compare(f"{what}, requests a second", servers, lambda each: rate_of(each.port, *load))
         compare(f"{what}, MiB", servers, lambda each: memory_mib(each.process.pid), turns=1)
+        if options.device == "cuda":
+            compare(f"{what}, GPU MiB", servers, gpu_mib_of, turns=1)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--instances", type=int, default=4)
     parser.add_argument("--seconds", type=float, default=2, help="of each turn")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="for BERT")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         print("| | torch_deploy | python | ratio |\n|---|---|---|---|")
@@ -108,7 +124,7 @@ def main():
         torch.manual_seed(0)
         transformers.logging.disable_progress_bar()
         transformers.BertModel(transformers.BertConfig()).save_pretrained(f"{folder}/weights")
-        for weights in ("copied", "mapped"):
+        for weights in ("copied", "mapped") if options.device == "cpu" else ("mapped",):
             compare_berts(Path(folder), options, weights)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from tests.serving.servers import interpreter_count, weight_files
-from tests.serving.tritonserver import Triton, http, instances, source_of, tensor_config
+from tests.serving.tritonserver import Triton, http, instances, parameter, source_of, tensor_config
 
 Failure = http.InferenceServerException
 NUMBERS = "BOOL UINT8 UINT16 UINT32 UINT64 INT8 INT16 INT32 INT64 FP16 FP32 FP64".split()  # noqa: SIM905
@@ -229,7 +229,8 @@ def test_what_is_left_out_is_named(ours, source, named):
     ("config", "named"),
     [
         ("model_transaction_policy { decoupled: true }", "does not support decoupled"),
-        ('parameters { key: "EXECUTION_ENV_PATH" value { string_value: "x" } }', "ENV_PATH"),
+        (parameter("EXECUTION_ENV_PATH", "x"), "ENV_PATH"),
+        (parameter("FORCE_CPU_ONLY_INPUT_TENSORS", "false"), '"yes" or "no"'),
         ('default_model_filename: "absent.py"', "no Python file absent.py"),
     ],
 )
@@ -282,21 +283,11 @@ def test_a_completed_configuration_batches_with_an_error_for_each_request(alike)
 
 
 def test_an_ensemble_joins_models_whose_modules_have_the_same_names(alike):
-    def step(model, source, target):
-        maps = f'input_map {{ key: "IN" value: "{source}" }}'
-        maps += f' output_map {{ key: "OUT" value: "{target}" }}'
-        return f'step {{ model_name: "{model}" model_version: -1 {maps} }}'
-
     def observe(server):
         for name, formula in ("double", "2 * x"), ("increment", "x + 1"):
             utils = f"def apply(x): return {formula}"
             server.write(name, source_of("step"), FLOATS + instances(1), utils=utils)
-        steps = step("double", "IN", "MIDDLE") + step("increment", "MIDDLE", "OUT")
-        (server.repository / "both/1").mkdir(parents=True)
-        (server.repository / "both/config.pbtxt").write_text(
-            f'platform: "ensemble" {FLOATS} ensemble_scheduling {{ {steps} }}'
-        )
-        server.load("both")
+        server.load_chain("both", FLOATS, "double", "increment")
         return server.infer("both", ONE_TO_FOUR).as_numpy("OUT").tolist()
 
     assert alike(observe) == [3, 5, 7, 9]

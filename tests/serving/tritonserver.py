@@ -1,6 +1,7 @@
 """The real tritonserver, with our backend or with the stock Python one."""
 
 import contextlib
+import re
 import shutil
 import sys
 import sysconfig
@@ -88,6 +89,16 @@ class Triton(Server):
         with self.client() as client:
             client.load_model(name)
 
+    def load_chain(self, name, config, first, second):
+        """An ensemble, in which the first model's OUT is the second's IN."""
+        outputs = {each: each for each in re.findall(r'output { name: "(\w+)"', config)}
+        steps = _step(first, "IN", {"OUT": "MIDDLE"}) + _step(second, "MIDDLE", outputs)
+        (self.repository / name / "1").mkdir(parents=True)
+        (self.repository / name / "config.pbtxt").write_text(
+            f'platform: "ensemble" {config} ensemble_scheduling {{ {steps} }}'
+        )
+        self.load(name)
+
     def unload(self, name):
         """Triton's own call does not wait."""
         with self.client() as client:
@@ -100,6 +111,12 @@ class Triton(Server):
     def infer(self, name, arrays, **options):
         with self.client() as client:
             return client.infer(name, as_inputs(arrays), **options)
+
+
+def _step(model, source, targets):
+    maps = f'input_map {{ key: "IN" value: "{source}" }}'
+    maps += "".join(f' output_map {{ key: "{key}" value: "{to}" }}' for key, to in targets.items())
+    return f'step {{ model_name: "{model}" model_version: -1 {maps} }}'
 
 
 def source_of(model):
@@ -118,5 +135,9 @@ def tensor_config(kind, name, data_type, dims=(-1,), more=""):
     return f'{kind} {{ name: "{name}" data_type: TYPE_{data_type} dims: {list(dims)} {more} }}\n'
 
 
-def instances(count):
-    return f"instance_group {{ kind: KIND_CPU count: {count} }}\n"
+def instances(count, kind="CPU"):
+    return f"instance_group {{ kind: KIND_{kind} count: {count} }}\n"
+
+
+def parameter(key, value):
+    return f'parameters {{ key: "{key}" value {{ string_value: "{value}" }} }}\n'

@@ -53,9 +53,9 @@ _PARAMETERS: dict[str, list[Any]] = {
     "RequestParameterCount": [_HANDLE, _Out(c_uint32)],
     # Its name, type, shape, dimensions, bytes and buffers.
     "InputProperties": [_HANDLE, *map(_Out, (_TEXT, c_int, _SHAPE, c_uint32, c_uint64, c_uint32))],
-    # These two also read their last two, the kind of memory and its GPU. Zero asks for the CPU's.
+    # The last two are the kind of memory and its GPU. An output's are read too, as a wish.
     "InputBuffer": [_HANDLE, c_uint32, *map(_Out, (c_void_p, c_uint64, c_int, c_int64))],
-    "OutputBuffer": [_HANDLE, _Out(c_void_p), c_uint64, _Out(c_int), _Out(c_int64)],
+    "OutputBuffer": [_HANDLE, _Out(c_void_p), c_uint64, POINTER(c_int), POINTER(c_int64)],
     "ResponseDelete": [_HANDLE],
     "ResponseNew": [_Out(_HANDLE), _HANDLE],
     "ResponseOutput": [_HANDLE, _Out(_HANDLE), _TEXT, c_int, _SHAPE, c_uint32],

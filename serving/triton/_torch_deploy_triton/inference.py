@@ -7,10 +7,12 @@ from typing import Any, NoReturn, Self
 
 import numpy
 
-from _torch_deploy_triton import c_api
+from _torch_deploy_triton import c_api, memory
 from _torch_deploy_triton.c_api import backend
 from _torch_deploy_triton.errors import TritonError, TritonModelException, refuse
-from _torch_deploy_triton.tensor import Tensor
+from _torch_deploy_triton.memory import Span
+from _torch_deploy_triton.tensor import GpuTensor, Tensor
+from _torch_deploy_triton.tensor_types import STRING
 
 
 class InferenceRequest:
@@ -20,16 +22,18 @@ class InferenceRequest:
         refuse("making an InferenceRequest (calls to other models, BLS)")
 
     @classmethod
-    def read(cls, handle: int) -> Self:
+    def read(cls, handle: int, takes_gpu_inputs: bool) -> Self:
         request = object.__new__(cls)
-        request._read(handle)
+        request._read(handle, takes_gpu_inputs)
         return request
 
-    def _read(self, handle: int) -> None:
+    def _read(self, handle: int, takes_gpu_inputs: bool) -> None:
         # None once Triton has the request back.
         self.handle: int | None = handle
         inputs = range(backend.RequestInputCount(handle))
-        self._inputs = [_read_input(backend.RequestInputByIndex(handle, at)) for at in inputs]
+        self._inputs = [
+            _read_input(backend.RequestInputByIndex(handle, at), takes_gpu_inputs) for at in inputs
+        ]
         outputs = range(backend.RequestOutputCount(handle))
         self._outputs = {backend.RequestOutputName(handle, at).decode() for at in outputs}
         parameters = range(backend.RequestParameterCount(handle))
@@ -76,17 +80,29 @@ class InferenceRequest:
         refuse("InferenceRequest.trace")
 
 
-def _read_input(handle: int) -> Tensor:
+def _span(address: int, size: int, kind: int, gpu: int) -> Span:
+    return Span(address, size, gpu if kind == c_api.GPU_MEMORY else None)
+
+
+def _gather(target: Span, parts: list[Span]) -> None:
+    if (size := sum(part.size for part in parts)) != target.size:
+        raise ValueError(f"It has {size} bytes, and its shape needs {target.size}.")
+    address = target.address
+    for part in parts:
+        memory.copy(Span(address, part.size, target.gpu), part)
+        address += part.size
+
+
+def _read_input(handle: int, may_be_on_gpu: bool) -> Tensor:
     name, number, shape, dimensions, size, buffers = backend.InputProperties(handle)
-    data, filled = numpy.empty(size, numpy.uint8), 0
-    start = data.ctypes.data
-    for index in range(buffers):
-        address, length, memory, _ = backend.InputBuffer(handle, index)
-        if memory == c_api.GPU_MEMORY:
-            refuse(f"tensors on a GPU, such as the input {name.decode()}")
-        ctypes.memmove(start + filled, address, length)
-        filled += length
+    parts = [_span(*backend.InputBuffer(handle, index)) for index in range(buffers)]
     try:
+        if may_be_on_gpu and number != STRING and parts and parts[0].gpu is not None:
+            tensor = GpuTensor.empty(name.decode(), number, shape[:dimensions], parts[0].gpu)
+            _gather(tensor.as_bytes()[0], parts)
+            return tensor
+        data = numpy.empty(size, numpy.uint8)
+        _gather(Span(data.ctypes.data, size), parts)
         return Tensor.from_bytes(name.decode(), number, shape[:dimensions], data)
     except ValueError as error:
         message = f"The input {name.decode()} is malformed: {error}"
@@ -157,12 +173,12 @@ class InferenceResponse:
 
 
 def _write_output(response: int, tensor: Tensor) -> None:
-    name, shape, data = tensor.name(), tensor.shape(), tensor.as_bytes()
+    name, shape, (data, _owner) = tensor.name(), tensor.shape(), tensor.as_bytes()
     sizes = (ctypes.c_int64 * len(shape))(*shape)
     output = backend.ResponseOutput(
         response, name.encode(), tensor.triton_dtype(), sizes, len(shape)
     )
-    address, memory, _ = backend.OutputBuffer(output, data.nbytes)
-    if memory == c_api.GPU_MEMORY:
-        refuse(f"tensors on a GPU, such as the output {name}")
-    ctypes.memmove(address, data.ctypes.data, data.nbytes)
+    kind = ctypes.c_int(0 if data.gpu is None else c_api.GPU_MEMORY)
+    gpu = ctypes.c_int64(data.gpu or 0)
+    address = backend.OutputBuffer(output, data.size, kind, gpu)
+    memory.copy(_span(address, data.size, kind.value, gpu.value), data)

@@ -23,7 +23,9 @@ class Instance:
     def __init__(self, library: int, handle: int, places: list[Place]) -> None:
         self._name, kind, gpu = places[torch_deploy.interpreter_index() or 0]
         model = Model(library, handle)
-        self._has_batches = json.loads(model.config())["max_batch_size"] > 0
+        config = json.loads(model.config())
+        self._has_batches = config["max_batch_size"] > 0
+        self._takes_gpu_inputs = _takes_gpu_inputs(config)
         self._models = torch_deploy.AllModels()
         self._loop: Any = None
         self._python = model.load_class()()
@@ -53,7 +55,7 @@ class Instance:
         answers: dict[int | None, Answer] = {}
         for handle in handles:
             try:
-                requests.append(InferenceRequest.read(handle))
+                requests.append(InferenceRequest.read(handle, self._takes_gpu_inputs))
             except Exception as error:
                 answers[handle] = _answer_of(self._error_of(error))
         start = time.monotonic_ns()
@@ -103,6 +105,14 @@ class Instance:
         trace = "".join(traceback.format_exception(error))
         Logger.log_error(message := f"{start} {type(error).__name__}: {error}\n\n{trace}")
         return TritonError(message)
+
+
+def _takes_gpu_inputs(config: dict[str, Any]) -> bool:
+    name = "FORCE_CPU_ONLY_INPUT_TENSORS"
+    value: str = config["parameters"].get(name, {"string_value": "yes"})["string_value"]
+    if value not in ("yes", "no"):
+        raise TritonModelException(f'{name} must be "yes" or "no", and not {value!r}.')
+    return value == "no"
 
 
 def _answer_of(error: TritonError) -> Answer:

@@ -4,14 +4,17 @@ from typing import Any, Self
 
 import numpy
 
-from _torch_deploy_triton.errors import TritonModelException, refuse
+from _torch_deploy_triton.errors import TritonModelException
+from _torch_deploy_triton.memory import Span
 from _torch_deploy_triton.tensor_types import (
     BF16,
     STRING,
     deserialize_bytes_tensor,
     numpy_to_triton_type,
     serialize_byte_tensor,
+    torch_to_triton_type,
     triton_to_numpy_type,
+    triton_to_torch_type,
 )
 
 
@@ -20,15 +23,16 @@ class Tensor:
         if not isinstance(name, str) or not isinstance(array, numpy.ndarray):
             kinds = f"a {type(name).__name__} and a {type(array).__name__}"
             raise TypeError(f"Tensor takes a name and a numpy array, and not {kinds}.")
+        self._label(name, numpy_to_triton_type(array.dtype), array.dtype)
+        # numpy has no bfloat16, so for that this holds the bits, as int16.
+        self._array: Any = numpy.asarray(array, order="C")
+
+    def _label(self, name: str, number: int | None, dtype: object) -> None:
         if not name:
             raise TritonModelException("A tensor's name cannot be empty.")
-        if not (number := numpy_to_triton_type(array.dtype)):
-            raise TritonModelException(
-                f"Triton has no type for {array.dtype}, the dtype of {name}."
-            )
+        if not number:
+            raise TritonModelException(f"Triton has no type for {dtype}, the dtype of {name}.")
         self._name, self._type = name, number
-        # numpy has no bfloat16, so for that this holds the bits, as int16.
-        self._array = numpy.asarray(array, order="C")
 
     @classmethod
     def _of_bfloat16(cls, name: str, bits: Any) -> Self:
@@ -37,15 +41,18 @@ class Tensor:
         return tensor
 
     @classmethod
-    def from_dlpack(cls, name: str, tensor: Any) -> Self:
+    def from_dlpack(cls, name: str, tensor: Any) -> "Tensor":
         """Takes a capsule, or an object that has __dlpack__."""
         import torch
 
         taken = torch.from_dlpack(tensor)
-        if not taken.is_cpu:
-            refuse(f"tensors on a GPU, such as {name}")
         if not taken.is_contiguous():
             raise TritonModelException(f"The DLPack tensor {name} is not contiguous in C's order.")
+        if taken.is_cuda:
+            # A capsule names no stream, and other libraries than torch use the default one.
+            stream = torch.cuda.current_stream(taken.device)
+            stream.wait_stream(torch.cuda.default_stream(taken.device))
+            return GpuTensor(name, taken)
         if taken.dtype is torch.bfloat16:
             return cls._of_bfloat16(name, taken.view(torch.int16).numpy())
         return cls(name, taken.numpy())
@@ -59,11 +66,12 @@ class Tensor:
             return cls(name, deserialize_bytes_tensor(data).reshape(shape))
         return cls(name, data.view(triton_to_numpy_type(number)).reshape(shape))
 
-    def as_bytes(self) -> Any:
-        """A contiguous array with Triton's layout."""
+    def as_bytes(self) -> tuple[Span, object]:
+        """In Triton's layout, and what keeps that memory alive."""
+        array = self._array
         if self._type == STRING:
-            return numpy.frombuffer(serialize_byte_tensor(self._array), numpy.uint8)
-        return self._array
+            array = numpy.frombuffer(serialize_byte_tensor(array), numpy.uint8)
+        return Span(array.ctypes.data, array.nbytes), array
 
     def name(self) -> str:
         return self._name
@@ -98,3 +106,38 @@ class Tensor:
 
     def __dlpack_device__(self) -> Any:
         return self._array.__dlpack_device__()
+
+
+class GpuTensor(Tensor):
+    """Its array is torch's."""
+
+    def __init__(self, name: str, array: Any) -> None:
+        self._label(name, torch_to_triton_type(array.dtype), array.dtype)
+        self._array = array
+
+    @classmethod
+    def empty(cls, name: str, number: int, shape: list[int], gpu: int) -> Self:
+        import torch
+
+        return cls(name, torch.empty(shape, dtype=triton_to_torch_type(number), device=gpu))
+
+    def as_bytes(self) -> tuple[Span, object]:
+        array = self._array
+        return Span(array.data_ptr(), array.nbytes, array.device.index), array
+
+    def is_cpu(self) -> bool:
+        return False
+
+    def as_numpy(self) -> Any:
+        raise TritonModelException(
+            f"{self._name} is on a GPU, which numpy is not. Use to_dlpack()."
+        )
+
+    def to_dlpack(self) -> Any:
+        return self.__dlpack__()
+
+    def __dlpack__(self, stream: Any = None) -> Any:
+        import torch
+
+        with torch.cuda.device(self._array.device):
+            return self._array.__dlpack__(stream=stream)

@@ -16,6 +16,8 @@ STRING, BF16 = 13, 14
 
 _DTYPES = dict(enumerate(map(numpy.dtype, TRITON_STRING_TO_NUMPY.values()), start=1))
 _NUMBERS = {dtype: number for number, dtype in _DTYPES.items()}
+_TORCH_NAMES = {n: dtype.name for n, dtype in _DTYPES.items() if n != STRING} | {BF16: "bfloat16"}
+_TORCH_NUMBERS = {f"torch.{name}": number for number, name in _TORCH_NAMES.items()}
 _LENGTH_BYTES = 4
 
 
@@ -30,6 +32,16 @@ def triton_to_numpy_type(data_type: int) -> Any:
 def numpy_to_triton_type(data_type: Any) -> int | None:
     dtype = numpy.dtype(data_type)
     return STRING if dtype.kind == "S" else _NUMBERS.get(dtype)
+
+
+def triton_to_torch_type(number: int) -> Any:
+    import torch
+
+    return getattr(torch, _TORCH_NAMES[number])
+
+
+def torch_to_triton_type(dtype: Any) -> int | None:
+    return _TORCH_NUMBERS.get(str(dtype))
 
 
 def serialize_byte_tensor(input_tensor: Any) -> bytes:
