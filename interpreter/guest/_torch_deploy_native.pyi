@@ -36,7 +36,7 @@ def pack_references(objects: tuple[Any, ...], /) -> bytes:
     """Their addresses, in few bytes. The result holds a reference to each, until they are taken."""
 
 def take_references(packed: bytes, /) -> tuple[Any, ...]:
-    """Undoes pack_references. Never use `packed` again."""
+    """Undoes pack_references. Never take them again."""
 
 def find_changed(containers: list[Any], packed: list[bytes], /) -> list[int]:
     """The positions at which a container does not hold the very objects that were packed.

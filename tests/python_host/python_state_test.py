@@ -1,45 +1,15 @@
 """What a graph's replay must notice in a module."""
 
-import collections
-import dataclasses
-import logging
-import sys
-import types
-
-import numpy
 import pytest
-import torch
-from _torch_deploy_guest.replicas.python_state import StateWatch
+import torch_deploy
+
+from tests.python_host import python_state_code as code
 
 
-@dataclasses.dataclass(slots=True)
-class Slotted:
-    scale: float = 1.0
-
-
-class Packed(torch.nn.Parameter):
-    pass
-
-
-class Ignored:
-    calls = 0
-
-
-def make_module():
-    module, offset = torch.nn.Sequential(torch.nn.Linear(40, 40), torch.nn.Dropout()), [0]
-    module[0].active, module[0].on, module[0].off = "a", ["x"], ["y"]
-    module.scales, module.flag, module.merged = {"a": 0.0}, 1, set()
-    module.config = types.SimpleNamespace(inner=(Slotted(), collections.deque([1])))
-    module.temperature, module.table = torch.tensor(1.0), numpy.ones(2)
-    module.shift, module.log, module.own = (
-        lambda x: x + offset[0],
-        logging.getLogger("a"),
-        Ignored(),
-    )
-    module.packed, module.sparse = Packed(torch.ones(2000)), torch.eye(2).to_sparse()
-    module.lazy = torch.nn.UninitializedParameter()
-    vars(module[1])["parent"] = module
-    return module
+@pytest.fixture(scope="module")
+def run():
+    with torch_deploy.Pool(1) as pool:
+        yield lambda *call: pool.submit(*call).result()
 
 
 CHANGES = [
@@ -51,6 +21,8 @@ CHANGES = [
     "m.scales['a'] = -0.0",
     "m.scales['b'] = m.scales.pop('a')",
     "m.flag = True",
+    "m.ordered.move_to_end('a')",
+    "m.queue.append(1)",
     "m.merged.add('a')",
     "m.config.inner[0].scale = 2.0",
     "m.config.inner[1].append(1)",
@@ -71,58 +43,8 @@ CHANGES = [
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_a_change_gives_another_state(change):
-    module = make_module()
-    watch = StateWatch(module, Ignored)
-    before = watch.current()
-    assert watch.current() is before
-    exec(change, {"m": module, "torch": torch})
-    assert watch.current() != before
-
-
-MODEL = """
-import torch
-import settings
-
-SCALE, LATE, COUNT = 1, 1, 0
-
-
-class Options:
-    shift = 0
-
-
-def scaled(x):
-    return [x * SCALE for _ in range(1)][0]
-
-
-class Base(torch.nn.Module):
-    gain = limit = dynamic = 1
-
-    @property
-    def late(self):
-        return LATE
-
-    def count(self):
-        global COUNT
-        COUNT += 1
-
-
-class Model(Base):
-    def forward(self, x):
-        from lazy import BIAS
-
-        x = scaled(x) * self.gain * self.late * getattr(self, "dynamic")
-        return x + Options.shift + settings.OFFSET + BIAS
-"""
-
-
-@pytest.fixture
-def code(monkeypatch):
-    sources = {"settings": "OFFSET = UNUSED = 0", "lazy": "BIAS = 0", "model": MODEL}
-    for name, source in sources.items():
-        monkeypatch.setitem(sys.modules, name, types.ModuleType(name))
-        exec(source, vars(sys.modules[name]))
-    return vars(sys.modules["model"])
+def test_a_change_gives_another_state(run, change):
+    assert run(code.is_noticed, change)
 
 
 @pytest.mark.parametrize(
@@ -144,29 +66,15 @@ def code(monkeypatch):
         "NEW = 1",
     ],
 )
-def test_a_global_or_a_class_gives_another_state_if_the_answer_changes(code, change):
-    module = torch.nn.Sequential(code["Model"]())
-    watch = StateWatch(module, Ignored)
-    state, answer = watch.current(), module(torch.ones(()))
-    exec(change, code)
-    assert (watch.current() == state) == (module(torch.ones(())) == answer)
+def test_a_global_or_a_class_gives_another_state_if_the_answer_changes(run, change):
+    state_differs, answer_differs = run(code.what_differs_after, change)
+    assert state_differs == answer_differs
 
 
-def test_a_former_state_is_known_again():
-    module = make_module()
-    watch, states = StateWatch(module, Ignored), []
-    for name in "abab":
-        module[0].on = [name * 50]
-        states.append(watch.current())
-    assert states[0] == states[2] != states[1] == states[3]
+def test_a_former_state_is_known_again(run):
+    digests = run(code.digests_with, "abab")
+    assert digests[0] == digests[2] != digests[1] == digests[3]
 
 
-def test_a_call_and_what_is_not_the_modules_change_nothing():
-    module = make_module()
-    watch = StateWatch(module, Ignored)
-    before = watch.current()
-    module(torch.ones(40))
-    module.log.setLevel(logging.ERROR)
-    module.own.calls += 1
-    module[0].weight.data += 1  # A graph reads this memory anew.
-    assert watch.current() is before
+def test_a_call_and_what_is_not_the_modules_change_nothing(run):
+    assert run(code.is_same_after_a_call_and_foreign_changes)

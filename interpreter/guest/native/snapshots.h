@@ -1,5 +1,5 @@
-// The functions of _torch_deploy_native.pyi that serve reuse/snapshots.py. In Python, its copies
-// would take three times the memory, and comparing them would slow every import down.
+// The functions of _torch_deploy_native.pyi that tell when a container has changed. In Python, its
+// copy would take three times the memory, and comparing would slow every import and replay down.
 #pragma once
 
 #include <Python.h>

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from _torch_deploy_native import find_changed, pack_references, take_references
 from _torch_deploy_wire.tensors import is_array
 
 from _torch_deploy_guest.replicas.named_state import NamedState
@@ -58,22 +59,25 @@ class StateWatch:
         """It runs for every call, so all its loops are in C."""
         held, measures = self._read()
         return (
-            any(self._empty)
+            bool(find_changed(self._plain, self._addresses))
             or measures != self._measures
             or any(map(operator.is_not, held, self._held))
         )
 
     def _read(self) -> tuple[list[Any], list[Any]]:
         named, sizes = self._named.read()
-        held = [*itertools.chain.from_iterable(self._filled), *gc.get_referents(*self._objects)]
+        held = [*itertools.chain.from_iterable(self._others), *gc.get_referents(*self._objects)]
         held += named
         addresses = map(torch.Tensor.data_ptr, self._tensors)
         elements = map(operator.methodcaller("tolist"), self._on_cpu)
-        return held, [len(held), *map(len, self._filled), *sizes, *addresses, *elements]
+        return held, [len(held), *map(len, self._others), *sizes, *addresses, *elements]
 
     def _survey(self) -> State:
-        self._empty: list[Any] = []
-        self._filled: list[Any] = []
+        # The collections that find_changed can read, what they held, and where that lies.
+        self._plain: list[Any] = []
+        self._contents: list[tuple[Any, ...]] = []
+        self._addresses: list[bytes] = []
+        self._others: list[Any] = []
         self._objects: list[Any] = []
         self._tensors: list[Any] = []
         self._on_cpu: list[Any] = []
@@ -116,13 +120,21 @@ class StateWatch:
             identified.append(item)
         if issubclass(kind, _COLLECTIONS):
             views = [item, dict.values(item)] if issubclass(kind, dict) else [item]
-            self._filled += views if item else ()
-            self._empty += () if item else [item]
+            if kind in (dict, list) or not item:
+                self._watch_plain(item, views)
+            else:
+                self._others += views
             parts += itertools.chain.from_iterable(views)
         if not is_foreign and kind not in (*_COLLECTIONS, collections.OrderedDict):
             self._objects.append(item)
             parts += [*([vars(item)] if has_attributes else ()), *gc.get_referents(item)]
         return id(item) if identified and identified[-1] is item else None, parts
+
+    def _watch_plain(self, collection: Any, views: list[Any]) -> None:
+        in_turn = itertools.chain.from_iterable(zip(*views, strict=True))
+        self._plain.append(collection)
+        self._addresses.append(pack_references(tuple(in_turn)))
+        self._contents.append(take_references(self._addresses[-1]))
 
     def _watch_elements(self, grid: Any) -> Any:
         if math.prod(grid.shape) > _MOST_ELEMENTS:
