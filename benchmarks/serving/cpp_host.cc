@@ -72,8 +72,8 @@ void Run(const std::string& job_name, const std::string& device, int count) {
   const td::Replicated job = pool.lookup(job_name);
   pool.lookup("builtins:exec")
       .call_all({"import " + job.attr("LIBRARY").get().as_string(), td::Dict{}});
-  const td::Replicated model = pool.replicate(
-      job_name, {device}, {td::Share::kParameters, job.attr("CAN_BE_GRAPHED").get().as_bool()});
+  const td::Replicated model =
+      pool.replicate(job_name, {device}, {td::Share::kParameters, /*cuda_graphs=*/true});
   const std::vector<td::Value> requests = job.attr("requests")().as_list();
 
   td::BatchOptions batching{size_t(job.attr("batches")(device).as_list().back().as_int()),
@@ -87,7 +87,7 @@ void Run(const std::string& job_name, const std::string& device, int count) {
   }
   for (size_t size = batching.pad ? 0 : batching.max_batch; size > 0; --size) {
     const td::List batch(requests.begin(), requests.begin() + size);
-    for (int repeat = 0; repeat < 2; ++repeat) model.call_all({batch});
+    for (int repeat = 0; repeat < 4; ++repeat) model.call_all({batch});
   }
 
   std::cout.precision(9);

@@ -56,14 +56,12 @@ class Interpreters(Host):
         self._pool = torch_deploy.Pool(count, devices=device, inference_mode=True)
         # All at once, since factories that share parameters run one after another.
         self._pool.lookup("builtins:exec").call_all(f"import {job.LIBRARY}", {})
-        self._model = self._pool.replicate(
-            job, (device,), share="parameters", cuda_graphs=job.CAN_BE_GRAPHED
-        )
+        self._model = self._pool.replicate(job, (device,), share="parameters", cuda_graphs=True)
         self._pad = torch_deploy.Pad(job.FILL) if job.FILL else None
         largest = job.batches(device)[-1]
         if self._pad:
             self._model.batched(largest, pad=self._pad).call_all(requests[:1])
-        for size in [*range(largest, 0, -1)] * 2 if not self._pad else ():
+        for size in [*range(largest, 0, -1)] * 4 if not self._pad else ():
             self._model.call_all(requests[:size])
         self._warm = self._pool.stats()
 

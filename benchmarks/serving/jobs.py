@@ -29,7 +29,6 @@ class Job:
     GPU_BATCHES: tuple[int, ...] = (4, 16)
     # For Pad, if the model's arguments vary in length.
     FILL: dict[str, int] | None = None
-    CAN_BE_GRAPHED = True
     _fast: Forward | None = None
 
     def __init__(self, device: str) -> None:
@@ -179,7 +178,6 @@ class Detect(Job):
     LIBRARY = "torchvision"
     # In a batch on a GPU, it gives some images another answer than alone, under any host.
     GPU_BATCHES = (1,)
-    CAN_BE_GRAPHED = False
     requests = staticmethod(Image.requests)
 
     def build(self) -> Any:
@@ -193,6 +191,11 @@ class Detect(Job):
         arrays = [numpy.array(PIL.Image.open(io.BytesIO(file))) for file in requests]
         images = [torch.from_numpy(each).to(self.device).permute(2, 0, 1) / 255 for each in arrays]
         return [each["scores"].sum().item() for each in self.model(images)]
+
+    def speed_up(self, method: SpeedUp) -> None:
+        """Only its backbone never waits."""
+        backbone, resized = self.model.backbone, torch.zeros(1, 3, 320, 448, device=self.device)
+        backbone.forward = method(backbone.forward, [resized])
 
 
 JOBS: dict[str, type[Job]] = {"classify": Classify, "image": Image, "detect": Detect}

@@ -10,6 +10,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_map
 
 from benchmarks.serving.jobs import JOBS, Forward, Job
 
@@ -33,7 +34,7 @@ def _graphed(forward: Forward, examples: list[Any]) -> Forward:
         graph, fixed, result = graphs[batch.shape]
         fixed.copy_(batch)
         graph.replay()
-        return result.clone()
+        return tree_map(torch.clone, result)
 
     return replay
 
@@ -50,7 +51,7 @@ def _load(name: str, device: str, compiles: bool = False) -> Job:
     torch.set_grad_enabled(False)
     torch.backends.cuda.enable_cudnn_sdp(False)  # It plans anew for each shape. Our pool's default.
     job = JOBS[name](device)
-    if job.CAN_BE_GRAPHED and (compiles or device == "cuda"):
+    if compiles or device == "cuda":
         job.speed_up(_compiled if compiles else _graphed)
     return job
 

@@ -1,5 +1,6 @@
 """What graphs_test.py runs in the interpreters."""
 
+import itertools
 import time
 
 import torch
@@ -8,21 +9,22 @@ import torch
 class Model(torch.nn.Module):
     """Counts the times that its Python runs, which a replay does not.
 
-    The count is the class's: as part of the module's state, it would keep every call eager.
+    A replay cannot see into the counter: a number in the module's state would keep it eager.
     """
-
-    python_runs = 0
 
     def __init__(self, flaw=None):
         super().__init__()
         torch.manual_seed(0)
         self.layer = torch.nn.TransformerEncoderLayer(32, 4, 64, batch_first=True)
         self.register_buffer("calls", torch.zeros(()))
-        self.flaw, self.steps, Model.python_runs = flaw, 0, 0
+        self.flaw, self.steps, self.runs = flaw, 0, itertools.count()
         self.eval().cuda()
 
+    def python_runs(self):
+        return next(self.runs)
+
     def forward(self, request, scale=1.0):
-        Model.python_runs += 1
+        next(self.runs)
         if self.flaw == "reads a value":
             scale *= bool(request.abs().max() > 0)
         elif self.flaw == "waits for the device":
@@ -97,6 +99,25 @@ class Running(torch.nn.Module):
         if self.flaw == "counts the padding":
             return x.mean(1)
         return x[:, ::2] * 2 if self.flaw == "halves the length" else x.cumsum(1)
+
+
+class Filtering(torch.nn.Module):
+    """How much it keeps depends on the values, as in a detector."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.backbone = torch.nn.Sequential(*(torch.nn.Linear(32, 32) for _ in range(16)))
+        self.head = torch.nn.Linear(32, 2)
+        self.requires_grad_(False).cuda()
+
+    def forward(self, request):
+        return self.head((request + self.backbone(request))[request[..., 0] > 0])
+
+
+def memory_in_use():
+    torch.cuda.empty_cache()
+    return torch.cuda.memory_reserved()
 
 
 def random_sum():

@@ -39,7 +39,7 @@ def test_replays_each_signature_with_new_values(pool):
         for answer in each:
             assert answer["name"] == "model"
             assert_close(answer["states"], expected(request, scale))
-    assert model.attr("python_runs").get() == 2 * 3
+    assert model.attr("python_runs")() == 2 * 3
     assert model.attr("calls").get().item() == len(cases)
     assert graph_counts(pool) == (pool.size * len(cases), pool.size * (len(cases) - 3))
 
@@ -48,7 +48,7 @@ def test_replays_a_module_that_the_replica_holds(pool):
     holder = pool.replicate(code.Holder, cuda_graphs=True)
     for request in [make_request() for _ in range(4)]:
         assert_close(holder.call_all(request.cpu())[0].cuda(), expected(request))
-    assert holder.attr("model.python_runs").get() == 2
+    assert holder.attr("model.python_runs")() == 2
 
 
 def test_replays_a_model_of_transformers(pool):
@@ -102,6 +102,40 @@ def test_after_a_warm_up_every_padded_batch_of_a_stock_model_replays(arguments):
         batches, counts = pool.stats().batches, graph_counts(pool)
     assert [record.message for record in records] == []
     assert counts[0] == counts[1] >= batches
+
+
+def test_a_long_batch_replays_a_smaller_graph_in_turns():
+    plain, pad = code.Running(None), Pad({"x": 0}, trim=[0])
+    with torch_deploy.Pool() as pool:
+        batched = pool.replicate(code.Running, (None,), cuda_graphs=True).batched(64, 0, pad=pad)
+        batched.call_all(torch.ones(1, 256, device="cuda"))
+        shapes = [(rows, length) for rows in (16, 17, 33, 64) for length in (65, 200, 256)]
+        for shape in shapes:
+            request = torch.randn(shape, device="cuda")
+            assert_close(batched(request), plain(request))
+        assert graph_counts(pool) == (len(shapes), len(shapes))
+
+
+def test_a_modules_graphs_take_the_memory_of_the_largest():
+    requests = [torch.randn(rows, 1 << 20, device="cuda") for rows in range(16, 8, -1)]
+    with torch_deploy.Pool(1) as pool:
+        model, reserved = pool.replicate(code.Running, cuda_graphs=True), []
+        for request in requests * 3:
+            torch.testing.assert_close(model(request), request.cumsum(1), atol=0.1, rtol=0)
+            reserved.append(pool.lookup(code.memory_in_use)())
+        assert graph_counts(pool)[1] == 2 * len(requests)
+    assert reserved[-1] <= reserved[len(requests)] + requests[0].nbytes
+
+
+def test_a_model_that_waits_replays_its_large_parts():
+    records, plain = [], code.Filtering()
+    with torch_deploy.Pool(log_sink=records.append) as pool:
+        model = pool.replicate(code.Filtering, cuda_graphs=True)
+        for request in [make_request() for _ in range(10)]:
+            assert_close(model(request), plain(request))
+        # The whole fails at its second call, which is the backbone's first.
+        assert graph_counts(pool) == (2 + 9, 8)
+    assert ["Filtering runs without" in record.message for record in records] == [True]
 
 
 def test_buckets_serve_a_function_that_tokenizes_and_need_no_warm_up():

@@ -1,4 +1,4 @@
-"""Lets a few graphs serve calls of any rows and length, by rounding both up to powers of two."""
+"""Lets a few graphs serve calls of any rows and length, by rounding both up."""
 
 from typing import Any, NamedTuple
 
@@ -10,6 +10,8 @@ from _torch_deploy_guest.calls.parameters import Parameters, by_key
 from _torch_deploy_guest.replicas.graphs import Forward, Graph, UncapturableError
 
 _SHORTEST = 16
+# A graph of this many rows times length keeps a GPU busy.
+_ENOUGH_POSITIONS = 4096
 
 
 class Bucket(NamedTuple):
@@ -23,9 +25,8 @@ class Bucket(NamedTuple):
         return slice(self.length - length, None) if self.is_left else slice(length)
 
 
-def _rounded(size: int, most: int) -> int:
-    power = 1 << (size - 1).bit_length()
-    return min(power, most) if size <= most else power
+def _power_of_two(at_least: int) -> int:
+    return 1 << (at_least - 1).bit_length()
 
 
 class Buckets:
@@ -66,26 +67,39 @@ class Buckets:
     def around(self, size: Bucket, full_rows: int) -> Bucket | None:
         if size.length > self._longest:
             return None
-        return size._replace(rows=_rounded(size.rows, full_rows), length=self._round(size.length))
+        return self._around(size, full_rows)
 
     def up_to(self, size: Bucket, full_rows: int) -> list[Bucket]:
         """Largest first, so that the smaller graphs fit in its memory."""
-        rows = {_rounded(1 << bit, full_rows) for bit in range(full_rows.bit_length())}
         lengths = {self._round(length) for length in range(1, size.length + 1)}
-        sizes = sorted(
-            ((n, length) for n in {*rows, full_rows} for length in lengths), reverse=True
-        )
-        return [size._replace(rows=n, length=length) for n, length in sizes]
+        buckets = {
+            self._around(size._replace(rows=min(1 << bit, full_rows), length=length), full_rows)
+            for bit in range(full_rows.bit_length() + 1)
+            for length in lengths
+        }
+        return sorted(buckets, key=lambda each: (each.rows * each.length, each), reverse=True)
 
     def is_outgrown(self, bucket: Bucket) -> bool:
         return self._round(bucket.length) != bucket.length
 
+    def _around(self, size: Bucket, full_rows: int) -> Bucket:
+        """The largest bucket decides the memory, so a long batch replays a smaller one in turns."""
+        length = self._round(size.length)
+        positions = max(_ENOUGH_POSITIONS, full_rows * self._longest // 4, length)
+        most_rows = _power_of_two(positions // length + 1) // 2
+        rows = min(_power_of_two(size.rows), most_rows)
+        return size._replace(
+            rows=min(rows, full_rows) if size.rows <= full_rows else rows, length=length
+        )
+
     def _round(self, length: int) -> int:
-        return min(_rounded(max(length, _SHORTEST), self._longest), self._longest)
+        power = _power_of_two(max(length, _SHORTEST))
+        between = max(power * 3 // 4, _SHORTEST)
+        return min(between if length <= between else power, self._longest)
 
 
 class BucketGraph(Graph):
-    """Its spare rows keep what they last held, which is valid input, unlike a row of padding."""
+    """Its spare rows repeat the first, which is valid input, unlike a row of padding."""
 
     def __init__(self, forward: Forward, arguments: list[Any], pool: Any, bucket: Bucket) -> None:
         self._bucket = bucket
@@ -96,7 +110,7 @@ class BucketGraph(Graph):
             else x
             for x in sample
         ]
-        _, length = self._write(padded, sample, bucket.rows)
+        _, length = self._write(padded, sample)
         try:
             expected, _ = forward.run(sample)
             forward.run(padded)  # Libraries prepare for a shape at its first use.
@@ -133,16 +147,18 @@ class BucketGraph(Graph):
             raise UncapturableError("a result cannot be cut back from a bucket's rows and length")
         return layout
 
-    def _write(self, into: list[Any], arguments: list[Any], rows: int = 0) -> tuple[int, int]:
-        """Returns the rows and the length of `arguments`. One row can be repeated into `rows`."""
+    def _write(self, into: list[Any], arguments: list[Any]) -> tuple[int, int]:
+        """Returns the rows and the length of `arguments`."""
         pairs = [(a, b) for a, b in zip(into, arguments, strict=True) if type(a) is torch.Tensor]
-        row_count, length = pairs[0][1].shape[:2]
+        rows, length = pairs[0][1].shape[:2]
+        positions = self._bucket.positions(length)
         for (fixed, given), fill in zip(pairs, self._bucket.fills, strict=True):
-            used = fixed[: rows or row_count]
             if length < self._bucket.length:
-                used.fill_(float(fill))
-            used[:, self._bucket.positions(length)] = given
-        return row_count, length
+                fixed.fill_(float(fill))
+            fixed[:rows, positions] = given
+            if rows < self._bucket.rows:
+                fixed[rows:, positions] = given[:1]
+        return rows, length
 
     def _replay_flat(self, arguments: list[Any]) -> list[Any]:
         rows, length = self._write(self.arguments, arguments)
@@ -156,7 +172,18 @@ class BucketGraph(Graph):
         ]
 
     def replay(self, arguments: list[Any]) -> Any:
-        return pytree.tree_unflatten(self._replay_flat(arguments), self.result_structure)
+        rows, step = next(len(x) for x in arguments if type(x) is torch.Tensor), self._bucket.rows
+        turns = [
+            self._replay_flat(
+                [x[at : at + step] if type(x) is torch.Tensor else x for x in arguments]
+            )
+            for at in range(0, rows, step)
+        ]
+        results = [
+            torch.cat(each) if len(each) > 1 and type(each[0]) is torch.Tensor else each[0]
+            for each in zip(*turns, strict=True)
+        ]
+        return pytree.tree_unflatten(results, self.result_structure)
 
 
 def _tolerance(module: torch.nn.Module) -> float:

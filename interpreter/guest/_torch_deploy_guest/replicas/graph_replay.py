@@ -3,7 +3,7 @@
 import functools
 import logging
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import torch
@@ -22,6 +22,8 @@ from _torch_deploy_guest.replicas.python_state import State, StateWatch
 MAX_GRAPHS = 128
 # After this many calls in a row that each met a new state, the log says why nothing replays.
 _MOST_CHANGES = 16
+# A replay costs about as much as calling a few modules does.
+_SMALLEST_PART = 16
 _log = logging.getLogger("torch_deploy")
 
 
@@ -47,9 +49,10 @@ class _Replayer:
         self._reasons_given: set[str] = set()
         self._last_state: State | None = None
         self._changes = 0
+        self._has_handed_over = False
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if torch.cuda.is_current_stream_capturing():
+        if self._has_handed_over or torch.cuda.is_current_stream_capturing():
             return self._run_eagerly(args, kwargs)
         arguments, structure = pytree.tree_flatten((args, kwargs))
         forward, rounding = Forward(self._module, self._forward, structure), padding.rounding.get()
@@ -92,6 +95,8 @@ class _Replayer:
                 signature = self._signature(forward, arguments, bucket)
                 if signature not in self._graphs and self._is_due(signature, is_warm_up):
                     self._capture(signature, forward, arguments)
+                    if not is_warm_up:
+                        device.free_cached_memory()  # of the first call
                 return self._graphs.get(signature)
         except UncapturableError as reason:
             if str(reason) not in self._reasons_given:
@@ -99,7 +104,17 @@ class _Replayer:
                 _log.warning(
                     "%s runs without a CUDA graph: %s", type(self._module).__name__, reason
                 )
+            if not bucket and not any(self._graphs.values()):
+                self._hand_over()
             return None
+
+    def _hand_over(self) -> None:
+        """To its few large parts, such as a detector's backbone. Each keeps memory of its own."""
+        smallest = max(_SMALLEST_PART, _size_of(self._module) / 4)
+        for part in self._module.children():
+            if _size_of(part) >= smallest:
+                _start_replaying(part)
+                self._has_handed_over = True
 
     def _signature(
         self, forward: Forward, arguments: list[Any], bucket: Bucket | None
@@ -124,7 +139,6 @@ class _Replayer:
     def _capture(self, signature: _Signature, forward: Forward, arguments: list[Any]) -> None:
         if len(self._graphs) >= MAX_GRAPHS:
             self._drop_outdated(signature.state)
-        # They can share their memory, since each one's results are copied before the next runs.
         pools = (each.graph.pool() for each in self._graphs.values() if each)
         pool = next(pools, None) or torch.cuda.graph_pool_handle()
         try:
@@ -148,14 +162,21 @@ class _Replayer:
         raise UncapturableError(f"it has had {MAX_GRAPHS} other shapes of arguments")
 
 
-def _replaying(module: torch.nn.Module) -> Callable[..., Any]:
+def _size_of(module: torch.nn.Module) -> int:
+    return len(list(module.modules()))
+
+
+def _start_replaying(module: torch.nn.Module) -> None:
+    if hasattr(module.forward, "is_replayed"):
+        return
     replayer = _Replayer(module)
 
     @functools.wraps(module.forward)
     def forward(*args: Any, **kwargs: Any) -> Any:
         return replayer.call(args, kwargs)
 
-    return forward
+    vars(forward)["is_replayed"] = True
+    vars(module)["forward"] = forward
 
 
 def replay_modules(replica: Any) -> None:
@@ -171,4 +192,4 @@ def replay_modules(replica: Any) -> None:
     inner = {id(child) for module in modules for child in module.children()}
     for module in modules:
         if id(module) not in inner:
-            vars(module)["forward"] = _replaying(module)
+            _start_replaying(module)

@@ -50,6 +50,19 @@ def _cloned(leaves: list[Any]) -> list[Any]:
     return [leaf.clone() if type(leaf) is torch.Tensor else leaf for leaf in leaves]
 
 
+def _aliased(leaf: Any) -> Any:
+    """The same memory, which goes back to its pool all the same once `leaf` is dropped."""
+    if type(leaf) is not torch.Tensor:
+        return leaf
+    owner = leaf.untyped_storage()
+    storage = torch._C._construct_storage_from_data_pointer(
+        owner.data_ptr(), owner.device, owner.nbytes()
+    )
+    alias = leaf.new_empty(0).set_(storage, leaf.storage_offset(), leaf.shape, leaf.stride())
+    alias = alias.conj() if leaf.is_conj() else alias
+    return torch._neg_view(alias) if leaf.is_neg() else alias
+
+
 @contextlib.contextmanager
 def _refusing_waits() -> Iterator[None]:
     """A wait for the GPU then raises before it reaches CUDA, where it would ruin the capture."""
@@ -102,26 +115,32 @@ def _only_gpu(module: torch.nn.Module, arguments: list[Any]) -> int:
 
 
 class Graph:
-    """It is for arguments of just the shapes that it was captured with."""
+    """It is for arguments of just the shapes that it was captured with.
+
+    The other graphs of its pool use the same memory, even that of its arguments and results. So a
+    replay writes all of the arguments, and copies the results at once.
+    """
 
     def __init__(self, forward: Forward, arguments: list[Any], pool: Any) -> None:
-        with torch.inference_mode(False):  # so that the copies count their changes
-            self.arguments = _cloned(arguments)
-        tensors = [each for each in self.arguments if type(each) is torch.Tensor]
-        versions = [tensor._version for tensor in tensors]
-        gpu = _only_gpu(forward.module, tensors)
+        gpu = _only_gpu(forward.module, [x for x in arguments if type(x) is torch.Tensor])
         self.graph = torch.cuda.CUDAGraph()
         # Cached casts of the weights would not outlive the caller's autocast.
         autocast = torch.autocast("cuda", enabled=torch.is_autocast_enabled(), cache_enabled=False)
         try:
             with autocast, _capturing(self.graph, pool, gpu):
-                self.results, self.result_structure = forward.run(self.arguments)
+                with torch.inference_mode(False):  # so that they count their changes
+                    fixed = [
+                        torch.empty_like(x) if type(x) is torch.Tensor else x for x in arguments
+                    ]
+                results, self.result_structure = forward.run(fixed)
         except Exception as error:
             raise UncapturableError(f"its capture failed with {error!r}") from error
-        if versions != [tensor._version for tensor in tensors]:
+        if any(each._version for each in fixed if type(each) is torch.Tensor):
             raise UncapturableError("it changes an argument in place")
-        for result in self.results:
+        for result in results:
             describe(result, "a result")
+        with torch.inference_mode(False):  # A replay may be outside that mode.
+            self.arguments, self.results = list(map(_aliased, fixed)), list(map(_aliased, results))
 
     def replay(self, arguments: list[Any]) -> Any:
         for fixed, given in zip(self.arguments, arguments, strict=True):
