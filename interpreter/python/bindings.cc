@@ -3,6 +3,7 @@
 #include "interpreter/host/objects/replication.h"
 #include "interpreter/host/scheduling/pool_core.h"
 #include "interpreter/python/conversions.h"
+#include "interpreter/python/task_type.h"
 #include "interpreter/wire/builtin_data.h"
 
 namespace torch_deploy::python {
@@ -38,10 +39,6 @@ py::tuple TakeEvents(double timeout) {
     if (event.reference) references.append(py::reinterpret_steal<py::object>(event.reference));
   }
   return py::make_tuple(taken, references);
-}
-
-std::function<void()> Pushing(uint64_t token) {
-  return [token] { Events::Get().Push({token}); };
 }
 
 // Of the calls that have not ended: "waiting" futures, or the "direct" ones.
@@ -122,6 +119,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("wait_directly", WaitDirectly, Waits());
   static PyMethodDef functions[] = {{"is_builtin_data", wire::IsBuiltinData, METH_O, nullptr}, {}};
   if (PyModule_AddFunctions(module.ptr(), functions) != 0) throw py::error_already_set();
+  AddTaskType(module);
 
   py::class_<Pad>(module, "Pad")
       .def(py::init([](std::map<PositionOrName, double> fill, bool is_left,
@@ -129,26 +127,6 @@ PYBIND11_MODULE(_native, module) {
         return Pad{std::move(fill), is_left ? Pad::Side::kLeft : Pad::Side::kRight,
                    std::move(trim)};
       }));
-
-  py::class_<Task, std::shared_ptr<Task>>(module, "Task")
-      .def("wait",
-           [](Task& task, std::optional<double> timeout) {
-             std::optional<WithoutGil> waiting;
-             if (!task.HasEnded()) waiting.emplace();
-             return task.WaitFor(timeout ? Duration(*timeout) : Clock::duration::max());
-           })
-      .def("result", [](Task& task) { return ToPython(task.Result()); })
-      .def("forget_result", [](Task& task) { task.outcome().result = {}; })
-      .def("has_ended", &Task::HasEnded)
-      .def("has_failed", [](Task& task) { return task.HasEnded() && task.outcome().error; })
-      .def("was_cancelled",
-           [](Task& task) {
-             const std::optional<Error>& error = task.outcome().error;
-             return task.HasEnded() && error && error->kind() == Error::Kind::kCancelled;
-           })
-      .def("cancel", &Task::Cancel)
-      .def("is_running", &Task::IsRunning)
-      .def("push_event_at_end", [](Task& task, uint64_t token) { task.OnEnd(Pushing(token)); });
 
   py::class_<Target>(module, "Target")
       .def_readonly("path", &Target::path)
@@ -159,12 +137,6 @@ PYBIND11_MODULE(_native, module) {
               std::optional<size_t> max_rows, std::optional<Pad> pad) {
              return target.Batched({max_batch, Duration(max_wait), std::move(batch_args),
                                     retry_alone, max_rows, std::move(pad)});
-           })
-      .def("call",
-           [](const Target& target, Message arguments, const CallOptions& options, size_t rows,
-              size_t length) {
-             arguments.size = {rows, length};
-             return target.Call(std::move(arguments), options);
            })
       .def("call_all", &Target::CallAll, Waits())
       .def("initialize", &Target::Initialize, Waits())

@@ -4,6 +4,7 @@
 
 #include <condition_variable>
 #include <cstdint>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <utility>
@@ -53,5 +54,9 @@ class Events {
   std::condition_variable added_;
   std::vector<Event> events_;
 };
+
+inline std::function<void()> Pushing(uint64_t token) {
+  return [token] { Events::Get().Push({token}); };
+}
 
 }  // namespace torch_deploy::python

@@ -37,6 +37,13 @@ def test_releases_the_hosts_gil_while_it_waits(pool):
     assert pool.lookup("os:read")(reading, 1) == b"x"
 
 
+def test_a_lease_says_how_to_call_a_function(pool):
+    with pool.acquire() as lease:
+        with pytest.raises(TypeError, match=r"lease.local\(pool.lookup\(function\)\)"):
+            lease.lookup(abs)
+        assert lease.local(pool.lookup(abs))(-1) == 1
+
+
 def test_works_with_asyncio(pool):
     async def main():
         loop = asyncio.get_running_loop()

@@ -53,6 +53,7 @@ Interpreter::Interpreter(Layout layout)
     : layout_(std::move(layout)),
       process_(ThisProcess()),
       guest_([this](std::function<void()> job) { Post(std::move(job)); }) {
+  SpinBeforeSleeping(mutex_);
   guest_.on_release = [this] {
     const std::lock_guard lock(mutex_);
     has_released_ = true;
@@ -68,6 +69,7 @@ void Interpreter::Post(std::function<void()> job) {
   {
     const std::lock_guard lock(mutex_);
     jobs_.push_back(std::move(job));
+    has_jobs_ = true;
   }
   changed_.notify_all();
 }
@@ -78,10 +80,7 @@ void Interpreter::Run() {
   ReportCrashesOf(guest_);
   const auto has_work = [this] { return !jobs_.empty() || has_released_ || must_stop_; };
   for (;;) {
-    PollBriefly([&] {
-      const std::unique_lock lock(mutex_, std::try_to_lock);
-      return lock && has_work();
-    });
+    PollBriefly([this] { return has_jobs_.load(); });
     std::function<void()> job;
     bool has_released;
     {
@@ -91,6 +90,7 @@ void Interpreter::Run() {
       if (!jobs_.empty()) {
         job = std::move(jobs_.front());
         jobs_.pop_front();
+        has_jobs_ = !jobs_.empty();
       }
     }
     if (must_stop_) Stop();

@@ -83,6 +83,8 @@ class Interpreter {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<std::function<void()>> jobs_;
+  // For polling, which would keep the lock from those who post.
+  std::atomic<bool> has_jobs_ = false;
   std::vector<uint64_t> dropped_;
   bool must_collect_ = false;
   bool has_released_ = false;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "interpreter/host/interpreters/polling.h"
 #include "interpreter/host/interpreters/process.h"
 #include "interpreter/host/scheduling/pool_core.h"
 
@@ -18,6 +19,7 @@ bool HasEnded(const std::shared_ptr<Task>& task) { return task->phase == Task::P
 Scheduler::Scheduler(const Members& members, const PoolOptions& options)
     : queue_limit_(options.queue_limit), stuck_after_(options.stuck_after), size_(members.size()) {
   for (const auto& member : members) seats_.push_back({member, {}});
+  SpinBeforeSleeping(mutex_);
   queue_.Reserve(size_);
   stats_.busy_seconds.resize(size_);
 }
@@ -261,11 +263,10 @@ bool Scheduler::Cancel(Task& task, bool interrupt) {
   return true;
 }
 
-void Scheduler::NoteWaiter(Task& task, std::thread::id waiter) {
+void Scheduler::NoteWaiter(Task& task) {
+  const std::thread::id waiter = std::this_thread::get_id();
   const std::lock_guard lock(mutex_);
-  if (!task.awaited_since) task.awaited_since = Clock::now();
-  if (task.phase != Task::Phase::kQueued) return;
-  if (waiter == std::thread::id() || waiter == task.waiter) return;
+  if (task.phase != Task::Phase::kQueued || waiter == task.waiter) return;
   queue_.SetWaiter(task, waiter);
   StartWhatCanRun();
 }

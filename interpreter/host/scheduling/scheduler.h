@@ -35,8 +35,8 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   bool HasRoom();
   // Returns false if the task has ended or, without `interrupt`, begun.
   bool Cancel(Task& task, bool interrupt);
-  // Somebody waits for the task: `waiter`, if it may take an interpreter that this thread holds.
-  void NoteWaiter(Task& task, std::thread::id waiter);
+  // This thread waits for the task, which may then take an interpreter that it holds.
+  void NoteWaiter(Task& task);
   bool IsRunning(const Task& task);
   // Those that wait or run.
   Tasks UnendedTasks();

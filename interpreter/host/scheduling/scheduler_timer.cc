@@ -108,7 +108,7 @@ void Scheduler::RefuseStalledTasks(Clock::time_point now, Aftermaths& aftermaths
   if (std::none_of(seats_.begin(), seats_.end(), is_stalled)) return;
   for (const std::shared_ptr<Task>& task : queue_.All()) {
     Task& caller = *CallerOf(task);
-    if (caller.routing.deadline || now - caller.awaited_since.value_or(now) < kPatience) continue;
+    if (caller.routing.deadline || caller.awaited_since.load() > now - kPatience) continue;
     const auto blocks = [&](const Seat& seat) {
       return seat.loss || (is_stalled(seat) && !MayRunBeside(*task, *seat.member));
     };

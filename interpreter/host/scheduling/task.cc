@@ -27,8 +27,12 @@ void Task::BeginWaiting(Clock::duration limit) {
   if (HasEnded()) return;
   if (limit == Clock::duration::max()) pool->CheckMayWait();
   if (routing.deadline) limit = std::min(limit, *routing.deadline - submitted);
-  const bool is_long = limit >= kShortestWait;
-  pool->scheduler().NoteWaiter(*this, is_long ? std::this_thread::get_id() : std::thread::id());
+  NoteAwaited();
+  if (limit >= kShortestWait) pool->scheduler().NoteWaiter(*this);
+}
+
+void Task::NoteAwaited() {
+  if (awaited_since.load() == Clock::time_point::max()) awaited_since = Clock::now();
 }
 
 bool Task::WaitFor(Clock::duration limit) {
@@ -57,7 +61,7 @@ bool Task::IsRunning() {
 
 void Task::OnEnd(std::function<void()> callback) {
   pool->CheckProcess();
-  if (!HasEnded()) pool->scheduler().NoteWaiter(*this, {});
+  NoteAwaited();
   ended_.OnSet(std::move(callback));
 }
 

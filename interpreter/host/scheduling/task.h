@@ -83,6 +83,8 @@ class Task : public std::enable_shared_from_this<Task> {
   const Routing routing;
   // Whether its outcome is for one waiting thread alone, and not for a future.
   std::atomic<bool> is_direct = false;
+  // Since when a thread or a callback has been waiting for it.
+  std::atomic<Clock::time_point> awaited_since = Clock::time_point::max();
 
   // The rest belongs to the scheduler, under its lock.
   enum class Phase { kQueued, kRunning, kSuspended, kEnded };
@@ -90,8 +92,6 @@ class Task : public std::enable_shared_from_this<Task> {
   Phase phase = Phase::kQueued;
   uint64_t order = 0;
   Clock::time_point submitted;
-  // Since when a thread or a callback has been waiting for it, and which thread.
-  std::optional<Clock::time_point> awaited_since;
   std::thread::id waiter;
   Lane* lane = nullptr;
   std::list<std::shared_ptr<Task>>::iterator place;
@@ -105,6 +105,8 @@ class Task : public std::enable_shared_from_this<Task> {
   bool AwaitsTurn() const { return turn && !turn->member; }
 
  private:
+  void NoteAwaited();
+
   Latch ended_;
   Outcome outcome_;
 };

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import logging
 import threading
+from _thread import RLock
 from collections.abc import Callable, Generator
 from concurrent.futures._base import CANCELLED_AND_NOTIFIED, FINISHED, PENDING
 from typing import Any
@@ -25,14 +26,13 @@ class Future(concurrent.futures.Future[Any]):
     # under `_condition`, is kept only once somebody has asked for that.
     _state = PENDING
     _result = _exception = None
+    _done_callbacks: tuple[Callable[[Future], object], ...] = ()
     _has_condition = False  # Quicker, for every call, than a look into vars(self).
 
     def __init__(self, task: native.Task, read: Callable[[native.Task], Any], lane: Lane) -> None:
         self._task, self._lane = task, lane
         self._read: Callable[[native.Task], Any] | None = read
-        self._lock = threading.RLock()
-        self._waiters = []
-        self._done_callbacks: list[Callable[[Future], object]] = []
+        self._lock = RLock()
 
     def __repr__(self) -> str:
         state = "finished" if self.done() else "running" if self.running() else "pending"
@@ -40,6 +40,7 @@ class Future(concurrent.futures.Future[Any]):
 
     @functools.cached_property
     def _condition(self) -> threading.Condition:  # type: ignore[override]
+        vars(self).setdefault("_waiters", [])
         condition: threading.Condition = vars(self).setdefault("_condition", threading.Condition())
         self._has_condition = True
         if not self.done():
@@ -68,7 +69,7 @@ class Future(concurrent.futures.Future[Any]):
     def _run_callbacks(self) -> None:
         self._tell_waiters()
         with self._lock:
-            callbacks, self._done_callbacks = self._done_callbacks, []
+            callbacks, self._done_callbacks = self._done_callbacks, ()
         for callback in callbacks:
             self._call_back(callback)
 
@@ -84,7 +85,7 @@ class Future(concurrent.futures.Future[Any]):
             if not self._task.has_ended():
                 if not self._done_callbacks:
                     self._task.push_event_at_end(_events.listen(self._on_end))
-                self._done_callbacks.append(fn)
+                self._done_callbacks += (fn,)
                 return
         self._call_back(fn)
 

@@ -22,6 +22,11 @@ class Lease:
         return self._lease.index()
 
     def _named(self, name: str) -> Handle:
+        if not isinstance(name, str):
+            raise TypeError(
+                f'A lease looks up a "module:name", and not {name!r}. For a function, use'
+                " lease.local(pool.lookup(function))."
+            )
         return Handle(self._owner, self._lease.local(self._owner.core.named(name)))
 
     def exec(self, source: str, timeout: float | None = None) -> None:

@@ -55,9 +55,9 @@ class Handle(Reference):
         return pack(args, kwargs, self._function, self._cuda_stream)
 
     def _begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> native.Task:
-        message, keys = self._pack(args, kwargs), self._measured_keys
+        message, keys = pack(args, kwargs, self._function, self._cuda_stream), self._measured_keys
         rows, length = (0, 0) if keys is None else measure_call(keys, args, kwargs)
-        return self._target.call(message, self._options, rows, length)
+        return native.call(self._target, message, self._options, rows, length)
 
     def _read(self, task: native.Task) -> Any:
         return unpack_result(task.result(), lambda target: Handle(self._owner, target))

@@ -156,7 +156,7 @@ class Pool(concurrent.futures.Executor):
         self._owner = Owner(open_core, log_sink)
         self._core = self._owner.core
         self._unnamed = self._core.named("")
-        self._submitted: dict[str, Replicated] = {}
+        self._importable: dict[object, Handle] = {}
         adopt = self._core.named("_torch_deploy_guest.boot.session:adopt_host")
         try:
             relaying(
@@ -175,9 +175,12 @@ class Pool(concurrent.futures.Executor):
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future:
         """Calls `fn` in a free interpreter. It travels by name if it can be imported."""
-        if name := _name_of(fn):
-            fn = self._submitted.get(name) or self._submitted.setdefault(name, self.lookup(fn))
-        return (fn if isinstance(fn, Handle) else self.lookup(fn)).submit(*args, **kwargs)
+        is_function = type(fn) is FunctionType
+        if not (handle := is_function and self._importable.get(fn)):
+            handle = fn if isinstance(fn, Handle) else self.lookup(fn)
+            if is_function and handle._function is None:
+                self._importable[fn] = handle
+        return handle._future_of(handle._begin(args, kwargs))
 
     def map(
         self,
