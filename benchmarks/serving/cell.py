@@ -30,17 +30,25 @@ def measure(
         start, end = seconds / 4, seconds / 4 + seconds
         answers = server.take_turn(count, max_batch, under_way, end)
         errors.append(load.largest_error(answers, expected))
-        return Point(count, max_batch, under_way, *load.rate_and_p99(answers, start, end))
+        found = Point(count, max_batch, under_way, *load.rate_and_p99(answers, start, end))
+        print(f"  {found}", file=sys.stderr)
+        return found
+
+    def within_limit(last: Point, seconds: float) -> Point:
+        """With as many fewer under way as its p99 was too long, and a little more."""
+        share = min(0.95 * P99_LIMIT_MS / last.p99_ms, 1)
+        return point(last.workers, last.max_batch, max(int(share * last.under_way), 1), seconds)
 
     sweep = []
     for count, max_batch in itertools.product(workers, JOBS[name].batches(device)):
         for depth in (0.5, 1, 2, 4):
             sweep.append(point(count, max_batch, max(int(depth * count * max_batch), 1), seconds))
-            print(f"  {sweep[-1]}", file=sys.stderr)
-            if sweep[-1].p99_ms > P99_LIMIT_MS and depth >= 2:
+            if sweep[-1].p99_ms > P99_LIMIT_MS and depth >= 1:
+                sweep.append(within_limit(sweep[-1], seconds))
                 break
     # The best of many short turns has been lucky, so the two best are measured again.
-    finals = [point(p.workers, p.max_batch, p.under_way, 4 * seconds) for p in ranked(sweep)[:2]]
+    finals = [within_limit(each, 4 * seconds) for each in ranked(sweep)[:2]]
+    finals += [within_limit(each, 4 * seconds) for each in finals if each.p99_ms > P99_LIMIT_MS]
     memory = gpu_mib() if device == "cuda" else None
     server.stop()
     return Cell(name, host, sweep, ranked(finals)[0], memory, server.replay_share(), max(errors))

@@ -27,6 +27,7 @@ class Job:
     # What only the workers import, as it takes seconds.
     LIBRARY: str
     GPU_BATCHES: tuple[int, ...] = (4, 16)
+    CPU_BATCHES: tuple[int, ...] = (1, 4)
     # For Pad, if the model's arguments vary in length.
     FILL: dict[str, int] | None = None
     _fast: Forward | None = None
@@ -40,7 +41,7 @@ class Job:
     @classmethod
     def batches(cls, device: str) -> list[int]:
         """The values of max_batch that the sweep tries, from the smallest."""
-        return sorted(cls.GPU_BATCHES if device == "cuda" else {1, min(cls.GPU_BATCHES)})
+        return list(cls.GPU_BATCHES if device == "cuda" else cls.CPU_BATCHES)
 
     def build(self) -> Any:
         raise NotImplementedError
@@ -78,7 +79,7 @@ class Classify(Job):
     """Text to a score, with DistilBERT."""
 
     LIBRARY = "transformers.models.distilbert.modeling_distilbert"
-    GPU_BATCHES = (16, 64)
+    GPU_BATCHES, CPU_BATCHES = (32, 64), (1, 16)
     FILL = {"input_ids": 0, "attention_mask": 0}  # noqa: RUF012
     _ROWS, _LENGTHS = (1, 4, 8, 16, 32, 48, 64), (32, 64, 128, 256)
 
@@ -177,7 +178,7 @@ class Detect(Job):
 
     LIBRARY = "torchvision"
     # In a batch on a GPU, it gives some images another answer than alone, under any host.
-    GPU_BATCHES = (1,)
+    GPU_BATCHES = CPU_BATCHES = (1,)
     requests = staticmethod(Image.requests)
 
     def build(self) -> Any:

@@ -50,8 +50,8 @@ def worker_counts(host: str, chosen: list[int] | None) -> list[int]:
     if host == "compiled":
         return [1]
     cores = len(os.sched_getaffinity(0))
-    # The front needs cores too.
-    counts = (1, 2, 4, 8) if host == "threads" else (cores // 4, cores // 2, cores - cores // 8)
+    parts = (cores // 4, cores // 2, cores - cores // 8, cores)  # The front needs cores too.
+    counts = (1, 2, 4, 8) if host == "threads" else parts
     return chosen or sorted({count for count in counts if 0 < count <= cores})
 
 

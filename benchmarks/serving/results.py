@@ -38,6 +38,11 @@ class Cell:
     # The largest, as a share of the range of the answers.
     error: float
 
+    @property
+    def peak(self) -> float:
+        """With no limit on p99."""
+        return max(each.rate for each in self.sweep)
+
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Cell":
         sweep = [Point(**each) for each in fields["sweep"]]
@@ -61,7 +66,7 @@ def table(cells: list[Cell]) -> str:
             [
                 *(cell.job, cell.host, f"{best.rate:,.0f}", f"{best.p99_ms:.0f}"),
                 *(f"{best.workers} of {most_workers}", f"{best.max_batch}", f"{best.under_way}"),
-                f"{max(each.rate for each in cell.sweep):,.0f}",
+                f"{cell.peak:,.0f}",
                 "" if cell.gpu_mib is None else f"{cell.gpu_mib:,.0f}",
                 "" if cell.replay_share is None else f"{cell.replay_share:.1%}",
                 f"{cell.error:.1%}",
@@ -73,5 +78,6 @@ def table(cells: list[Cell]) -> str:
             best = ranked([each.best for each in peers])[0]
             peer = next(each for each in peers if each.best is best)
             ratio = ours.best.rate / best.rate
-            lines += ["", f"{ours.job}: {ours.host} serve {ratio:.2f} times as many as {peer.host}"]
+            line = f"{ours.job}: {ours.host} serve {ratio:.2f} times as many as {peer.host}"
+            lines += ["", line, f"Peak: {ours.peak / max(each.peak for each in peers):.2f} times"]
     return "\n".join(lines)
