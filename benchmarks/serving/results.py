@@ -41,7 +41,7 @@ class Cell:
     @property
     def peak(self) -> float:
         """With no limit on p99."""
-        return max(each.rate for each in self.sweep)
+        return max(each.rate for each in (*self.sweep, self.best))
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Cell":
