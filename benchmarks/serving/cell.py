@@ -23,7 +23,11 @@ def answers_alone(name: str, device: str) -> list[float]:
 def measure(
     name: str, device: str, host: str, workers: list[int], seconds: float, expected: list[float]
 ) -> Cell:
+    others_mib = gpu_mib() if device == "cuda" else 0
     server, errors = hosts.start(host, name, device, max(workers)), []
+    batches = JOBS[name].batches(device)
+    # Libraries prepare for each shape at its first use, and a detector's depend on the image.
+    server.take_turn(max(workers), batches[0], 2 * max(workers) * batches[0], 2 * seconds)
     gc.freeze()  # With torch imported, a full collection stalls any host for 100 ms.
 
     def point(count: int, max_batch: int, under_way: int, seconds: float) -> Point:
@@ -34,13 +38,16 @@ def measure(
         print(f"  {found}", file=sys.stderr)
         return found
 
+    def can_meet_limit() -> bool:
+        return any(each.p99_ms <= P99_LIMIT_MS for each in sweep)
+
     def within_limit(last: Point, seconds: float) -> Point:
         """With as many fewer under way as its p99 was too long, and a little more."""
-        share = min(0.95 * P99_LIMIT_MS / last.p99_ms, 1)
+        share = min(0.95 * P99_LIMIT_MS / last.p99_ms, 1) if can_meet_limit() else 1
         return point(last.workers, last.max_batch, max(int(share * last.under_way), 1), seconds)
 
-    sweep = []
-    for count, max_batch in itertools.product(workers, JOBS[name].batches(device)):
+    sweep: list[Point] = []
+    for count, max_batch in itertools.product(workers, batches):
         for depth in (0.5, 1, 2, 4):
             sweep.append(point(count, max_batch, max(int(depth * count * max_batch), 1), seconds))
             if sweep[-1].p99_ms > P99_LIMIT_MS and depth >= 1:
@@ -48,8 +55,9 @@ def measure(
                 break
     # The best of many short turns has been lucky, so the two best are measured again.
     finals = [within_limit(each, 4 * seconds) for each in ranked(sweep)[:2]]
-    finals += [within_limit(each, 4 * seconds) for each in finals if each.p99_ms > P99_LIMIT_MS]
-    memory = gpu_mib() if device == "cuda" else None
+    if can_meet_limit():
+        finals += [within_limit(each, 4 * seconds) for each in finals if each.p99_ms > P99_LIMIT_MS]
+    memory = gpu_mib() - others_mib if device == "cuda" else None
     server.stop()
     return Cell(name, host, sweep, ranked(finals)[0], memory, server.replay_share(), max(errors))
 

@@ -26,7 +26,7 @@ def _round_up(size: int, buckets: Sequence[int]) -> int:
 class Job:
     # What only the workers import, as it takes seconds.
     LIBRARY: str
-    GPU_BATCHES: tuple[int, ...] = (4, 16)
+    GPU_BATCHES: tuple[int, ...] = (4, 8, 16)
     CPU_BATCHES: tuple[int, ...] = (1, 4)
     # For Pad, if the model's arguments vary in length.
     FILL: dict[str, int] | None = None

@@ -6,10 +6,12 @@ times as long, and the better one counts. Every answer is checked against the mo
 """
 
 import argparse
+import contextlib
 import importlib.util
 import itertools
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -17,27 +19,31 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from benchmarks.serving.results import HOSTS, Cell, table
+from benchmarks.serving import mps
+from benchmarks.serving.results import HOSTS, UNDER_MPS, Cell, table
 
 JOBS = ("classify", "image", "detect")
 
 
-def why_skipped(job: str, host: str) -> str | None:
+def why_skipped(job: str, host: str, device: str) -> str | None:
     if job == "detect" and not importlib.util.find_spec("torchvision"):
         return "it needs an environment with torchvision"
     if (job, host) == ("detect", "compiled"):
         return "no graph can hold its model"
+    if host == UNDER_MPS and (device == "cpu" or not shutil.which(mps.CONTROL)):
+        return f"it needs a GPU and {mps.CONTROL}"
     return None
 
 
 def run_apart(order: dict[str, Any], host: str = "") -> Any:
     """In a new process, so that no host inherits another's memory."""
-    environment = {
-        **os.environ,
-        "CUDA_DEVICE_MAX_CONNECTIONS": "32",
-        "TOKENIZERS_PARALLELISM": str(host in ("threads", "compiled")).lower(),
-    }
-    with tempfile.TemporaryDirectory() as folder:
+    is_one_process = host in ("threads", "compiled")
+    environment = os.environ | {"TOKENIZERS_PARALLELISM": str(is_one_process).lower()}
+    if is_one_process:  # Our pool's default. A GPU has too few for many processes to ask for it.
+        environment["CUDA_DEVICE_MAX_CONNECTIONS"] = "32"
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        if host == UNDER_MPS:
+            environment |= stack.enter_context(mps.running(folder))
         file = Path(folder, "cell.json")
         file.write_text(json.dumps(order))
         command = [sys.executable, "-P", "-m", "benchmarks.serving.cell", str(file)]
@@ -81,7 +87,7 @@ def measure(options: argparse.Namespace, cells: list[Cell]) -> list[str]:
     """Adds to `cells`, and returns the names of those that failed."""
     planned, failed = [], []
     for job, host in itertools.product(options.jobs, options.hosts):
-        if reason := why_skipped(job, host):
+        if reason := why_skipped(job, host, options.device):
             print(f"Skipped {job} under {host}: {reason}.", file=sys.stderr)
         else:
             planned.append((job, host))

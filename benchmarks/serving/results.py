@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 OURS, OURS_FROM_CPP = "interpreters", "interpreters-cpp"
-PEERS = ("threads", "processes", "compiled")
+UNDER_MPS = "processes-mps"
+PEERS = ("threads", "processes", UNDER_MPS, "compiled")
 HOSTS = (OURS, OURS_FROM_CPP, *PEERS)
 P99_LIMIT_MS = 50
 
