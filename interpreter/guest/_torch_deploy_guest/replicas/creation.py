@@ -6,7 +6,8 @@ from typing import Any
 from _torch_deploy_wire import context
 from _torch_deploy_wire.parcel import Passing
 
-from _torch_deploy_guest.calls import objects
+# After a factory's imports, any other takes up to 100 ms, which the first batch would wait for.
+from _torch_deploy_guest.calls import batching, objects  # noqa: F401
 from _torch_deploy_guest.calls.call import Call, settings_of
 from _torch_deploy_guest.calls.steps import Control, Step, awaited
 from _torch_deploy_guest.replicas.inventory import Inventory
