@@ -26,14 +26,14 @@ def send(connection, request):
 
 def rate_of(port, requests, clients, seconds):
     """Answers a second. Each client keeps its connection, and has one request under way."""
-    start = time.monotonic()
+    end = time.monotonic() + seconds
 
     def count_answers(_):
         with contextlib.closing(HTTPConnection("127.0.0.1", port, PATIENCE)) as connection:
             for count, request in enumerate(itertools.cycle(requests)):
-                if time.monotonic() > start + seconds:
-                    return count
                 send(connection, request)
+                if time.monotonic() > end:
+                    return count
 
     with ThreadPoolExecutor(clients) as threads:
-        return sum(threads.map(count_answers, range(clients))) / (time.monotonic() - start)
+        return sum(threads.map(count_answers, range(clients))) / seconds
