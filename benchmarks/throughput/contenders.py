@@ -13,18 +13,17 @@ import time
 from pathlib import Path
 
 from benchmarks import memory
-from benchmarks.throughput.cells import OURS, Cell, Samples
+from benchmarks.throughput.results import OURS, Samples
 
 _HERE = Path(__file__).parent
 
 
 class Contender:
-    def __init__(self, kind: str, cell: Cell, samples: Samples) -> None:
-        self._kind, self._cell, self._samples = kind, cell, samples
+    def __init__(self, kind: str, device: str, workers: int, samples: Samples) -> None:
+        self._kind, self._device, self._workers, self._samples = kind, device, workers, samples
         self._processes: list[subprocess.Popen[str]] = []
 
     def start(self, folder: Path, tolerance: float, free_threaded_python: str | None) -> None:
-        cell = self._cell
         environment = {**os.environ, "OMP_NUM_THREADS": "1"}
         program = [sys.executable, str(_HERE / "peer.py"), self._kind]
         if self._kind == OURS:
@@ -34,16 +33,13 @@ class Contender:
         if self._kind == "free-threads" and free_threaded_python:
             program[0] = free_threaded_python
             environment["PYTHONPATH"] = str(_HERE.parents[1])
-        mode = "graphs" if cell.graphs else "eager"
-        command = [*program, *map(str, (folder, cell.model, cell.device, mode, cell.workers))]
+        command = [*program, *map(str, (folder, self._device, self._workers, tolerance))]
 
         self._memory_before = memory.shared_mib(), self._gpu_mib()
         start, pipe = time.monotonic(), subprocess.PIPE
-        for _ in range(cell.workers if self._kind == "processes" else 1):
+        for _ in range(self._workers if self._kind == "processes" else 1):
             self._processes.append(
-                subprocess.Popen(
-                    [*command, str(tolerance)], stdin=pipe, stdout=pipe, text=True, env=environment
-                )
+                subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment)
             )
         self._read_lines()
         self._samples.start_up_seconds.append(time.monotonic() - start)
@@ -73,11 +69,11 @@ class Contender:
     def wait(self) -> None:
         for process in self._processes:
             if process.wait():
-                sys.exit(f"{self._kind} exited with {process.returncode} in {self._cell}")
+                sys.exit(f"{self._kind} exited with {process.returncode}")
 
     def _gpu_mib(self) -> float:
-        return memory.gpu_mib() if self._cell.device == "cuda" else 0
+        return memory.gpu_mib() if self._device == "cuda" else 0
 
     def _read_lines(self) -> list[str]:
         lines = [process.stdout.readline() for process in self._processes if process.stdout]
-        return lines if all(lines) else sys.exit(f"{self._kind} failed in {self._cell}")
+        return lines if all(lines) else sys.exit(f"{self._kind} failed")

@@ -1,7 +1,6 @@
 """One Python process of the throughput benchmark. contenders.py describes the protocol."""
 
 import argparse
-import copy
 import functools
 import gc
 import json
@@ -18,26 +17,24 @@ from typing import Any
 import numpy
 import torch
 
-from benchmarks.throughput.workloads import Captured, Serve, Workload, make_request
+from benchmarks.throughput.workloads import Workload, make_request
 
 # Serves until that time.monotonic(), and returns the latencies.
 Turn = Callable[[float], list[float]]
 REQUESTS_PER_WORKER = 2
 WARM_UP_REQUESTS = 10
-_child_serve: Serve | None = None
+_child_serve: Workload | None = None
 
 
 @dataclass
 class Case:
     folder: str
-    model: str
     device: str
-    graphs: bool
     workers: int
     tolerance: float
 
     def __post_init__(self) -> None:
-        self.request = make_request(self.model)
+        self.request = make_request()
         self._expected = numpy.fromfile(f"{self.folder}/expected", numpy.float32)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -48,15 +45,15 @@ class Case:
         if not abs(answer.ravel() - self._expected).max() <= self.tolerance:
             raise AssertionError("an answer differs from plain PyTorch's")
 
-    def warmed_up(self, workload: Workload) -> Serve:
-        if self.graphs:
-            workload = copy.copy(workload)
-            workload.model = Captured(workload.model, self.request.to(self.device, workload.dtype))
+    def load(self) -> Workload:
+        return Workload(self.folder, self.device)
+
+    def warmed_up(self, workload: Workload) -> Workload:
         for _ in range(WARM_UP_REQUESTS):
             workload(self.request)
         return workload
 
-    def call_in_a_loop(self, serve: Serve, end: float) -> list[float]:
+    def call_in_a_loop(self, serve: Workload, end: float) -> list[float]:
         latencies = []
         while (start := time.monotonic()) < end:
             answer = serve(self.request)
@@ -87,13 +84,13 @@ class Case:
 
 
 def one_process(case: Case) -> Turn:
-    return functools.partial(case.call_in_a_loop, case.warmed_up(Workload(case.folder)))
+    return functools.partial(case.call_in_a_loop, case.warmed_up(case.load()))
 
 
 def threads(case: Case) -> Turn:
     """They share one model, each on a stream of its own."""
     torch.backends.cuda.enable_cudnn_sdp(False)  # In one process, as for our pool.
-    workload = Workload(case.folder)
+    workload = case.load()
     workers = []
     for _ in range(case.workers):
         thread = ThreadPoolExecutor(1)
@@ -117,7 +114,7 @@ def free_threads(case: Case) -> Turn:
 
 def _start_child(case: Case, workload: Workload | None, all_ready: Barrier) -> None:
     global _child_serve
-    _child_serve = case.warmed_up(workload or Workload(case.folder))
+    _child_serve = case.warmed_up(workload or case.load())
     all_ready.wait()
 
 
@@ -129,7 +126,7 @@ def _serve_in_child(request: Any) -> Any:
 def process_pool(method: str, case: Case) -> Turn:
     context = multiprocessing.get_context(method)
     # CUDA does not survive a fork, so on the GPU each child loads the model.
-    workload = Workload(case.folder) if (method, case.device) == ("fork", "cpu") else None
+    workload = case.load() if (method, case.device) == ("fork", "cpu") else None
     gc.freeze()  # Collections in the children would copy the parent's pages.
     start = (case, workload, context.Barrier(case.workers))
     pool = ProcessPoolExecutor(case.workers, context, _start_child, start)
@@ -144,7 +141,7 @@ def python_pool(case: Case) -> Turn:
 
     pool = torch_deploy.Pool(case.workers, devices=case.device)
     factory = "benchmarks.throughput.workloads:replica"
-    model = pool.replicate(factory, (case.folder,), cuda_graphs=case.graphs)
+    model = pool.replicate(factory, (case.folder, case.device))
     for _ in range(WARM_UP_REQUESTS):
         model.call_all(case.request)
     return functools.partial(case.keep_submitting, functools.partial(model.submit, case.request))
@@ -163,10 +160,10 @@ KINDS: dict[str, Callable[[Case], Turn]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kind", choices=KINDS)
-    parser.add_argument("case", nargs=6)
+    parser.add_argument("case", nargs=4)
     arguments = parser.parse_args()
-    folder, model, device, mode, workers, tolerance = arguments.case
-    case = Case(folder, model, device, mode == "graphs", int(workers), float(tolerance))
+    folder, device, workers, tolerance = arguments.case
+    case = Case(folder, device, int(workers), float(tolerance))
     turn = KINDS[arguments.kind](case)
     print("ready", flush=True)
     for seconds in sys.stdin:

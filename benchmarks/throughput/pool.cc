@@ -82,17 +82,15 @@ void TakeTurn(const Turn& turn, int count) {
 }
 
 void Run(const std::vector<std::string>& arguments) {
-  const std::string &folder = arguments.at(0), &name = arguments.at(1);
+  const std::string &folder = arguments.at(0), &device = arguments.at(1);
   td::PoolOptions options;
-  options.devices = {arguments.at(2)};
-  options.interpreters = std::stoi(arguments.at(4));
+  options.devices = {device};
+  options.interpreters = std::stoi(arguments.at(2));
   td::Pool pool(options);
-  td::ReplicateOptions replication;
-  replication.cuda_graphs = arguments.at(3) == "graphs";
   const td::Replicated model =
-      pool.replicate("benchmarks.throughput.workloads:replica", {folder}, {}, replication);
+      pool.replicate("benchmarks.throughput.workloads:replica", {folder, device});
   const td::Tensor request =
-      pool.lookup("benchmarks.throughput.workloads:make_request")(name).as_tensor();
+      pool.lookup("benchmarks.throughput.workloads:make_request")().as_tensor();
   std::vector<float> expected(std::filesystem::file_size(folder + "/expected") / sizeof(float));
   std::ifstream(folder + "/expected", std::ios::binary)
       .read(reinterpret_cast<char*>(expected.data()), expected.size() * sizeof(float));
@@ -100,7 +98,7 @@ void Run(const std::vector<std::string>& arguments) {
 
   std::cout << "ready" << std::endl;
   for (double seconds; std::cin >> seconds;) {
-    TakeTurn({model, request, expected, std::stod(arguments.at(5)), td::Clock::now(), seconds},
+    TakeTurn({model, request, expected, std::stod(arguments.at(3)), td::Clock::now(), seconds},
              kClientsPerWorker * pool.size());
   }
 }

@@ -42,8 +42,8 @@ def test_the_ratio_is_to_the_quickest_peer_within_the_limit(tmp_path):
     cells = [cell("interpreters", 300, 9), cell("threads", 200, 49), cell("processes", 400, 51)]
     cells += cell("compiled", 100, 5), cell("interpreters-cpp", 500, 9)
     assert results.table(cells).endswith(
-        "classify: interpreters serve 1.50 times as many as threads\n\n"
-        "classify: interpreters-cpp serve 2.50 times as many as threads"
+        "classify: interpreters serve 1.50 times as many as threads\nPeak: 0.75 times\n\n"
+        "classify: interpreters-cpp serve 2.50 times as many as threads\nPeak: 1.25 times"
     )
     plot.draw(cells, tmp_path / "plot.svg")
     assert "processes" in (tmp_path / "plot.svg").read_text()
