@@ -24,6 +24,8 @@ MAX_GRAPHS = 128
 _MOST_CHANGES = 16
 # A replay costs about as much as calling a few modules does.
 _SMALLEST_PART = 16
+# No Python calls their forward.
+_NEVER_CALLED = torch.nn.ModuleList, torch.nn.ModuleDict, torch.jit.ScriptModule
 _log = logging.getLogger("torch_deploy")
 
 
@@ -38,8 +40,8 @@ class _Signature(NamedTuple):
 class _Replayer:
     """For each signature, the first call runs as ever, and the second is captured."""
 
-    def __init__(self, module: torch.nn.Module) -> None:
-        self._module, self._forward = module, module.forward
+    def __init__(self, module: torch.nn.Module, is_part: bool) -> None:
+        self._module, self._forward, self._is_part = module, module.forward, is_part
         self._lock = threading.RLock()
         self._watch = StateWatch(module, ignored=_Replayer)
         self._buckets = Buckets(Parameters(module))
@@ -52,6 +54,9 @@ class _Replayer:
         self._has_handed_over = False
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        # The whole runs without autograd, so a part has it only where its caller needs it.
+        if _is_transforming() or (self._is_part and torch.is_grad_enabled()):
+            return self._forward(*args, **kwargs)
         if self._has_handed_over or torch.cuda.is_current_stream_capturing():
             return self._run_eagerly(args, kwargs)
         arguments, structure = pytree.tree_flatten((args, kwargs))
@@ -112,8 +117,8 @@ class _Replayer:
         """To its few large parts, such as a detector's backbone. Each keeps memory of its own."""
         smallest = max(_SMALLEST_PART, _size_of(self._module) / 4)
         for part in self._module.children():
-            if _size_of(part) >= smallest:
-                _start_replaying(part)
+            if _size_of(part) >= smallest and not isinstance(part, _NEVER_CALLED):
+                _start_replaying(part, is_part=True)
                 self._has_handed_over = True
 
     def _signature(
@@ -162,14 +167,23 @@ class _Replayer:
         raise UncapturableError(f"it has had {MAX_GRAPHS} other shapes of arguments")
 
 
+def _is_transforming() -> bool:
+    """torch.compile, vmap and forward derivatives must see each operator, which a replay hides."""
+    return bool(
+        torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+    )
+
+
 def _size_of(module: torch.nn.Module) -> int:
     return len(list(module.modules()))
 
 
-def _start_replaying(module: torch.nn.Module) -> None:
+def _start_replaying(module: torch.nn.Module, is_part: bool = False) -> None:
     if hasattr(module.forward, "is_replayed"):
         return
-    replayer = _Replayer(module)
+    replayer = _Replayer(module, is_part)
 
     @functools.wraps(module.forward)
     def forward(*args: Any, **kwargs: Any) -> Any:

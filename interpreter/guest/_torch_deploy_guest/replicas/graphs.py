@@ -1,6 +1,7 @@
 """One CUDA graph of a module's forward: its capture, and its replay."""
 
 import contextlib
+import operator
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -30,6 +31,9 @@ class Forward(NamedTuple):
         args, kwargs = pytree.tree_unflatten(arguments, self.structure)
         with torch.no_grad():
             results, structure = pytree.tree_flatten(self.function(*args, **kwargs))
+        left, left_structure = pytree.tree_flatten((args, kwargs))
+        if left_structure != self.structure or any(map(operator.is_not, left, arguments)):
+            raise UncapturableError("it changes a container among its arguments")
         return results, structure
 
 
