@@ -1,5 +1,6 @@
 """What multiprocessing hands down to a process that it spawns."""
 
+import atexit
 import os
 import sys
 from typing import NamedTuple
@@ -25,6 +26,16 @@ def describe() -> Parentage:
         multiprocessing.get_start_method(allow_none=True),
         tracking._resource_tracker._fd if tracking else None,
     )
+
+
+@atexit.register
+def _let_the_tracker_outlive_us() -> None:
+    """Python 3.12.10 and later would wait for it to end, as it does once no pipe to it is open.
+
+    Interpreters keep theirs for as long as the process lasts.
+    """
+    if tracking := sys.modules.get("multiprocessing.resource_tracker"):
+        tracking._resource_tracker._pid = None
 
 
 def adopt(parentage: Parentage) -> None:
