@@ -11,8 +11,11 @@ CORE_TESTS = [
     "//tests/extension:embedded_test",
     "//tests/extension:import_test",
     "//tests/interpreter:host_test",
+    "//tests/isolation:isolation_test",
     "//tests/python_host:python_host_test",
+    "//tests/service:service_test",
 ]
+PACKAGES = "cloudpickle\nnumpy\npyelftools\n"
 ENVIRONMENTS = [path for path in os.environ.get("E2E_ENVIRONMENTS", "").split(":") if path]
 OPTIONS = [
     "--cxxopt=-std=c++17",
@@ -32,7 +35,7 @@ def bazel(tmp_path, start_bazel):
 @pytest.mark.parametrize(("python", "torch"), [("3.14", "2.14.1"), ("3.11", "2.11.0")])
 def test_with_a_lock_of_the_users_own(bazel, python, torch):
     (bazel.workspace / "own").mkdir()
-    (bazel.workspace / "own/wanted.in").write_text(f"torch=={torch}\nnumpy\npyelftools\n")
+    (bazel.workspace / "own/wanted.in").write_text(f"torch=={torch}\n{PACKAGES}")
     (bazel.workspace / "own/BUILD.bazel").write_text(
         'load("//rules:defs.bzl", "torch_locks")\n'
         'torch_locks(name = "locks", src = "wanted.in", locks = {"cpu": "cpu.txt"})'

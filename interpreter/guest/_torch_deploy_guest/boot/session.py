@@ -142,6 +142,7 @@ def _forget_pool() -> None:
     torch_settings.forget_compiled_code()
     fitness.note_libraries()
     _forget_modules()
+    torch_settings.forget_removed_operators()
     try:
         settings.restore()
     finally:

@@ -85,3 +85,15 @@ def forget_compiled_code() -> None:
         dynamo.utils.counters.clear()
         sys.modules["torch"].compiler.set_stance("default")
         dynamo.eval_frame.TorchPatcher.patch.cache_clear()  # Its patches are about to be undone.
+
+
+def forget_removed_operators() -> None:
+    """torch 2.11 keeps them in torch.ops, where they point to freed memory."""
+    if not (torch := sys.modules.get("torch")):
+        return
+    for prefix in torch.ops:
+        namespace = getattr(torch.ops, prefix)
+        for name in list(namespace):
+            if not torch._C._jit_get_schemas_for_operator(f"{prefix}::{name}"):
+                vars(namespace).pop(name, None)
+                namespace._dir.remove(name)
