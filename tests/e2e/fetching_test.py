@@ -121,7 +121,12 @@ def test_a_full_disk(workspace, index, small_disk, start_bazel):
     options = workspace.write(**served_helper(workspace, index, "5.0", size=20 << 20))
     room = os.statvfs(small_disk)
     (small_disk / "filler").write_bytes(bytes(room.f_bavail * room.f_frsize - (10 << 20)))
-    assert "The disk is full. Free some space" in bazel.fail("run", *options, "//:main")
+    # Bazel writes to that disk too, and may fail before the fetch does.
+    expected = "The disk is full. Free some space"
+    for _ in range(3):
+        if expected in (printed := bazel.fail("run", *options, "//:main")):
+            break
+    assert expected in printed, printed
     (small_disk / "filler").unlink()
     assert "helper 5.0" in bazel.succeed("run", *options, "//:main")
     bazel.run("shutdown")
