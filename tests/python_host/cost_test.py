@@ -1,8 +1,6 @@
 """Work grows no faster than what is asked for. These count it; //benchmarks:growth times it."""
 
 import gc
-import subprocess
-import sys
 import threading
 
 import torch_deploy
@@ -21,17 +19,6 @@ def test_replicas_that_are_dropped_together_share_one_collection():
         with blocked(pool):
             del objects
         assert pool.submit(count_full_collections).result() - before == 1
-
-
-def test_a_replicas_first_batch_waits_for_no_import():
-    program = """if True:  # A recycled interpreter would have imported it already.
-        import torch_deploy
-        source = "lambda rows: [len(__import__('sys').modules)]"
-        with torch_deploy.Pool(1) as pool:
-            replica = pool.replicate(eval, (source, {}))
-            assert replica([0]) == replica.batched(2)([0])
-    """
-    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 class Counted:

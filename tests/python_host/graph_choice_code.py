@@ -1,6 +1,5 @@
 """What graph_choice_test.py runs in an interpreter. A stand-in for a graph lets it use the CPU."""
 
-import contextlib
 import copy
 import warnings
 from unittest import mock
@@ -93,11 +92,13 @@ def replays_with_right_answers(use):
 
     model, StandIn.replays = Whole(use), 0
     plain = copy.deepcopy(model)
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(torch.no_grad())
-        stack.enter_context(mock.patch.multiple(graph_replay, Graph=StandIn, describe=describe))
-        cuda = {"is_current_stream_capturing": lambda: False, "graph_pool_handle": object}
-        stack.enter_context(mock.patch.multiple(torch.cuda, **cuda))
+    with (
+        torch.no_grad(),
+        mock.patch.multiple(graph_replay, Graph=StandIn, describe=describe),
+        mock.patch.multiple(
+            torch.cuda, is_current_stream_capturing=lambda: False, graph_pool_handle=object
+        ),
+    ):
         graph_replay._start_replaying(model)
         for x in torch.randn(4, 2, 4):
             torch.testing.assert_close(model(x, object()), plain(x, None))

@@ -44,6 +44,17 @@ def test_functions_classes_and_exceptions_of_main_cross(run, tmp_path):
     assert "has no 'hidden'. Define it at the top level" in lines[2]
 
 
+def test_a_replicas_first_batch_waits_for_no_import(run):
+    """In a new process, as a recycled interpreter would have imported it already."""
+    result = run("""
+        source = "lambda rows: [len(__import__('sys').modules)]"
+        with torch_deploy.Pool(1) as pool:
+            replica = pool.replicate(eval, (source, {}))
+            assert replica([0]) == replica.batched(2)([0])
+    """)
+    assert result.returncode == 0, result.stderr
+
+
 def test_a_main_without_a_guard_is_told_so(run):
     result = run("""
         def work():

@@ -24,8 +24,8 @@ MAX_GRAPHS = 128
 _MOST_CHANGES = 16
 # A replay costs about as much as calling a few modules does.
 _SMALLEST_PART = 16
-# No Python calls their forward.
-_NEVER_CALLED = torch.nn.ModuleList, torch.nn.ModuleDict, torch.jit.ScriptModule
+# They have no forward, or may have none.
+_NO_PARTS = torch.nn.ModuleList, torch.nn.ModuleDict, torch.jit.ScriptModule
 _log = logging.getLogger("torch_deploy")
 
 
@@ -117,7 +117,7 @@ class _Replayer:
         """To its few large parts, such as a detector's backbone. Each keeps memory of its own."""
         smallest = max(_SMALLEST_PART, _size_of(self._module) / 4)
         for part in self._module.children():
-            if _size_of(part) >= smallest and not isinstance(part, _NEVER_CALLED):
+            if _size_of(part) >= smallest and not isinstance(part, _NO_PARTS):
                 _start_replaying(part, is_part=True)
                 self._has_handed_over = True
 
