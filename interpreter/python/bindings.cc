@@ -147,11 +147,10 @@ PYBIND11_MODULE(_native, module) {
            [](const Target& target) { return ToPython(RecipeOf(target)->arguments); })
       .def(
           "reload",
-          [](const Target& target, std::optional<Message> arguments,
-             const std::vector<std::string>& modules) {
+          [](const Target& target, std::optional<Message> arguments) {
             Recipe recipe = *RecipeOf(target);
             if (arguments) recipe.arguments = std::move(*arguments);
-            Reload(target, std::move(recipe), modules);
+            Reload(target, std::move(recipe));
           },
           Waits())
       .def("close", CloseReplicas, Waits())

@@ -76,7 +76,7 @@ class User:
 
     def reload(self):
         if self.rng.random() < 0.1:
-            self.model.reload(modules=self.rng.choice([[], ["tests.python_host.stateful_code"]]))
+            self.model.reload()
 
     def await_coroutine(self):
         ticket, *rest = self.request()

@@ -73,9 +73,7 @@ class Service {
       EXPECT_EQ(pool.size(), size);
       NoteInterpreters();
     }
-    WriteCode(version + 1);
-    tagger_.reload_modules({"edited"});
-    ++version;
+    tagger_.reload();
     GetStuck();
     NoteInterpreters();
   }

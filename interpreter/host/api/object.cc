@@ -74,10 +74,6 @@ void Replicated::reload(const Args& args, const Kwargs& kwargs) const {
   internal::Reload(*target_, std::move(recipe));
 }
 
-void Replicated::reload_modules(const std::vector<std::string>& modules) const {
-  internal::Reload(*target_, *internal::RecipeOf(*target_), modules);
-}
-
 ObjectStats Replicated::stats() const { return target_->stats(); }
 MemoryUse Replicated::memory() const { return internal::MeasureMemory(*target_); }
 void Replicated::close() const { internal::CloseReplicas(*target_); }

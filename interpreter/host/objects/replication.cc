@@ -16,8 +16,7 @@ constexpr const char* kCheckName = "_torch_deploy_guest.boot.session:check_name"
 // Makes the replicas of one object, also in interpreters that join later.
 class Factory {
  public:
-  Factory(Recipe recipe, const std::vector<std::string>& modules)
-      : recipe_(std::move(recipe)), modules_(modules.begin(), modules.end()) {}
+  explicit Factory(Recipe recipe) : recipe_(std::move(recipe)) {}
 
   Tasks RunAt(const std::vector<int>& indexes, const std::shared_ptr<Remote>& replicas,
               bool one_at_a_time) {
@@ -48,12 +47,6 @@ class Factory {
     std::unique_lock one_at_a_time(merging_mutex_, std::defer_lock);
     if (Merges()) one_at_a_time.lock();
     Offer(member.index, interpreter.Repeat(RequestFor(replicas.number), recipe_.arguments));
-    AdoptCode(interpreter, replicas.number);
-  }
-
-  // Functions and later factories then get the modules that it has imported afresh.
-  void AdoptCode(Interpreter& interpreter, uint64_t number) const {
-    if (!modules_.empty()) interpreter.CallGuest("reuse.editions:make_current", {number});
   }
 
   void ForgetOffersFrom(int index) {
@@ -74,7 +67,7 @@ class Factory {
     Request request{"create", 0, recipe_.factory, number};
     request.shares_arguments = true;
     request.settings = std::make_shared<const Message>(
-        EncodeArguments({Merges(), offers, modules_, recipe_.options.cuda_graphs}));
+        EncodeArguments({Merges(), offers, List{}, recipe_.options.cuda_graphs}));
     return request;
   }
 
@@ -85,7 +78,6 @@ class Factory {
   }
 
   const Recipe recipe_;
-  const List modules_;
   std::mutex merging_mutex_;
   std::mutex offers_mutex_;
   // By interpreter: the weights that later replicas may share.
@@ -93,7 +85,6 @@ class Factory {
 };
 
 std::shared_ptr<Remote> CreateReplicas(const Pointer& pool, const Recipe& recipe,
-                                       const std::vector<std::string>& modules,
                                        bool one_at_a_time) {
   pool->CheckProcess();
   pool->CheckMayWait();
@@ -106,7 +97,7 @@ std::shared_ptr<Remote> CreateReplicas(const Pointer& pool, const Recipe& recipe
     const auto replicas =
         std::make_shared<Remote>(pool, number, nullptr, nullptr, recipe.options.concurrency);
     const auto sharing = pool->services().shared_values().Open(number);
-    const auto factory = std::make_shared<Factory>(recipe, modules);
+    const auto factory = std::make_shared<Factory>(recipe);
     const auto run = [&](const std::vector<int>& indexes) {
       return factory->RunAt(indexes, replicas, one_at_a_time);
     };
@@ -115,8 +106,6 @@ std::shared_ptr<Remote> CreateReplicas(const Pointer& pool, const Recipe& recipe
           {{replicas},
            [factory](const Member& member, auto& objects) { factory->Repeat(member, *objects[0]); },
            [factory](int index) { factory->ForgetOffersFrom(index); }});
-      if (modules.empty()) return;
-      pool->PostToEach([=](Interpreter& interpreter) { factory->AdoptCode(interpreter, number); });
     });
     return replicas;
   } catch (...) {
@@ -128,7 +117,7 @@ std::shared_ptr<Remote> CreateReplicas(const Pointer& pool, const Recipe& recipe
 }  // namespace
 
 Target Replicate(const Pointer& pool, Recipe recipe) {
-  std::shared_ptr<Remote> replicas = CreateReplicas(pool, recipe, {}, false);
+  std::shared_ptr<Remote> replicas = CreateReplicas(pool, recipe, false);
   return Target(std::make_shared<Binding>(std::move(replicas),
                                           std::make_shared<const Recipe>(std::move(recipe))));
 }
@@ -151,11 +140,11 @@ std::shared_ptr<const Recipe> RecipeOf(const Target& target) {
   return recipe;
 }
 
-void Reload(const Target& target, Recipe recipe, const std::vector<std::string>& modules) {
+void Reload(const Target& target, Recipe recipe) {
   Binding& binding = *target.binding;
   binding.pool->CheckMayWait();
   const std::shared_ptr<void> turn = TakeTurn(binding.is_reloading);
-  std::shared_ptr<Remote> replicas = CreateReplicas(binding.pool, recipe, modules, true);
+  std::shared_ptr<Remote> replicas = CreateReplicas(binding.pool, recipe, true);
   // Calls already made keep the old replicas alive.
   binding.Replace(std::move(replicas), std::make_shared<const Recipe>(std::move(recipe)));
   binding.pool->Settle();

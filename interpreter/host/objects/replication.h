@@ -13,8 +13,7 @@ Target Replicate(const std::shared_ptr<PoolCore>& pool, Recipe recipe);
 void CheckName(const Target& named);
 // How the replicas that serve now were made. Throws unless `replicate` made the object.
 std::shared_ptr<const Recipe> RecipeOf(const Target& target);
-// The new replicas get `modules` afresh.
-void Reload(const Target& target, Recipe recipe, const std::vector<std::string>& modules = {});
+void Reload(const Target& target, Recipe recipe);
 void CloseReplicas(const Target& target);
 MemoryUse MeasureMemory(const Target& target);
 

@@ -93,8 +93,6 @@ class Replicated : public Object {
   // Keywords that are not given again keep their values.
   void reload() const;
   void reload(const Args& args, const Kwargs& kwargs = {}) const;
-  // Likewise, with these modules and packages imported afresh. The old replicas keep the old code.
-  void reload_modules(const std::vector<std::string>& modules) const;
   // Of the calls to it and its attributes, across reloads.
   ObjectStats stats() const;
   // How much of its tensors' memory is shared.

@@ -174,20 +174,13 @@ class Replicated(Handle):
         return batched
 
     def reload(
-        self,
-        args: tuple[Any, ...] | None = None,
-        kwargs: Mapping[str, Any] | None = None,
-        *,
-        modules: Iterable[str] | str = (),
+        self, args: tuple[Any, ...] | None = None, kwargs: Mapping[str, Any] | None = None
     ) -> None:
         """Runs the factory again while the old replicas serve. Then new calls go to the new ones.
         If it fails, the old ones stay. `args`, and each keyword, stay as they were unless given.
 
-        The new replicas get `modules` imported afresh, a package with all that is in it.
+        The code stays as it was imported. For new code, use Pool.restart.
         """
-        names = [modules] if isinstance(modules, str) else list(modules)
-        if not all(isinstance(name, str) for name in names):
-            raise TypeError(f'modules takes names, such as ["my_pkg"], and not {modules!r}')
         arguments = None
         if args is not None or kwargs:
             old = self._target.factory_arguments()
@@ -197,7 +190,7 @@ class Replicated(Handle):
             args = old_args if args is None else as_args(args)
             arguments = pack(args, {**old_kwargs, **(kwargs or {})}, factory)
             del old, old_args, old_kwargs, args  # They may be the old weights.
-        relaying(self._target.reload, arguments, names)
+        relaying(self._target.reload, arguments)
 
     def stats(self) -> ObjectStats:
         """Of the calls to it and its attributes, across reloads."""

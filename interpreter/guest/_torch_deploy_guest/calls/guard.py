@@ -12,7 +12,6 @@ import _torch_deploy_native as native
 
 from _torch_deploy_guest.calls import interruption, objects, thread_state
 from _torch_deploy_guest.devices.chosen import device
-from _torch_deploy_guest.reuse import editions
 
 Scope = contextlib.AbstractContextManager[Any]
 NO_SCOPE: Scope = contextlib.nullcontext()
@@ -59,16 +58,15 @@ def _drop_frames(error: BaseException) -> None:
 
 
 class PrivateState:
-    """Starts as the thread's modes and the edition of the user's code are now."""
+    """Starts as the thread's modes are now."""
 
     def __init__(self) -> None:
-        self._state, self._code = thread_state.read(), editions.active
+        self._state = thread_state.read()
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
-        outer, outer_code = thread_state.read(), editions.active
+        outer = thread_state.read()
         try:
-            editions.activate(self._code)
             with thread_state.scope_for(self._state) or NO_SCOPE:
                 thread_state.write(self._state)
                 try:
@@ -78,4 +76,3 @@ class PrivateState:
                     self._state = thread_state.read()
         finally:
             thread_state.write(outer)
-            editions.activate(outer_code)

@@ -8,8 +8,6 @@ from typing import Any
 
 from _torch_deploy_wire import main_module
 
-from _torch_deploy_guest.reuse import editions
-
 # The host numbers what it asks us to keep. Our own numbers start where its never reach.
 _handle_numbers = itertools.count(1 << 62)
 kept: dict[int, Any] = {}
@@ -19,7 +17,6 @@ checks: dict[int, Callable[[], None]] = {}
 
 def keep(number: int, value: Any) -> None:
     kept[number] = value
-    editions.note_object(number)
 
 
 def keep_as_handle(value: Any) -> int:
@@ -30,7 +27,6 @@ def keep_as_handle(value: Any) -> int:
 def drop(number: int) -> None:
     checks.pop(number, None)
     kept.pop(number, None)
-    editions.forget_object(number)
 
 
 def root_of(number: int, path: str) -> tuple[Any, str]:

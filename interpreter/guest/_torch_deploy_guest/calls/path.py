@@ -9,7 +9,6 @@ from _torch_deploy_guest.calls import guard, steps, streams
 from _torch_deploy_guest.calls.call import Call, Reply
 from _torch_deploy_guest.calls.request import Request
 from _torch_deploy_guest.calls.steps import Step
-from _torch_deploy_guest.reuse import editions
 
 
 def _plan_batches(calls: list[Call]) -> list[Step]:
@@ -45,7 +44,6 @@ _OPERATIONS: dict[str, Callable[[list[Call]], list[Step]]] = {
 
 
 def answer(request: Request, messages: list[Message]) -> list[Reply | None]:
-    editions.activate_for(request.target or next(iter(messages[0][2]), 0))
     calls = [Call(request, message) for message in messages]
     for call in calls:
         try:

@@ -9,7 +9,6 @@ from _torch_deploy_wire.parcel import Passing
 
 from _torch_deploy_guest.calls import guard, interruption
 from _torch_deploy_guest.calls.call import Call
-from _torch_deploy_guest.reuse import editions
 
 # In place of a result: the call is suspended.
 LATER = object()
@@ -72,7 +71,6 @@ class Resume(Control):
         if not producer.run(blocks=False):
             return [LATER]
         vars(call).update(vars(suspended), reply=None)
-        editions.activate_for(call.request.target)
         return [producer.take()]
 
 
