@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <memory>
 
+#include "interpreter/loader/libc_overrides/file_locks.h"
 #include "interpreter/loader/libc_overrides/sanitizers.h"
 #include "interpreter/loader/libc_overrides/signals.h"
 
@@ -72,6 +73,8 @@ ProcessState*& ProcessState::OfThisThread() {
 void ProcessState::NoteError(int code) {
   if (code == EMFILE || code == ENFILE) lacked_descriptors = true;
 }
+
+void ProcessState::End() { ReleaseLocksOf(*this); }
 
 Replacements ThreadReplacements() {
   return {{"chdir", AddressOf(ChangeDirectory<const char*, chdir, stat>)},

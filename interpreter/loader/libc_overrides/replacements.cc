@@ -44,6 +44,11 @@ const Replacements& ProcessReplacements() {
   return *replacements;
 }
 
+const Replacements& DirectReplacements() {
+  static const Replacements* const replacements = new Replacements(SharedEnvironmentReplacements());
+  return *replacements;
+}
+
 void SetDlerror(std::string message) {
   dlerror();  // Forgets the lookups that the loader made on the way.
   pending_error = std::move(message);
