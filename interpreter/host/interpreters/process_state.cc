@@ -66,10 +66,6 @@ void HostState::GiveToThisThread() const {
 
 bool SharesDirectory() { return ProcessState::OfThisThread()->shares_directory; }
 
-void OnKilled(std::function<void(const std::string&)> callback) {
-  ProcessState::OfThisThread()->on_killed = std::move(callback);
-}
-
 EndOfProcess::~EndOfProcess() { loader::ReleaseLocksOf(*ProcessState::OfThisThread()); }
 
 void CheckNeverLackedDescriptors() {

@@ -4,7 +4,6 @@
 #include <sched.h>
 #include <sys/types.h>
 
-#include <functional>
 #include <string>
 #include <vector>
 
@@ -32,11 +31,6 @@ class HostState {
 
 // Whether the system has refused it a working directory and a umask of its own.
 bool SharesDirectory();
-
-// Has `callback` called, once at most, when the interpreter is killed as a process would be: by a
-// signal's default action, or by a handler that raises between calls. It runs on any thread, and
-// must neither throw nor wait for the interpreter. `cause` is as "it was killed by SIGTERM".
-void OnKilled(std::function<void(const std::string& cause)> callback);
 
 // The interpreter's file locks end with this object.
 struct EndOfProcess {

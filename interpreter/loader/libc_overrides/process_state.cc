@@ -74,6 +74,8 @@ void ProcessState::NoteError(int code) {
   if (code == EMFILE || code == ENFILE) lacked_descriptors = true;
 }
 
+void ProcessState::Silence() { ReleaseLocksOf(*this); }
+
 void ProcessState::End() { ReleaseLocksOf(*this); }
 
 Replacements ThreadReplacements() {

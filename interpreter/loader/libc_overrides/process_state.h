@@ -1,8 +1,6 @@
 #pragma once
 
 #include <atomic>
-#include <functional>
-#include <string>
 
 #include "interpreter/loader/libc_overrides/caller.h"
 #include "interpreter/loader/libc_overrides/environment.h"
@@ -18,13 +16,14 @@ struct ProcessState {
 
   // Call with the errno of a failure.
   void NoteError(int code);
-  // Gives back what the kernel would at a process's end. Call it once, after the namespace's code
-  // has run for the last time and before that code is unmapped.
+  // The first step of its end: no handler or timer runs from now on, and its file locks are gone.
+  // Its threads may still run.
+  void Silence();
+  // The last step, once none of its threads runs and before its memory is freed. Closes its files.
   void End();
 
   Environment environment;
   OwnLocale locale;
-  std::function<void(const std::string& cause)> on_killed;
   // Whether its threads have the host's working directory, which they then may not change.
   std::atomic<bool> shares_directory = false;
   // Whether it has failed to open something for lack of descriptors.

@@ -45,7 +45,7 @@ const Replacements& ProcessReplacements() {
 }
 
 const Replacements& DirectReplacements() {
-  static const Replacements* const replacements = new Replacements(SharedEnvironmentReplacements());
+  static const Replacements* const replacements = new Replacements;
   return *replacements;
 }
 
