@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define TD_ABI_VERSION 5
+#define TD_ABI_VERSION 6
 // The one symbol that a payload exports: a TdGuest.
 #define TD_GUEST_SYMBOL "torch_deploy_guest"
 
@@ -67,10 +67,12 @@ enum {
   // The message is the tuple (type, message, traceback, pickle or None).
   TD_REPLY_FAILURE,
   TD_REPLY_RESULT,
-  // A result, of a call that was made to change something. A new interpreter should repeat it.
+  // A result of one of a module's mutators, which counts as an update.
   TD_REPLY_EFFECT,
   // No outcome yet. Ask with the operation "resume", and this request's serial as `result`.
   TD_REPLY_PENDING,
+  // A result, which is None.
+  TD_REPLY_NONE,
 };
 
 // No function here throws.
@@ -117,8 +119,9 @@ struct TdGuest {
   void (*release)(void* owner);
   // On another thread. Raises an exception in that request, or cancels its coroutine.
   void (*interrupt)(uint64_t serial);
-  // Ends as Python does, with its threads, exit handlers and files, and keeps the GIL for good.
-  void (*stop)(void);
+  // Finalizes Python, after the guest's boot/ending.py has run. No other thread may be in a
+  // function of this table. The tensors that have not been released keep their memory.
+  void (*finalize)(void);
   // In a signal handler, on any thread. Whether this thread runs the guest's Python.
   int (*knows_this_thread)(void);
   // Likewise. Prints this thread's Python stack, or else that of the interpreter's own thread.

@@ -9,7 +9,6 @@
 
 namespace td = torch_deploy;
 
-// Closed pools' interpreters are recycled, so a pool for each test costs little.
 inline td::Pool MakePool(int interpreters, td::PoolOptions options = {}) {
   options.interpreters = interpreters;
   return td::Pool(options);

@@ -1,13 +1,11 @@
-"""What has no counterpart in the table: which interpreters a pool gets, factories, and the exit."""
+"""What has no counterpart in the table: what a new pool loads, factories, and the exit."""
 
 import gzip
 import multiprocessing
-import os
 import signal
 import subprocess
 import sys
 import textwrap
-import time
 
 import pytest
 import torch_deploy
@@ -17,15 +15,11 @@ from tests.loader.generated_libraries import link
 
 
 @pytest.fixture
-def evaluate(tmp_path):
-    """Opens a pool, and returns its interpreter's identity and a value."""
-
-    def in_new_pool(source="", expression="None", paths=()):
-        # The pattern keeps this test's interpreters apart from those of the others.
-        options = {"shared_libraries": str(tmp_path), "python_paths": paths}
-        with torch_deploy.Pool(**options) as pool, pool.acquire() as python:
+def evaluate():
+    def in_new_pool(source, expression, paths=()):
+        with torch_deploy.Pool(python_paths=paths) as pool, pool.acquire() as python:
             python.exec(source)
-            return python.eval(f"id(None), {expression}")
+            return python.eval(expression)
 
     return in_new_pool
 
@@ -49,16 +43,7 @@ def test_closing_flushes_files_even_where_a_process_would_lose_them(tmp_path, mo
     assert gzip.decompress((tmp_path / "packed").read_bytes()) == b"saved"
 
 
-def test_pools_with_different_paths_use_one_interpreter(evaluate, tmp_path):
-    seen = []
-    for number in range(200):
-        (folder := tmp_path / str(number)).mkdir()
-        (folder / "numbered.py").write_text(f"NUMBER = {number}")
-        seen.append(evaluate("import numbered", "numbered.NUMBER", folder))
-    assert seen == [(seen[0][0], number) for number in range(200)]
-
-
-def test_an_extension_goes_only_to_pools_that_would_load_the_same_file(evaluate, tmp_path):
+def test_each_pool_loads_the_extension_on_its_own_path(evaluate, tmp_path):
     for version in "12":
         (package := tmp_path / version / "mixed").mkdir(parents=True)
         (package / "__init__.py").write_text("import mixed.native; visits = []")
@@ -70,30 +55,17 @@ def test_an_extension_goes_only_to_pools_that_would_load_the_same_file(evaluate,
         link(package / "native.so", code)
     source, expression = "import mixed; mixed.visits += [1]", "mixed.native.__doc__, mixed.visits"
     first, other, again = (evaluate(source, expression, tmp_path / each) for each in "121")
-    assert (first[1:], other[1:]) == (("1", [1]), ("2", [1]))
+    assert (first, other) == (("1", [1]), ("2", [1]))
     assert again == first
 
 
-def test_an_interpreter_is_reused_only_once_its_daemon_threads_have_ended(evaluate):
-    reader, writer = os.pipe()
-    start = "import os, threading; threading.Thread(target={}, daemon=True).start()"
-    first = evaluate(start.format("lambda: [0 for _ in iter(int, 1) if False]"))
-    assert evaluate(start.format(f"os.read, args=({reader}, 1)")) == first
-    assert evaluate() != first
-    os.write(writer, b"x")
-    time.sleep(0.5)
-    assert first in [evaluate(), evaluate()]
-
-
 def test_a_pool_gets_the_variables_that_python_and_numpy_read_once(evaluate, monkeypatch):
-    first = evaluate("import numpy")
+    evaluate("import numpy", "None")
     with monkeypatch.context() as patch:
         patch.setenv("PYTHONOPTIMIZE", "1")
-        assert evaluate("", "__debug__")[1] is False
+        assert evaluate("", "__debug__") is False
     monkeypatch.setenv("NUMPY_MADVISE_HUGEPAGE", "0")
-    other = evaluate("import numpy", "numpy._core.multiarray._get_madvise_hugepage()")
-    assert other[0] != first[0]
-    assert other[1] is False
+    assert evaluate("import numpy", "numpy._core.multiarray._get_madvise_hugepage()") is False
 
 
 def test_closing_a_pool_leaves_another_pools_signal_handler():

@@ -18,7 +18,6 @@ def evaluate(setup, expressions=()):
 def before_and_after(start, imports, changes):
     """`changes` has, for each expression, a statement that changes its value."""
     first = start()
-    interpreter = first(id, None)
     before = first(evaluate, imports, list(changes))
     changed = first(evaluate, "\n".join([imports, *changes.values()]), list(changes))
     assert [each for each in changes if changed[each] == before[each]] == []
@@ -26,7 +25,6 @@ def before_and_after(start, imports, changes):
     second = start()
     after = second(evaluate, imports, list(changes))
     assert after == before
-    assert second(os.getpid) != os.getpid() or second(id, None) == interpreter
     return after
 
 
@@ -124,13 +122,12 @@ def use_custom_operator(factor):
 
 @program
 def each_pool_can_define_and_compile_the_same_operator(start):
-    seen, interpreters = [], set()
+    seen = []
     for factor in (2, 3):
         worker = start()
-        interpreters.add(worker(os.getpid) == os.getpid() and worker(id, None))
         seen.append(worker(use_custom_operator, factor))
         worker.close()
-    return seen, len(interpreters)
+    return seen
 
 
 def visit(name):

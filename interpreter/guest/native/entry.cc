@@ -20,7 +20,6 @@ const TdHost* host;
 PyThreadState* thread_state;
 PyObject* dispatch_function;
 PyObject* interrupt_function;
-PyObject* stop_function;
 
 class Gil {
  public:
@@ -102,8 +101,7 @@ bool ImportPythonHalf() {
     return false;
   PyObject* module = PyImport_ImportModule("_torch_deploy_guest.boot.entry");
   return module && (dispatch_function = PyObject_GetAttrString(module, "dispatch")) &&
-         (interrupt_function = PyObject_GetAttrString(module, "interrupt")) &&
-         (stop_function = PyObject_GetAttrString(module, "stop"));
+         (interrupt_function = PyObject_GetAttrString(module, "interrupt"));
 }
 
 const char* Start(const TdStart* start) {
@@ -166,9 +164,11 @@ void Release(void* owner) {
 
 void InterruptRequest(uint64_t serial) { Interrupt(serial, interrupt_function); }
 
-void Stop() {
+void Finalize() {
   PyEval_RestoreThread(thread_state);
-  if (!PyObject_CallNoArgs(stop_function)) PyErr_WriteUnraisable(stop_function);
+  Py_CLEAR(dispatch_function);
+  Py_CLEAR(interrupt_function);
+  Py_FinalizeEx();
 }
 
 int KnowsThisThread() { return PyGILState_GetThisThreadState() != nullptr; }
@@ -187,6 +187,6 @@ size_t SampleOwnStack(char* text, size_t capacity) {
 
 extern "C" __attribute__((visibility("default"))) const TdGuest torch_deploy_guest = {
     TD_ABI_VERSION, Start,           Dispatch,       Release,       InterruptRequest,
-    Stop,           KnowsThisThread, PrintThisStack, SampleOwnStack};
+    Finalize,       KnowsThisThread, PrintThisStack, SampleOwnStack};
 
 }  // namespace torch_deploy::guest

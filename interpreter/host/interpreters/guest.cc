@@ -3,12 +3,12 @@
 #include <cstdio>
 #include <list>
 
-#include "interpreter/host/api/access.h"
 #include "interpreter/host/api/value_codec.h"
 #include "interpreter/host/interpreters/process_state.h"
 #include "interpreter/host/interpreters/wake_signal.h"
 #include "interpreter/host/objects/remote.h"
 #include "interpreter/host/payload/payload_loading.h"
+#include "interpreter/loader/libc_overrides/process_state.h"
 #include "interpreter/loader/libc_overrides/sanitizers.h"
 
 namespace torch_deploy::internal {
@@ -17,11 +17,8 @@ namespace {
 // A Message as the guest takes it. The guest becomes an owner of each tensor.
 class OutgoingMessage {
  public:
-  explicit OutgoingMessage(const Message& message) {
-    for (const Tensor& tensor : message.tensors) {
-      auto* owner = new Tensor(tensor);
-      tensors_.push_back({&owner->dl_tensor(), Access::Flags(tensor), owner});
-    }
+  OutgoingMessage(const Message& message, Loans& loans) {
+    for (const Tensor& tensor : message.tensors) tensors_.push_back(loans.LendToGuest(tensor));
     for (const auto& object : message.objects) objects_.push_back(object->number);
     view_ = {{message.bytes.data(), message.bytes.size()},
              tensors_.data(),
@@ -58,7 +55,41 @@ Outcome DecodeFailure(const Message& message) {
 
 }  // namespace
 
-Guest::Guest(Post post) : post_(std::move(post)), host_{this, OnReply, OnRelease, OnAsk, OnWake} {}
+// A use of the guest's table. If it is by another thread, Python is not finalized while it lasts.
+class Guest::Visit {
+ public:
+  explicit Visit(Guest& guest, bool is_own_thread = false) : table_(guest.table_) {
+    if (is_own_thread) return;
+    const std::lock_guard lock(guest.mutex_);
+    table_ = guest.table_;
+    visited_ = &guest;
+    ++guest.visits_;
+  }
+  Visit(const Visit&) = delete;
+  ~Visit() {
+    if (!visited_) return;
+    const std::lock_guard lock(visited_->mutex_);
+    if (--visited_->visits_ == 0) visited_->visit_ended_.notify_all();
+  }
+
+  // Null if the guest does not run.
+  const TdGuest* table() const { return table_; }
+
+ private:
+  const TdGuest* table_;
+  Guest* visited_ = nullptr;
+};
+
+Guest::Guest(Post post, std::function<void()> on_release)
+    : post_(std::move(post)), host_{this, OnReply, OnRelease, OnAsk, OnWake} {
+  loans_.on_returned = std::move(on_release);
+  loans_.on_unused = [this](void* owner) {
+    if (!is_running()) return;
+    post_([this, owner] {
+      if (const TdGuest* table = table_) CallGuest(table->release, owner);
+    });
+  };
+}
 
 void Guest::Start(const Layout& layout, void (*after_load)()) {
   const loader::Unsanitized scope;
@@ -87,9 +118,16 @@ void Guest::Start(const Layout& layout, void (*after_load)()) {
 
 std::vector<Reply> Guest::Dispatch(uint64_t serial, const Request& request,
                                    const std::vector<const Message*>& arguments) {
+  const Visit visit(*this, /*is_own_thread=*/serial != 0);
+  if (!visit.table()) {
+    const Error error(Error::Kind::kClosed, "The interpreter is not running.");
+    return std::vector<Reply>(arguments.size(), {{{}, error}, {}});
+  }
   std::list<OutgoingMessage> messages;
   std::vector<TdMessage> views;
-  for (const Message* message : arguments) views.push_back(messages.emplace_back(*message).view());
+  for (const Message* message : arguments) {
+    views.push_back(messages.emplace_back(*message, loans_).view());
+  }
   Replies replies{*this, {}};
   const TdRequest view{
       serial,
@@ -102,11 +140,11 @@ std::vector<Reply> Guest::Dispatch(uint64_t serial, const Request& request,
       request.shares_arguments,
       request.choices,
       request.may_suspend,
-      request.settings ? &messages.emplace_back(*request.settings).view() : nullptr,
+      request.settings ? &messages.emplace_back(*request.settings, loans_).view() : nullptr,
       &replies,
       views.data(),
       views.size()};
-  CallGuest(table_->dispatch, &view);
+  CallGuest(visit.table()->dispatch, &view);
   while (replies.all.size() < arguments.size()) {
     replies.all.emplace_back().outcome.error.emplace(
         Error::Kind::kPython, "The interpreter could not answer; see the standard error.");
@@ -114,27 +152,45 @@ std::vector<Reply> Guest::Dispatch(uint64_t serial, const Request& request,
   return std::move(replies.all);
 }
 
-void Guest::Stop() const { CallGuest(table_->stop); }
+bool Guest::Finalize() {
+  constexpr auto kTimeToLeave = std::chrono::seconds(10);
+  std::unique_lock lock(mutex_);
+  const TdGuest* table = table_.exchange(nullptr);
+  if (!visit_ended_.wait_for(lock, kTimeToLeave, [this] { return visits_ == 0; })) return false;
+  lock.unlock();
+  if (table) CallGuest(table->finalize);
+  return true;
+}
 
-void Guest::Interrupt(uint64_t serial) const { CallGuest(table_->interrupt, serial); }
+std::optional<std::string> Guest::End() {
+  const bool is_finalized = Finalize();
+  Attach(nullptr, index_);
+  if (loader::ProcessState* state = loader::ProcessState::OfThisThread()) {
+    state->Silence();
+  }
+  if (!is_finalized) return "a thread of the host is still running its code";
+  return std::nullopt;
+}
+
+void Guest::Interrupt(uint64_t serial) {
+  if (const Visit visit(*this); visit.table()) CallGuest(visit.table()->interrupt, serial);
+}
 
 void Guest::OnWake(void* context) { Wake(static_cast<Guest*>(context)->thread_); }
 
-std::string Guest::Stack() const {
+std::string Guest::Stack() {
+  const Visit visit(*this);
+  if (!visit.table()) return "";
   const loader::Unsanitized scope;
   std::string stack(1 << 15, '\0');
-  stack.resize(table_->sample_stack(stack.data(), stack.size()));
+  stack.resize(visit.table()->sample_stack(stack.data(), stack.size()));
   return stack;
 }
 
 Message Guest::Receive(const TdMessage& message) {
   Message received{std::string(View(message.bytes)), {}, {}};
   for (size_t index = 0; index < message.tensor_count; ++index) {
-    const TdTensor& tensor = message.tensors[index];
-    const auto release = [this, owner = tensor.owner] {
-      post_([this, owner] { CallGuest(table_->release, owner); });
-    };
-    received.tensors.push_back(Access::Make<Tensor>(*tensor.view, tensor.flags, release));
+    received.tensors.push_back(loans_.BorrowFromGuest(message.tensors[index]));
   }
   return received;
 }
@@ -146,6 +202,7 @@ void Guest::OnReply(void* context, int kind, const TdMessage* message) {
   try {
     reply.outcome.result = self.Receive(*message);
     reply.outcome.has_effect = kind == TD_REPLY_EFFECT;
+    reply.outcome.is_none = kind == TD_REPLY_NONE;
     reply.is_pending = kind == TD_REPLY_PENDING;
     if (kind == TD_REPLY_FAILURE) reply.outcome = DecodeFailure(reply.outcome.result);
   } catch (const std::exception& error) {
@@ -154,25 +211,13 @@ void Guest::OnReply(void* context, int kind, const TdMessage* message) {
 }
 
 void Guest::OnRelease(void* context, void* owner) {
-  auto& self = *static_cast<Guest*>(context);
-  const std::unique_ptr<Tensor> tensor(static_cast<Tensor*>(owner));
-  std::unique_lock lock(self.mutex_);
-  self.released_.push_back(std::move(*tensor));
-  if (self.released_.size() > 1) return;
-  lock.unlock();
-  self.on_release();
-}
-
-std::vector<Tensor> Guest::TakeReleased() {
-  const std::lock_guard lock(mutex_);
-  return std::exchange(released_, {});
+  static_cast<Guest*>(context)->loans_.Return(owner);
 }
 
 void Guest::Attach(std::shared_ptr<GuestServices> services, int index) {
   const std::lock_guard lock(mutex_);
   services_.swap(services);
   index_ = index;
-  has_borrowed_pinned_ = false;
 }
 
 const TdMessage* Guest::OnAsk(void* context, const char* service, TdBytes key,
@@ -193,7 +238,7 @@ const TdMessage* Guest::OnAsk(void* context, const char* service, TdBytes key,
   static thread_local Message kept;
   static thread_local std::optional<OutgoingMessage> outgoing;
   kept = std::move(*answer);
-  outgoing.emplace(kept);
+  outgoing.emplace(kept, self.loans_);
   kept.tensors.clear();
   return &outgoing->view();
 } catch (const std::exception& error) {

@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <condition_variable>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -13,6 +14,7 @@
 
 #include "interpreter/abi.h"
 #include "interpreter/host/interpreters/guest_services.h"
+#include "interpreter/host/interpreters/loans.h"
 #include "interpreter/host/interpreters/message.h"
 #include "interpreter/host/payload/layout.h"
 
@@ -39,45 +41,53 @@ struct Reply {
 };
 
 // The host's end of abi.h, for one interpreter. Use it on that interpreter's thread, except where
-// noted, and never destroy it once it has started.
+// noted, and never destroy it once it has started: its tensors may outlive it.
 class Guest {
  public:
   // Runs a job on the interpreter's thread, later and without its GIL.
   using Post = std::function<void(std::function<void()>)>;
 
-  explicit Guest(Post post);
+  // `on_release` is called, on any thread, when TakeReleased() has something new.
+  Guest(Post post, std::function<void()> on_release);
 
   // Loads libpython and the payload, and starts Python. Throws.
   void Start(const Layout& layout, void (*after_load)());
-  bool has_started() const { return table_; }
+  // From its start until Finalize().
+  bool is_running() const { return table_; }
   // One reply for each of `arguments`. With the serial 0, also from another thread.
   std::vector<Reply> Dispatch(uint64_t serial, const Request& request,
                               const std::vector<const Message*>& arguments);
-  void Stop() const;
+  bool has_started() const { return true; }
+  // Finalizes Python, if it runs. Returns false if another thread will not leave it.
+  bool Finalize();
+  // Finalizes Python, and gives back all that the guest has. Returns why it could not.
+  std::optional<std::string> End();
 
   // Tensors that the guest has let go of. Dropping them may run anybody's deleter, which under
   // this interpreter's GIL could deadlock.
-  std::vector<Tensor> TakeReleased();
-  // Whether it has been lent pinned memory in this pool, which a GPU copies from in its own time.
+  std::vector<Tensor> TakeReleased() { return loans_.TakeReturned(); }
+  // Whether it has been lent pinned memory, which a GPU copies from in its own time.
   bool has_borrowed_pinned() const { return has_borrowed_pinned_; }
   // From any thread: where its questions go, and its index there.
   void Attach(std::shared_ptr<GuestServices> services, int index);
   // From another thread. Blocks until the request has been told.
-  void Interrupt(uint64_t serial) const;
+  void Interrupt(uint64_t serial);
   // From any thread, without waiting: where its own thread is in the user's code, or nothing.
-  std::string Stack() const;
+  std::string Stack();
 
-  // These three are safe in a signal handler, on any thread. The index is that in its last pool.
+  // These three are safe in a signal handler, on any thread.
   int index() const { return index_; }
-  bool KnowsThisThread() const { return has_started() && table_->knows_this_thread(); }
+  bool KnowsThisThread() const {
+    const TdGuest* table = table_;
+    return table && table->knows_this_thread();
+  }
   void PrintStack() const {
-    if (has_started()) table_->print_stack();
+    if (const TdGuest* table = table_) table->print_stack();
   }
 
-  // Called, on any thread, when TakeReleased() has something new.
-  std::function<void()> on_release;
-
  private:
+  class Visit;
+
   static void OnReply(void* context, int kind, const TdMessage* message);
   static void OnWake(void* context);
   static void OnRelease(void* context, void* owner);
@@ -87,12 +97,15 @@ class Guest {
 
   const Post post_;
   const TdHost host_;
-  const TdGuest* table_ = nullptr;
+  std::atomic<const TdGuest*> table_ = nullptr;
   pthread_t thread_{};
   std::atomic<bool> has_borrowed_pinned_ = false;
 
+  Loans loans_;
+
   std::mutex mutex_;
-  std::vector<Tensor> released_;
+  int visits_ = 0;
+  std::condition_variable visit_ended_;
   std::shared_ptr<GuestServices> services_;
   std::atomic<int> index_ = 0;
 };

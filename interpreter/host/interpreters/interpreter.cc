@@ -10,8 +10,10 @@
 
 #include "interpreter/host/api/value_codec.h"
 #include "interpreter/host/interpreters/crash_report.h"
+#include "interpreter/host/interpreters/heap.h"
 #include "interpreter/host/interpreters/polling.h"
 #include "interpreter/host/interpreters/process.h"
+#include "interpreter/host/interpreters/process_state.h"
 #include "interpreter/loader/libc_overrides/signals.h"
 
 namespace torch_deploy::internal {
@@ -52,14 +54,17 @@ void StartThread(void* (*function)(void*), void* argument) {
 Interpreter::Interpreter(Layout layout)
     : layout_(std::move(layout)),
       process_(ThisProcess()),
-      guest_([this](std::function<void()> job) { Post(std::move(job)); }) {
+      guest_([this](std::function<void()> job) { Post(std::move(job)); },
+             [this] { OnReleased(); }) {
   SpinBeforeSleeping(mutex_);
-  guest_.on_release = [this] {
-    const std::lock_guard lock(mutex_);
-    has_released_ = true;
-    changed_.notify_all();
-  };
-  StartThread([](void* self) -> void* { static_cast<Interpreter*>(self)->Run(); }, this);
+  StartThread([](void* self) -> void* { return static_cast<Interpreter*>(self)->Run(), nullptr; },
+              this);
+}
+
+void Interpreter::OnReleased() {
+  const std::lock_guard lock(mutex_);
+  has_released_ = true;
+  changed_.notify_all();
 }
 
 Interpreter* Interpreter::Current() { return current; }
@@ -68,6 +73,7 @@ void Interpreter::Post(std::function<void()> job) {
   if (ThisProcess() != process_) return;  // A forked child has no such thread.
   {
     const std::lock_guard lock(mutex_);
+    if (!has_thread_) return RunAside(std::move(job));
     jobs_.push_back(std::move(job));
     has_jobs_ = true;
   }
@@ -78,7 +84,9 @@ void Interpreter::Run() {
   current = this;
   loader::BlockHostSignals();
   ReportCrashesOf(guest_);
-  const auto has_work = [this] { return !jobs_.empty() || has_released_ || must_stop_; };
+  const auto has_work = [this] {
+    return !jobs_.empty() || has_released_ || must_stop_ || has_ended_;
+  };
   for (;;) {
     PollBriefly([this] { return has_jobs_.load(); });
     std::function<void()> job;
@@ -91,6 +99,9 @@ void Interpreter::Run() {
         job = std::move(jobs_.front());
         jobs_.pop_front();
         has_jobs_ = !jobs_.empty();
+      } else if (has_ended_) {
+        has_thread_ = false;
+        return;
       }
     }
     if (must_stop_) Stop();
@@ -99,36 +110,52 @@ void Interpreter::Run() {
   }
 }
 
-void Interpreter::EnsureStarted(void (*after_load)()) {
-  if (guest_.has_started()) return;
-  guest_.Start(layout_, after_load);
-  CallGuest("boot.session:prepare", {AsBytes(layout_.host_paths)});
+void Interpreter::Start() {
+  const Layout layout = *std::exchange(layout_, std::nullopt);
+  ReserveHeap();
+  guest_.Start(layout, StopInterpretersAtExit);
+  CallGuest("boot.process_state:inherit_process_state", {SharesDirectory()});
+  CallGuest("boot.session:prepare",
+            {AsBytes(layout.host_paths), AsBytes(layout.folders), AsBytes(layout.sites)});
 }
 
-void Interpreter::CheckFits(const Layout& layout, const std::vector<std::string>& variables) {
-  CallGuest("boot.session:check_fits",
-            {AsBytes(layout.folders), AsBytes(layout.sites), AsBytes(variables)});
-}
-
-void Interpreter::BeginSession(const Layout& layout) {
-  is_abandoned_ = false;
-  CallGuest("boot.session:begin_session", {AsBytes(layout.folders), AsBytes(layout.sites)});
-}
-
-void Interpreter::EndSession() {
-  if (!guest_.has_started()) throw Error(Error::Kind::kSetup, "The interpreter never started.");
-  const Message message = EncodeArguments({});
-  const Request request{"control", 0, "_torch_deploy_guest.boot.session:close_session"};
-  SetEnding(true);
-  // With no serial, exit() does not interrupt it.
-  std::vector<Reply> replies = Dispatch(0, request, {&message});
-  SetEnding(false);
-  ResultOf(std::move(replies));
-}
-
-void Interpreter::SetEnding(bool is_ending) {
+std::optional<std::string> Interpreter::End() {
+  if (is_ending_.exchange(true)) return std::nullopt;
+  layout_.reset();
+  FinishPython();
+  std::optional<std::string> why_kept = guest_.End();
+  released_on_gpu_.clear();
+  guest_.TakeReleased();
+  OnKilled(nullptr);
   const std::lock_guard lock(mutex_);
-  is_ending_ = is_ending || must_stop_;
+  has_ended_ = true;
+  changed_.notify_all();
+  return why_kept;
+}
+
+void Interpreter::FinishPython() try {
+  if (!guest_.is_running()) return;
+  // With no serial, nothing interrupts it.
+  Inspect("_torch_deploy_guest.boot.ending:finish", EncodeArguments({is_killed_.load()}));
+  if (ThisProcess() != process_) _exit(0);  // An exit handler has forked.
+} catch (const Error& error) {
+  fprintf(stderr, "torch_deploy: %s\n", error.what());
+}
+
+void Interpreter::Kill(const std::string& cause) {
+  std::unique_lock lock(mutex_);
+  if (is_killed_) return;
+  cause_of_death_ = cause;
+  is_killed_ = true;
+  const auto callback = std::exchange(on_killed_, nullptr);
+  lock.unlock();
+  if (callback) callback(cause);
+  if (const uint64_t serial = running_serial_) Interrupt(serial);
+}
+
+void Interpreter::OnKilled(std::function<void(const std::string&)> callback) {
+  const std::lock_guard lock(mutex_);
+  on_killed_.swap(callback);
 }
 
 void Interpreter::Abandon() {
@@ -141,18 +168,20 @@ std::vector<Reply> Interpreter::Dispatch(uint64_t serial, const Request& request
                                          const std::vector<const Message*>& arguments) {
   running_serial_ = serial;
   if (must_stop_) Stop();
-  std::vector<Reply> replies = guest_.Dispatch(serial, request, arguments);
+  std::vector<Reply> replies;
+  if (!is_killed_) replies = guest_.Dispatch(serial, request, arguments);
   running_serial_ = 0;
   // The child of a guest's os.fork() has nobody to answer to.
   if (ThisProcess() != process_) _exit(0);
   // An error for the caller would be thrown in a program that is on its way out.
   if (must_stop_) Stop();
   DropReleasedOnCpu();
-  return replies;
+  if (!is_killed_) return replies;
+  const Error error(Error::Kind::kInterpreterLost, cause_of_death_);
+  return std::vector<Reply>(arguments.size(), {{{}, error}, {}});
 }
 
 void Interpreter::CallGuest(const char* function, const Args& args) {
-  if (!guest_.has_started()) throw Error(Error::Kind::kSetup, "The interpreter never started.");
   const Message message = EncodeArguments(args);
   const Request request{"control", 0, std::string("_torch_deploy_guest.") + function};
   ResultOf(Dispatch(NewSerial(), request, {&message}));
@@ -175,6 +204,7 @@ Message Interpreter::Inspect(const std::string& function, const Message& argumen
 void Interpreter::Drop(uint64_t number, bool collects) {
   if (ThisProcess() != process_) return;
   const std::lock_guard lock(mutex_);
+  if (is_ending_) return;
   must_collect_ |= collects;
   dropped_.push_back(number);
   if (dropped_.size() > 1) return;
@@ -189,7 +219,7 @@ void Interpreter::Drop(uint64_t number, bool collects) {
 }
 
 void Interpreter::DropNow(const std::vector<uint64_t>& numbers, bool collects) try {
-  CallGuest("boot.session:drop", {numbers, collects});
+  if (!is_ending_ && !is_killed_) CallGuest("boot.session:drop", {numbers, collects});
 } catch (const Error& error) {
   fprintf(stderr, "torch_deploy: %s\n", error.what());
 }
@@ -204,7 +234,7 @@ void Interpreter::DropReleasedOnCpu() {
 
 void Interpreter::DropReleased() {
   DropReleasedOnCpu();
-  if (released_on_gpu_.empty()) return;
+  if (released_on_gpu_.empty() || is_killed_) return;
   // Kernels that this interpreter has queued may still be using them.
   const std::vector<Tensor> tensors = std::exchange(released_on_gpu_, {});
   try {
@@ -231,24 +261,26 @@ void Interpreter::BeginStop() {
 }
 
 void Interpreter::Stop() {
-  SetEnding(true);
-  if (guest_.has_started()) guest_.Stop();
+  if (!is_ending_.exchange(true)) {
+    FinishPython();
+    guest_.Finalize();
+  }
   std::unique_lock lock(mutex_);
-  has_stopped_ = true;
+  has_ended_ = true;
   changed_.notify_all();
   for (;;) changed_.wait(lock);
 }
 
 void Interpreter::FinishBesideCall() try {
-  Inspect("_torch_deploy_guest.boot.entry:finish_beside_call", EncodeArguments({}));
+  Inspect("_torch_deploy_guest.boot.ending:finish_beside_call", EncodeArguments({}));
 } catch (const Error& error) {
   fprintf(stderr, "torch_deploy: %s\n", error.what());
 }
 
 void Interpreter::WaitUntilStopped(Clock::time_point deadline) {
   std::unique_lock lock(mutex_);
-  changed_.wait_until(lock, deadline, [this] { return has_stopped_; });
-  changed_.wait(lock, [this] { return has_stopped_ || !is_ending_ || is_abandoned_; });
+  changed_.wait_until(lock, deadline, [this] { return has_ended_; });
+  changed_.wait(lock, [this] { return has_ended_ || !is_ending_ || is_abandoned_; });
 }
 
 }  // namespace torch_deploy::internal

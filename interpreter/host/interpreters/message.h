@@ -40,6 +40,8 @@ struct Outcome {
   std::optional<Error> error;
   // See TD_REPLY_EFFECT.
   bool has_effect = false;
+  // See TD_REPLY_NONE.
+  bool is_none = false;
 };
 
 }  // namespace torch_deploy::internal

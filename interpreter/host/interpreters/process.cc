@@ -24,7 +24,6 @@ constexpr auto kTimeToKeepWaiting = std::chrono::seconds(10);
 struct Interpreters {
   pid_t process = ThisProcess();
   std::vector<Interpreter*> all;
-  std::vector<Interpreter*> recycled;
 };
 
 // Use under LoaderMutex(), which is safe across fork().
@@ -32,18 +31,6 @@ Interpreters& OfThisProcess() {
   static Interpreters* interpreters = nullptr;
   if (!interpreters || interpreters->process != ThisProcess()) interpreters = new Interpreters;
   return *interpreters;
-}
-
-Interpreter* TakeRecycled(const Layout& layout) {
-  const std::lock_guard lock(loader::LoaderMutex());
-  std::vector<Interpreter*>& recycled = OfThisProcess().recycled;
-  for (auto at = recycled.begin(); at != recycled.end(); ++at) {
-    if (Interpreter* found = *at; found->layout().StartsLike(layout)) {
-      recycled.erase(at);
-      return found;
-    }
-  }
-  return nullptr;
 }
 
 std::atomic<bool> is_exiting = false;
@@ -92,34 +79,21 @@ pid_t ThisProcess() {
   return process;
 }
 
-std::vector<Interpreter*> TakeInterpreters(const Layout& layout, size_t count,
-                                           const std::function<bool(Interpreter&)>& fits) {
+std::vector<Interpreter*> StartInterpreters(const Layout& layout, size_t count) {
   if (IsExiting()) throw Error(Error::Kind::kClosed, "The process is exiting.");
-  std::vector<Interpreter*> taken, unfit;
+  const std::lock_guard lock(loader::LoaderMutex());
+  CheckRoomForInterpreters(count);
+  KeepThisLibraryLoaded();
+  std::vector<Interpreter*> started;
   try {
-    while (Interpreter* candidate = taken.size() < count ? TakeRecycled(layout) : nullptr) {
-      taken.push_back(candidate);
-      if (fits(*candidate)) continue;
-      taken.pop_back();
-      unfit.push_back(candidate);
+    while (started.size() < count) {
+      started.push_back(OfThisProcess().all.emplace_back(new Interpreter(layout)));
     }
-    const std::lock_guard lock(loader::LoaderMutex());
-    CheckRoomForInterpreters(count - taken.size());
-    KeepThisLibraryLoaded();
-    while (taken.size() < count)
-      taken.push_back(OfThisProcess().all.emplace_back(new Interpreter(layout)));
   } catch (...) {
-    for (Interpreter* interpreter : taken) RecycleInterpreter(interpreter);
-    for (Interpreter* interpreter : unfit) RecycleInterpreter(interpreter);
+    for (Interpreter* each : started) each->Post([each] { each->End(); });
     throw;
   }
-  for (Interpreter* interpreter : unfit) RecycleInterpreter(interpreter);
-  return taken;
-}
-
-void RecycleInterpreter(Interpreter* interpreter) {
-  const std::lock_guard lock(loader::LoaderMutex());
-  OfThisProcess().recycled.push_back(interpreter);
+  return started;
 }
 
 void StopInterpretersAtExit() { std::atexit(StopInterpreters); }

@@ -1,4 +1,4 @@
-// The interpreters of the process: their recycling, and their end when it exits.
+// The interpreters of the process: their start, and their end when it exits.
 #pragma once
 
 #include <sys/types.h>
@@ -14,11 +14,13 @@ namespace torch_deploy::internal {
 // getpid(), without its system call.
 pid_t ThisProcess();
 
-// Recycled ones that fit come first. torch cannot be unloaded, nor imported again after Python has
-// finalised.
-std::vector<Interpreter*> TakeInterpreters(const Layout& layout, size_t count,
-                                           const std::function<bool(Interpreter&)>& fits);
-void RecycleInterpreter(Interpreter* interpreter);
+// Starts their threads. Throws if the process has no room for them.
+std::vector<Interpreter*> StartInterpreters(const Layout& layout, size_t count);
+inline std::vector<Interpreter*> TakeInterpreters(const Layout& layout, size_t count,
+                                                  const std::function<bool(Interpreter&)>&) {
+  return StartInterpreters(layout, count);
+}
+inline void RecycleInterpreter(Interpreter*) {}
 
 // Exit handlers run newest first, and ours must precede those of the libraries that interpreters
 // use. So call this again whenever such a library may have added one.

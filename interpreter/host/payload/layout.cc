@@ -10,7 +10,6 @@
 #include <sstream>
 
 #include "interpreter/host/payload/registry.h"
-#include "interpreter/loader/libc_overrides/environment.h"
 #include "torch_deploy/error.h"
 
 namespace torch_deploy::internal {
@@ -97,22 +96,11 @@ std::string Launcher(const Manifest& variant, const Manifest& program) {
   return variant.First("launcher");
 }
 
-// But for PYTHONPATH: the layout has sys.path.
-std::vector<std::string> PythonVariables() {
-  std::set<std::string> found;
-  for (const std::string& variable : loader::ProcessVariables()) {
-    if (variable.rfind("PYTHON", 0) == 0 && variable.rfind("PYTHONPATH=", 0) != 0)
-      found.insert(variable);
-  }
-  return {found.begin(), found.end()};
-}
-
 }  // namespace
 
 Layout::Layout(const PoolOptions& options, std::vector<std::string> python_flags)
     : payload(&Payload::Find(options.variant)),
       flags(std::move(python_flags)),
-      python_variables(PythonVariables()),
       shared_libraries(options.shared_libraries) {
   const Manifest& variant = payload->manifest();
   const Manifest program(Registry::Get().program_manifest);
@@ -150,9 +138,6 @@ Layout::Layout(const PoolOptions& options, std::vector<std::string> python_flags
     }
   }
   RemoveRepeats(sites);
-  const auto has_torch = [](const fs::path& site) { return Exists(site / "torch/lib"); };
-  const auto found = std::find_if(sites.begin(), sites.end(), has_torch);
-  if (found != sites.end()) torch_site = *found;
 }
 
 }  // namespace torch_deploy::internal

@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "interpreter/loader/libc_overrides/environment.h"
+#include "interpreter/loader/libc_overrides/replacements.h"
 
 namespace torch_deploy::loader {
 namespace {
@@ -47,6 +48,9 @@ bool IsNewOrDelete(std::string_view name) {
 
 std::optional<Rebinding> ReplacementFor(std::string_view name, const Replacements& replacements) {
   if (IsNameOfEnviron(name)) return Rebinding{0, Rebinding::kEnviron};
+  if (const auto direct = DirectReplacements().find(name); direct != DirectReplacements().end()) {
+    return Rebinding{0, Rebinding::kValue, reinterpret_cast<uint64_t>(direct->second)};
+  }
   const auto found = replacements.find(name);
   if (found == replacements.end()) return std::nullopt;
   return Rebinding{0, Rebinding::kThunk, uint64_t(std::distance(replacements.begin(), found))};

@@ -120,8 +120,9 @@ void Shadow::Write(const ShadowPlan& plan) {
   WriteThunks(plan);
 
   const size_t thunks_address = elf_.memory_size();
-  const size_t extra_address = thunks_address + kPageSize;
-  const size_t extra_offset = thunks_offset_ + kPageSize;
+  const size_t thunks_size = PageUp(plan.replacements->size() * sizeof(ThunkCode));
+  const size_t extra_address = thunks_address + thunks_size;
+  const size_t extra_offset = thunks_offset_ + thunks_size;
   std::string extra;
   const auto add_name = [&](const std::string& name) {
     const uint64_t from_strings = extra_address + extra.size() - *elf_.Tag(DT_STRTAB);
@@ -172,7 +173,7 @@ void Shadow::Write(const ShadowPlan& plan) {
   const size_t segments_offset = extra_offset + extra.size();
   const size_t extra_size = extra.size() + (segments.size() + 2) * sizeof(Elf64_Phdr);
   segments.push_back({PT_LOAD, PF_R | PF_X, thunks_offset_, thunks_address, thunks_address,
-                      kPageSize, kPageSize, kPageSize});
+                      thunks_size, thunks_size, kPageSize});
   segments.push_back({PT_LOAD, PF_R | PF_W, extra_offset, extra_address, extra_address, extra_size,
                       extra_size, kPageSize});
   extra += BytesOf(segments.data(), segments.size());

@@ -61,7 +61,7 @@ class Shadow {
   Descriptor original_;
   Descriptor file_;
   std::string path_;
-  // Two segments follow the library's own: a page of thunks, then names and headers.
+  // Two segments follow the library's own: the thunks, then names and headers.
   size_t thunks_offset_;
   std::map<size_t, std::string> edits_;  // by offset in the file
 };

@@ -12,6 +12,7 @@
 
 #include "interpreter/loader/elf/pages.h"
 #include "interpreter/loader/libc_overrides/process_state.h"
+#include "interpreter/loader/libc_overrides/replacements.h"
 #include "interpreter/loader/linking/library.h"
 #include "interpreter/loader/linking/shadow.h"
 
@@ -47,6 +48,7 @@ namespace {
 const Replacements& SharedReplacements() {
   static const Replacements* const replacements = [] {
     auto* all = new Replacements{{"dlsym", AddressOf(torch_deploy_shared_dlsym)}};
+    all->insert(DirectReplacements().begin(), DirectReplacements().end());
     all->merge(SharedEnvironmentReplacements());
     all->merge(SharedThreadReplacements());
     return all;

@@ -5,7 +5,7 @@ from typing import Any
 
 from _torch_deploy_wire.tensors import Message
 
-from _torch_deploy_guest.boot import ending, forks, session  # noqa: F401 - forks registers itself
+from _torch_deploy_guest.boot import forks, session  # noqa: F401 - forks registers itself
 from _torch_deploy_guest.calls import path
 from _torch_deploy_guest.calls.call import Reply
 from _torch_deploy_guest.calls.interruption import interrupt  # noqa: F401
@@ -25,17 +25,3 @@ def _flush() -> None:
             stream.flush()
         except Exception:  # closed, or None: no fault of this call
             pass
-
-
-def finish_beside_call() -> None:
-    """On another thread, as the process exits while a call will not stop."""
-    ending.flush_files()
-    ending.run_exit_handlers()
-    ending.flush_files()
-
-
-def stop() -> None:
-    try:
-        session.end_process()
-    finally:
-        _flush()
