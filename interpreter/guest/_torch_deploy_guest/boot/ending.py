@@ -1,6 +1,7 @@
 """What comes before Python is finalized: threads, exit handlers, files and the device."""
 
 import _io
+import _signal
 import _thread
 import atexit
 import contextlib
@@ -16,6 +17,8 @@ def finish(is_killed: bool) -> None:
     """Finalization would join threads and run exit handlers too, but only after the device."""
     threading = sys.modules.get("threading")
     with contextlib.ExitStack() as steps:  # The last runs first, and all run whichever fails.
+        if callable(_signal.getsignal(_signal.SIGALRM)):
+            steps.callback(_signal.alarm, 0)
         steps.callback(device.synchronize)
         steps.callback(objects.checks.clear)
         steps.callback(objects.kept.clear)
