@@ -13,7 +13,13 @@ def pytest_addoption(parser):
 
 @pytest.fixture
 def pool():
-    """Closed pools' interpreters are recycled, so one for each test costs little."""
+    with torch_deploy.Pool(2) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="session")
+def shared_pool():
+    """Importing torch takes seconds. Tests that leave nothing behind use this pool."""
     with torch_deploy.Pool(2) as opened:
         yield opened
 

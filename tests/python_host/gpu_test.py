@@ -76,12 +76,6 @@ def test_pinned_memory_is_not_reused_while_its_copy_is_queued(names_stream):
         del reusing
 
 
-def test_a_reused_interpreter_has_what_starting_cuda_added_to_torch():
-    for _ in range(2):
-        with torch_deploy.Pool(shared_libraries="unlike any other pool's") as pool:
-            assert pool.lookup("torch.cuda:get_device_name")() == torch.cuda.get_device_name()
-
-
 def test_a_pinned_result_is_whole(pool):
     pool.lookup(gpu_code.late_download).call_all(1)
     assert pool.lookup(gpu_code.late_download)(3).tolist() == [3] * 4

@@ -1,6 +1,5 @@
 """Runs a factory, finishes its replica, and keeps it."""
 
-import importlib
 from typing import Any
 
 from _torch_deploy_wire import context
@@ -14,7 +13,6 @@ from _torch_deploy_guest.replicas.inventory import Inventory
 from _torch_deploy_guest.replicas.merging import share_parameters
 from _torch_deploy_guest.replicas.shared_values import SharedValues
 from _torch_deploy_guest.replicas.write_watch import WriteWatch
-from _torch_deploy_guest.reuse import editions
 from _torch_deploy_guest.torch_patches import graph_capture
 
 
@@ -25,12 +23,7 @@ class Create(Control):
 
     def __init__(self, call: Call) -> None:
         super().__init__([call])
-        self._merges, self._offers, modules, self._cuda_graphs = settings_of(call.request)
-        if modules:
-            editions.renew(call.request.result, modules, objects.kept)
-            for name in modules:
-                importlib.import_module(name)
-            call.locate()
+        self._merges, self._offers, _, self._cuda_graphs = settings_of(call.request)
         call.decode()
 
     @classmethod

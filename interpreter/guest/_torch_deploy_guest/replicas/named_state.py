@@ -3,14 +3,16 @@
 Installed packages are left out: every call would have to look through much of them.
 """
 
+import functools
 import itertools
 import operator
+import os
 import sys
 import types
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from _torch_deploy_guest.reuse import origins
+from _torch_deploy_importer import FOLDERS, FROZEN_FOLDER, names_in
 
 # Python and torch call these for code that does not name them.
 _IMPLICIT = ("forward", "__call__", "__getattr__", "__getitem__", "__iter__")
@@ -18,7 +20,21 @@ _IMPLICIT = ("forward", "__call__", "__getattr__", "__getitem__", "__iter__")
 
 def _is_users(module_name: object) -> bool:
     spec = getattr(sys.modules.get(str(module_name).partition(".")[0]), "__spec__", None)
-    return not (spec and (origins.is_in_runtime(spec) or origins.is_installed(spec)))
+    if not spec:
+        return True
+    places = spec.submodule_search_locations or [spec.origin or ""]
+    is_installed = any(_is_installation(os.path.dirname(place)) for place in places)
+    return not is_installed and spec.origin not in ("built-in", "frozen")
+
+
+@functools.cache
+def _is_installation(folder: str) -> bool:
+    """Whether its modules came with the payload, or from wheels."""
+    if folder.startswith(FROZEN_FOLDER) or folder.endswith(("site-packages", "dist-packages")):
+        return True
+    if f"{folder}/".startswith(FOLDERS) and names_in(folder):
+        return True
+    return os.path.isdir(folder) and any(name.endswith(".dist-info") for name in os.listdir(folder))
 
 
 def _names_in(code: types.CodeType) -> Iterator[str]:
