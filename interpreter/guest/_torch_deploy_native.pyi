@@ -43,3 +43,6 @@ def find_changed(containers: list[Any], packed: list[bytes], /) -> list[int]:
 
     For a dict or a class, those are its keys and values in turn.
     """
+
+def ordering_allocator(stock: int, current_stream: int, is_capturing: int, wait: int, /) -> int:
+    """See copy_on_write.h."""

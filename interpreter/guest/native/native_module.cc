@@ -4,6 +4,7 @@
 #include <chrono>
 #include <thread>
 
+#include "interpreter/guest/native/copy_on_write.h"
 #include "interpreter/guest/native/messages.h"
 #include "interpreter/guest/native/snapshots.h"
 #include "interpreter/packed_files.h"
@@ -114,6 +115,7 @@ PyObject* CreateModule() {
                                   {"pack_references", PackReferences, METH_O, nullptr},
                                   {"take_references", TakeReferences, METH_O, nullptr},
                                   {"find_changed", FindChanged, METH_VARARGS, nullptr},
+                                  {"ordering_allocator", OrderingAllocator, METH_VARARGS, nullptr},
                                   {}};
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_torch_deploy_native", nullptr, -1,
                                    methods};

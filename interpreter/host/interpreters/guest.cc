@@ -1,15 +1,19 @@
 #include "interpreter/host/interpreters/guest.h"
 
+#include <malloc.h>
+
 #include <cstdio>
 #include <list>
 
 #include "interpreter/host/api/value_codec.h"
+#include "interpreter/host/interpreters/late_release.h"
 #include "interpreter/host/interpreters/process_state.h"
 #include "interpreter/host/interpreters/wake_signal.h"
 #include "interpreter/host/objects/remote.h"
 #include "interpreter/host/payload/payload_loading.h"
 #include "interpreter/loader/libc_overrides/process_state.h"
 #include "interpreter/loader/libc_overrides/sanitizers.h"
+#include "interpreter/loader/linking/namespace.h"
 
 namespace torch_deploy::internal {
 namespace {
@@ -83,17 +87,20 @@ class Guest::Visit {
 Guest::Guest(Post post, std::function<void()> on_release)
     : post_(std::move(post)), host_{this, OnReply, OnRelease, OnAsk, OnWake} {
   loans_.on_returned = std::move(on_release);
-  loans_.on_unused = [this](void* owner) {
-    if (!is_running()) return;
-    post_([this, owner] {
-      if (const TdGuest* table = table_) CallGuest(table->release, owner);
-    });
+  loans_.on_unused = [this] {
+    if (is_running()) post_([this] { ReleaseUnused(table_); });
   };
+}
+
+void Guest::ReleaseUnused(const TdGuest* table) {
+  if (!table) return;
+  for (void* owner : loans_.TakeUnused()) CallGuest(table->release, owner);
 }
 
 void Guest::Start(const Layout& layout, void (*after_load)()) {
   const loader::Unsanitized scope;
-  const TdGuest* table = LoadPayload(layout, after_load);
+  libraries_ = &NewNamespace(layout, after_load);
+  const TdGuest* table = LoadPayload(layout, *libraries_);
   if (!table || table->abi_version != TD_ABI_VERSION) {
     throw Error(Error::Kind::kSetup, "The embedded interpreter has interface version " +
                                          (table ? std::to_string(table->abi_version) : "none") +
@@ -123,6 +130,7 @@ std::vector<Reply> Guest::Dispatch(uint64_t serial, const Request& request,
     const Error error(Error::Kind::kClosed, "The interpreter is not running.");
     return std::vector<Reply>(arguments.size(), {{{}, error}, {}});
   }
+  if (!pthread_equal(pthread_self(), thread_)) libraries_->holdings().threads.AddThisThread();
   std::list<OutgoingMessage> messages;
   std::vector<TdMessage> views;
   for (const Message* message : arguments) {
@@ -165,15 +173,29 @@ bool Guest::Finalize() {
 std::optional<std::string> Guest::End() {
   const bool is_finalized = Finalize();
   Attach(nullptr, index_);
-  if (loader::ProcessState* state = loader::ProcessState::OfThisThread()) {
+  loader::Ending ending{"a thread of the host is still running its code"};
+  if (is_finalized && libraries_) {
+    ending = libraries_->End([this] { return loans_.RangesInUse(); });
+  } else if (loader::ProcessState* state = loader::ProcessState::OfThisThread()) {
     state->Silence();
+    if (is_finalized) state->End();
   }
-  if (!is_finalized) return "a thread of the host is still running its code";
-  return std::nullopt;
+  if (is_finalized && !libraries_) return std::nullopt;
+  if (!ending.obstacle) {
+    for (const Message& each : std::exchange(releases_, {})) {
+      ending.remnants.push_back(LateRelease(Decode(each)));
+    }
+    loans_.Settle(std::move(ending.remnants));
+  }
+  malloc_trim(0);
+  return ending.obstacle;
 }
 
 void Guest::Interrupt(uint64_t serial) {
-  if (const Visit visit(*this); visit.table()) CallGuest(visit.table()->interrupt, serial);
+  const Visit visit(*this);
+  if (!visit.table()) return;
+  libraries_->holdings().threads.AddThisThread();
+  CallGuest(visit.table()->interrupt, serial);
 }
 
 void Guest::OnWake(void* context) { Wake(static_cast<Guest*>(context)->thread_); }
@@ -227,8 +249,21 @@ const TdMessage* Guest::OnAsk(void* context, const char* service, TdBytes key,
     self.has_borrowed_pinned_ = true;
     return nullptr;
   }
+  // A thread must not be ended in the middle of the host's code.
+  const bool is_own_thread = pthread_equal(pthread_self(), self.thread_);
+  const Visit visit(self, is_own_thread);
+  if (!visit.table() && !is_own_thread) return nullptr;
+  if (service == std::string_view("drop_released")) {
+    self.TakeReleased();
+    self.ReleaseUnused(visit.table());
+    return nullptr;
+  }
   Message question = self.Receive(*message);
   std::unique_lock lock(self.mutex_);
+  if (service == std::string_view("release_after_end")) {
+    self.releases_.push_back(std::move(question));
+    return nullptr;
+  }
   const auto [services, index] = std::pair(self.services_, self.index());
   lock.unlock();
   auto answer =

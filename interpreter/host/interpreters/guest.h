@@ -18,6 +18,10 @@
 #include "interpreter/host/interpreters/message.h"
 #include "interpreter/host/payload/layout.h"
 
+namespace torch_deploy::loader {
+class Namespace;
+}
+
 namespace torch_deploy::internal {
 
 // See TdRequest.
@@ -93,6 +97,7 @@ class Guest {
   static void OnRelease(void* context, void* owner);
   static const TdMessage* OnAsk(void* context, const char* service, TdBytes key,
                                 const TdMessage* message);
+  void ReleaseUnused(const TdGuest* table);
   Message Receive(const TdMessage& message);
 
   const Post post_;
@@ -102,9 +107,12 @@ class Guest {
   std::atomic<bool> has_borrowed_pinned_ = false;
 
   Loans loans_;
+  loader::Namespace* libraries_ = nullptr;
 
   std::mutex mutex_;
   int visits_ = 0;
+  // What the guest has asked to have released after its end.
+  std::vector<Message> releases_;
   std::condition_variable visit_ended_;
   std::shared_ptr<GuestServices> services_;
   std::atomic<int> index_ = 0;

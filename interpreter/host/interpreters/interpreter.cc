@@ -14,6 +14,7 @@
 #include "interpreter/host/interpreters/polling.h"
 #include "interpreter/host/interpreters/process.h"
 #include "interpreter/host/interpreters/process_state.h"
+#include "interpreter/loader/ending/threads.h"
 #include "interpreter/loader/libc_overrides/signals.h"
 
 namespace torch_deploy::internal {
@@ -83,6 +84,7 @@ void Interpreter::Post(std::function<void()> job) {
 void Interpreter::Run() {
   current = this;
   loader::BlockHostSignals();
+  loader::EndingSignal();
   ReportCrashesOf(guest_);
   const auto has_work = [this] {
     return !jobs_.empty() || has_released_ || must_stop_ || has_ended_;

@@ -1,5 +1,6 @@
 #include "interpreter/host/interpreters/loans.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "interpreter/host/api/access.h"
@@ -49,13 +50,20 @@ Tensor Loans::BorrowFromGuest(const TdTensor& tensor) {
   const auto place = lent_.insert(lent_.end(), {RangeOf(*tensor.view)});
   lock.unlock();
   return Access::Make<Tensor>(*tensor.view, tensor.flags, [this, place, owner = tensor.owner] {
-    std::list<Lent> unused;
-    {
-      const std::lock_guard lock(mutex_);
-      unused.splice(unused.end(), lent_, place);
-    }
-    on_unused(owner);
+    std::list<Lent> dropped;
+    std::unique_lock lock(mutex_);
+    dropped.splice(dropped.end(), lent_, place);
+    if (is_settled_) return;
+    unused_.push_back(owner);
+    if (unused_.size() > 1) return;
+    lock.unlock();
+    on_unused();
   });
+}
+
+std::vector<void*> Loans::TakeUnused() {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(unused_, {});
 }
 
 std::vector<loader::Range> Loans::RangesInUse() {
@@ -72,9 +80,19 @@ void Loans::Settle(std::vector<loader::Remnant> remnants) {
     remnants.push_back({range, std::make_shared<Tensor>(std::move(borrowed.tensor))});
   }
   borrowed_.clear();
+  unused_ = std::vector<void*>();
+  is_settled_ = true;
+  std::stable_sort(remnants.begin(), remnants.end(),
+                   [](const auto& a, const auto& b) { return a.range.start < b.range.start; });
+  // The furthest end among the remnants up to each.
+  std::vector<uintptr_t> reach;
+  for (const auto& each : remnants) {
+    reach.push_back(std::max(each.range.end, reach.empty() ? 0 : reach.back()));
+  }
   for (Lent& lent : lent_) {
-    for (const auto& [range, owner] : remnants) {
-      if (range.Overlaps(lent.range)) lent.remnants.push_back(owner);
+    size_t at = std::upper_bound(reach.begin(), reach.end(), lent.range.start) - reach.begin();
+    for (; at < remnants.size() && remnants[at].range.start < lent.range.end; ++at) {
+      if (remnants[at].range.Overlaps(lent.range)) lent.remnants.push_back(remnants[at].owner);
     }
   }
 }

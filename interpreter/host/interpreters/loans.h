@@ -19,8 +19,8 @@ class Loans {
  public:
   // Called when TakeReturned() has something new.
   std::function<void()> on_returned;
-  // Called with the owner of a tensor of the guest's, once nobody uses that.
-  std::function<void(void*)> on_unused;
+  // Likewise for TakeUnused().
+  std::function<void()> on_unused;
 
   // The guest holds `tensor` until it gives the result's owner to Return().
   TdTensor LendToGuest(const Tensor& tensor);
@@ -29,6 +29,8 @@ class Loans {
   std::vector<Tensor> TakeReturned();
 
   Tensor BorrowFromGuest(const TdTensor& tensor);
+  // The owners of those that nobody uses any more, for the guest to release.
+  std::vector<void*> TakeUnused();
 
   // Where the guest's tensors lie that others still use.
   std::vector<loader::Range> RangesInUse();
@@ -50,6 +52,8 @@ class Loans {
   std::list<Borrowed> borrowed_;
   std::vector<Tensor> returned_;
   std::list<Lent> lent_;
+  std::vector<void*> unused_;
+  bool is_settled_ = false;
 };
 
 }  // namespace torch_deploy::internal

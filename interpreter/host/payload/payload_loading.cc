@@ -44,30 +44,37 @@ std::vector<std::string> NeededLibraries(const Layout& layout, const Manifest& l
   return from_wheels;
 }
 
+std::string PayloadPath(const Layout& layout) {
+  return layout.prefix + "/lib/libtorch_deploy_payload.so";
+}
+
 }  // namespace
 
-const TdGuest* LoadPayload(const Layout& layout, void (*after_load)()) try {
+loader::Namespace& NewNamespace(const Layout& layout, void (*after_load)()) {
   const Payload& payload = *layout.payload;
-  const std::string payload_path = layout.prefix + "/lib/libtorch_deploy_payload.so";
   loader::NamespaceOptions options{
       {}, layout.shared_libraries, after_load, loader::ProcessState::OfThisThread()};
-  options.files[payload_path] = payload.library();
+  options.files[PayloadPath(layout)] = payload.library();
   for (const TdFile& file : payload.files()) {
     if (View(file.name).find(".so") == std::string_view::npos) continue;
     options.files[layout.prefix + "/" + std::string(View(file.name))] = View(file.contents);
   }
-  auto* libraries = new loader::Namespace(std::move(options));
-  libraries->Open(layout.prefix + "/" + payload.manifest().First("libpython"),
-                  RTLD_NOW | RTLD_GLOBAL);
+  return *new loader::Namespace(std::move(options));
+}
+
+const TdGuest* LoadPayload(const Layout& layout, loader::Namespace& libraries) try {
+  const Payload& payload = *layout.payload;
+  libraries.Open(layout.prefix + "/" + payload.manifest().First("libpython"),
+                 RTLD_NOW | RTLD_GLOBAL);
 
   // An open payload names no library, so it sees only global ones, and extensions see it likewise.
   const Manifest linking(payload.File("linking").value_or(""));
   const int scope = linking.First("open").empty() ? RTLD_LOCAL : RTLD_GLOBAL;
   for (const std::string& library : NeededLibraries(layout, linking)) {
-    libraries->Open(library, RTLD_LAZY | scope);
+    libraries.Open(library, RTLD_LAZY | scope);
   }
-  void* handle = libraries->Open(payload_path, RTLD_NOW | scope);
-  libraries->SupplyGlobals(handle);  // for torch_deploy_find_symbol
+  void* handle = libraries.Open(PayloadPath(layout), RTLD_NOW | scope);
+  libraries.SupplyGlobals(handle);  // for torch_deploy_find_symbol
   return static_cast<TdGuest*>(dlsym(handle, TD_GUEST_SYMBOL));
 } catch (const loader::LoadError& error) {
   throw Error(Error::Kind::kSetup, std::string("Cannot load the interpreter: ") + error.what());

@@ -299,6 +299,10 @@ void ElfFile::CheckConstructors() const {
   if (auto size = Tag(DT_INIT_ARRAYSZ).value_or(0)) {
     Require(Tag(DT_INIT_ARRAY) && IsMapped(*Tag(DT_INIT_ARRAY), size, PF_R), "constructors");
   }
+  if (auto function = Tag(DT_FINI)) Require(IsMapped(*function, 1, PF_X), "destructor");
+  if (auto size = Tag(DT_FINI_ARRAYSZ).value_or(0)) {
+    Require(Tag(DT_FINI_ARRAY) && IsMapped(*Tag(DT_FINI_ARRAY), size, PF_R), "destructors");
+  }
 }
 
 bool ElfFile::has_text_relocations() const {

@@ -55,8 +55,8 @@ void Instance::Finish(const Precedent* precedent, const Extents& instances) {
   map->l_name = strdup((path.parent_path() / "." / path.filename()).c_str());
 }
 
-void Instance::Construct() {
-  if (std::exchange(is_constructed, true)) return;
+bool Instance::Construct() {
+  if (std::exchange(is_constructed, true)) return false;
   using Constructor = void (*)(int, char**, char**);
   static char* no_arguments[] = {nullptr};
   char**& variables = owner.state().environment.entries();
@@ -67,6 +67,17 @@ void Instance::Construct() {
       reinterpret_cast<Constructor*>(map->l_addr + elf().Tag(DT_INIT_ARRAY).value_or(0)),
       elf().Tag(DT_INIT_ARRAYSZ).value_or(0) / sizeof(Constructor)};
   for (Constructor constructor : constructors) constructor(0, no_arguments, variables);
+  return true;
+}
+
+void Instance::Destruct() {
+  using Destructor = void (*)();
+  const auto* destructors =
+      reinterpret_cast<Destructor*>(map->l_addr + elf().Tag(DT_FINI_ARRAY).value_or(0));
+  for (size_t left = elf().Tag(DT_FINI_ARRAYSZ).value_or(0) / sizeof(Destructor); left > 0;) {
+    destructors[--left]();
+  }
+  if (auto function = elf().Tag(DT_FINI)) reinterpret_cast<Destructor>(map->l_addr + *function)();
 }
 
 void* Instance::ValueOf(const Rebinding& rebinding) const {

@@ -37,8 +37,9 @@ struct Instance {
   // Takes the steps that ld.so left out, up to the constructors. `map` must be set, and
   // `precedent` if the plan is to replay one.
   void Finish(const Precedent* precedent, const Extents& instances);
-  // Does nothing after the first time.
-  void Construct();
+  // Returns false, and does nothing, after the first time.
+  bool Construct();
+  void Destruct();
   void* ValueOf(const Rebinding& rebinding) const;
   bool Contains(const void* address) const;
   const ElfFile& elf() const { return found.library->elf(); }

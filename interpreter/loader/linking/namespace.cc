@@ -34,7 +34,8 @@ class WorkingFor {
 Namespace::Namespace(NamespaceOptions options)
     : options_(std::move(options)),
       policy_(options_.shared_patterns),
-      state_(options_.state ? *options_.state : *new ProcessState) {
+      state_(options_.state ? *options_.state : *new ProcessState),
+      holdings_(state_) {
   // As ld.so's does, the lock starts afresh in a child, which lacks the thread that held it.
   const std::lock_guard lock(LoaderMutex());
   static auto& mutexes = *new std::vector<std::recursive_mutex*>;
@@ -59,6 +60,7 @@ void* Namespace::Open(const std::string& name, int flags, const SearchPath& sear
   try {
     group = ResolveGroup(name, flags, search, fresh);
     if (group.empty()) return nullptr;
+    if (!fresh.empty() && is_ending_) throw LoadError(name + ": the interpreter is ending");
     if (!fresh.empty()) Load(group, fresh, flags);
   } catch (const std::exception& error) {
     for (const int code : {EMFILE, ENFILE}) {  // ld.so gives only the text.
@@ -69,9 +71,12 @@ void* Namespace::Open(const std::string& name, int flags, const SearchPath& sear
   }
   for (const Member& member : group) {
     if (member.instance) Extend(member.instance->roots, {group[0]});
+    if (member.shared) shared_.insert(member.shared);
     if (flags & RTLD_GLOBAL && (member.instance || member == group[0])) Extend(globals_, {member});
   }
-  for (Instance* instance : ConstructionOrder(group)) instance->Construct();
+  for (Instance* instance : ConstructionOrder(group)) {
+    if (instance->Construct()) constructed_.push_back(instance);
+  }
   if (options_.after_load && !(flags & RTLD_NOLOAD)) options_.after_load();
   return group[0].handle();
 }

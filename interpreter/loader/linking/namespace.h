@@ -1,13 +1,18 @@
 #pragma once
 
+#include <cstring>
+#include <functional>
 #include <list>
 #include <map>
 #include <mutex>
+#include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
 
+#include "interpreter/loader/ending/holdings.h"
 #include "interpreter/loader/libc_overrides/process_state.h"
 #include "interpreter/loader/linking/group.h"
 #include "interpreter/loader/linking/instance.h"
@@ -26,8 +31,14 @@ struct NamespaceOptions {
   ProcessState* state = nullptr;
 };
 
+struct Ending {
+  // If this is set, the libraries are still loaded, and their memory is still allocated.
+  std::optional<std::string> obstacle;
+  std::vector<Remnant> remnants = {};
+};
+
 // A set of private library instances. What they load with dlopen joins the same set, and they see
-// no other namespace's symbols. Nothing is ever unloaded, so never destroy one.
+// no other namespace's symbols. Never destroy one: little is left of it after End().
 class Namespace {
  public:
   explicit Namespace(NamespaceOptions options);
@@ -37,6 +48,13 @@ class Namespace {
   // From now on, an instance's dlsym searches the global libraries too when given this handle.
   void SupplyGlobals(void* handle);
   ProcessState& state() const { return state_; }
+  Holdings& holdings() { return holdings_; }
+  // Where its instances lie.
+  Ranges OwnCode() const;
+
+  // Ends as a process does, on a thread that is not running its code. `in_use` says which memory
+  // others still read. That is not freed, but returned.
+  Ending End(const std::function<std::vector<Range>()>& in_use);
 
  private:
   using Fresh = std::vector<Instance*>;  // breadth first
@@ -58,6 +76,11 @@ class Namespace {
   void Link(const std::string& path, int binding, const Fresh& fresh);
   Extents InstanceExtents() const;
 
+  // In namespace_ending.cc. Each returns what is in the way, if anything.
+  std::optional<std::string> StopLoading();
+  std::optional<std::string> FindReference(const Ranges& extent) const;
+  std::optional<std::string> Unload();
+
   // In namespace_calls.cc. Those of the C library's, and these for dlopen, dlsym and dlvsym.
   static const Replacements& AllReplacements();
   static void* Dlopen(Caller caller, const char* name, int flags);
@@ -66,9 +89,10 @@ class Namespace {
   void* Find(void* handle, const char* name, const char* version, Instance& caller) const;
   Instance* InstanceOf(const void* handle) const;
 
-  const NamespaceOptions options_;
+  NamespaceOptions options_;
   const SharingPolicy policy_;
   ProcessState& state_;
+  Holdings holdings_;
   // Held while constructors run, which may call dlopen. Taken before LoaderMutex().
   std::recursive_mutex mutex_;
   std::list<Instance> instances_;
@@ -79,6 +103,22 @@ class Namespace {
   // Those opened with RTLD_GLOBAL, which is global to this namespace alone.
   Group globals_;
   LoadHistory* history_ = &LoadHistory::Empty();
+
+  // For its end: the instances in the order in which their constructors returned, ld.so's handles
+  // of them, and the shared libraries that it uses.
+  std::vector<Instance*> constructed_;
+  std::vector<void*> handles_;
+  std::set<const link_map*> shared_;
+  // Under LockHoldings().
+  std::vector<Range> extent_;
+  bool is_ending_ = false;
 };
+
+// As caller.instance().owner.holdings(), with no call, as malloc uses it.
+inline Holdings& HoldingsOf(Caller caller) {
+  Instance* instance;
+  std::memcpy(&instance, &caller, sizeof instance);
+  return instance->owner.holdings();
+}
 
 }  // namespace torch_deploy::loader

@@ -4,8 +4,10 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "interpreter/loader/ending/allocation.h"
 #include "interpreter/loader/libc_overrides/replacements.h"
 #include "interpreter/loader/linking/namespace.h"
+#include "interpreter/loader/linking/shared_rebinding.h"
 
 namespace torch_deploy::loader {
 
@@ -47,6 +49,10 @@ void* Namespace::Find(void* handle, const char* name, const char* version, Insta
 const Replacements& Namespace::AllReplacements() {
   static const Replacements* const replacements = [] {
     auto* all = new Replacements(ProcessReplacements());
+    AddTracking(*all);
+    for (const auto& [name, function] : ProgramDeallocation()) RebindInHost(name.data(), function);
+    // A library stays until its namespace ends.
+    (*all)["dlclose"] = AddressOf(+[](void*) { return 0; });
     all->insert({{"dlopen", AddressOf(Dlopen)},
                  {"dlsym", AddressOf(Dlsym)},
                  {"dlvsym", AddressOf(Dlvsym)}});

@@ -19,7 +19,7 @@ void AddOnce(std::vector<std::string>& names, const std::string& name) {
 void* OpenIsolated(const std::string& path, int binding) {
   static const auto open =
       reinterpret_cast<decltype(&dlopen)>(dlsym(dlopen("libdl.so.2", RTLD_LAZY), "dlopen"));
-  return open(path.c_str(), binding | RTLD_LOCAL | RTLD_NODELETE | RTLD_DEEPBIND);
+  return open(path.c_str(), binding | RTLD_LOCAL | RTLD_DEEPBIND);
 }
 
 // A debugger has read the names of the shadows. It reads all names again when a library unloads.
@@ -127,6 +127,11 @@ void Namespace::Load(const Group& group, const Fresh& fresh, int flags) {
   for (size_t index = 0; index < fresh.size(); ++index) {
     fresh[index]->Finish(precedents ? &precedents[index] : nullptr, extents);
   }
+  for (const Instance* instance : fresh) {
+    const uintptr_t base = instance->map->l_addr;
+    const uintptr_t end = base + ThunkAddress(instance->elf(), AllReplacements().size());
+    LockHoldings(), extent_.push_back({base, end});
+  }
   history_ = &history;
   NotifyDebugger();
 }
@@ -152,11 +157,13 @@ void Namespace::Plan(Instance& instance) {
 void Namespace::Link(const std::string& path, int binding, const Fresh& fresh) {
   void* const scope = OpenIsolated(path, binding);
   if (!scope) throw LoadError(Explain(dlerror(), instances_));
+  handles_.push_back(scope);
   for (Instance* instance : fresh) {
     const std::string& name = instance->loaded_name;
     instance->map = static_cast<link_map*>(
         name == path ? scope : dlopen(name.c_str(), RTLD_LAZY | RTLD_NOLOAD));
     by_handle_[instance->map] = instance;
+    if (name != path) handles_.push_back(instance->map);
   }
   for (Instance* instance : fresh) {
     auto& rebindings = instance->found.library->rebindings;

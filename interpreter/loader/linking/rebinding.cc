@@ -6,6 +6,7 @@
 #include <iterator>
 #include <unordered_map>
 
+#include "interpreter/loader/ending/allocation.h"
 #include "interpreter/loader/libc_overrides/environment.h"
 #include "interpreter/loader/libc_overrides/replacements.h"
 
@@ -48,8 +49,10 @@ bool IsNewOrDelete(std::string_view name) {
 
 std::optional<Rebinding> ReplacementFor(std::string_view name, const Replacements& replacements) {
   if (IsNameOfEnviron(name)) return Rebinding{0, Rebinding::kEnviron};
-  if (const auto direct = DirectReplacements().find(name); direct != DirectReplacements().end()) {
-    return Rebinding{0, Rebinding::kValue, reinterpret_cast<uint64_t>(direct->second)};
+  for (const Replacements* direct : {&DirectReplacements(), &PrivateDeallocation()}) {
+    if (const auto found = direct->find(name); found != direct->end()) {
+      return Rebinding{0, Rebinding::kValue, reinterpret_cast<uint64_t>(found->second)};
+    }
   }
   const auto found = replacements.find(name);
   if (found == replacements.end()) return std::nullopt;
@@ -73,8 +76,14 @@ std::vector<Rebinding> FindRebindings(const ElfFile& elf, void* scope,
     return deep && deep != global && !is_private(deep) ? global : nullptr;
   };
 
+  // Another private library may define it, as one with an allocator of its own does `new`.
+  const auto find_own = [&](const char* name) {
+    const auto own = ReplacementFor(name, replacements);
+    return own && is_private(dlsym(scope, name)) ? std::nullopt : own;
+  };
+
   std::vector<Rebinding> rebindings;
-  std::unordered_map<size_t, uintptr_t> targets;
+  std::unordered_map<size_t, std::pair<uintptr_t, std::optional<Rebinding>>> targets;
   for (const auto& table : elf.relocations()) {
     for (const Elf64_Rela& relocation : table) {
       const size_t type = ELF64_R_TYPE(relocation.r_info), index = ELF64_R_SYM(relocation.r_info);
@@ -83,15 +92,18 @@ std::vector<Rebinding> FindRebindings(const ElfFile& elf, void* scope,
       }
       const char* name = elf.String(elf.symbols()[index].st_name);
       const auto [known, is_new] = targets.try_emplace(index);
-      if (is_new) known->second = reinterpret_cast<uintptr_t>(find_target(index, name));
-      const uintptr_t target = known->second;
+      auto& [target, own] = known->second;
+      if (is_new) {
+        target = reinterpret_cast<uintptr_t>(find_target(index, name));
+        own = find_own(name);
+      }
       const uint64_t address = relocation.r_offset;
       // A slot takes no addend. With -z mark-plt, the linker keeps a note of its own there.
       const bool is_slot = type == R_X86_64_GLOB_DAT || type == R_X86_64_JUMP_SLOT;
       const uint64_t addend = is_slot ? 0 : relocation.r_addend;
 
       if (is_slot || type == R_X86_64_64) {
-        if (const auto own = ReplacementFor(name, replacements)) {
+        if (own) {
           rebindings.push_back({address, own->kind, own->value});
         } else if (target) {
           rebindings.push_back({address, Rebinding::kValue, target + addend});

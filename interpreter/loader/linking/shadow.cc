@@ -136,6 +136,8 @@ void Shadow::Write(const ShadowPlan& plan) {
     if (!std::count(std::begin(kDroppedTags), std::end(kDroppedTags), entry.d_tag)) {
       dynamic.push_back(entry);
     }
+    // Nothing of an instance outlives its namespace, whatever the library has asked for.
+    if (entry.d_tag == DT_FLAGS_1) dynamic.back().d_un.d_val &= ~uint64_t{DF_1_NODELETE};
   }
   if (replayed) {
     const std::vector<Elf64_Rela> left = UnrecordedRelocations(elf_);

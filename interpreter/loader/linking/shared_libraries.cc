@@ -35,6 +35,12 @@ constexpr const char* kBuiltInPatterns[] = {
     "libamdhip64[.-]*", "libamd_comgr[.-]*", "libdrm*", "libhip*", "libhsa*", "libMIOpen[.-]*",
     "librccl[.-]*", "libroc[!k]*"};
 
+auto Matcher(const std::string& name) {
+  return [file_name = fs::path(name).filename()](const std::string& pattern) {
+    return fnmatch(pattern.c_str(), file_name.c_str(), 0) == 0;
+  };
+}
+
 bool IsFromWheel(const std::string& path) {
   return path.find("/site-packages/") != path.npos || path.find("/dist-packages/") != path.npos;
 }
@@ -81,15 +87,14 @@ void* OpenAfterDependencies(const std::string& name, const SearchPath& search, i
 
 }  // namespace
 
-SharingPolicy::SharingPolicy(std::vector<std::string> patterns) : patterns_(std::move(patterns)) {
-  patterns_.insert(patterns_.end(), std::begin(kBuiltInPatterns), std::end(kBuiltInPatterns));
+bool IsOnBuiltInList(const std::string& name) {
+  return std::any_of(std::begin(kBuiltInPatterns), std::end(kBuiltInPatterns), Matcher(name));
 }
 
+SharingPolicy::SharingPolicy(std::vector<std::string> patterns) : patterns_(std::move(patterns)) {}
+
 bool SharingPolicy::IsListed(const std::string& name) const {
-  const std::string file_name = fs::path(name).filename();
-  return std::any_of(patterns_.begin(), patterns_.end(), [&](const std::string& pattern) {
-    return fnmatch(pattern.c_str(), file_name.c_str(), 0) == 0;
-  });
+  return IsOnBuiltInList(name) || std::any_of(patterns_.begin(), patterns_.end(), Matcher(name));
 }
 
 bool SharingPolicy::IsShared(const FoundLibrary& found, const SearchPath& search) const {

@@ -9,6 +9,8 @@
 
 namespace torch_deploy::loader {
 
+bool IsOnBuiltInList(const std::string& name);
+
 class SharingPolicy {
  public:
   // Shell patterns for the file names of libraries to share, beside the built-in ones.

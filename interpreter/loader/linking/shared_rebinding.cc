@@ -6,11 +6,14 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <cstring>
 #include <mutex>
 #include <set>
 #include <utility>
 
 #include "interpreter/loader/elf/pages.h"
+#include "interpreter/loader/ending/allocation.h"
+#include "interpreter/loader/ending/threads.h"
 #include "interpreter/loader/libc_overrides/process_state.h"
 #include "interpreter/loader/libc_overrides/replacements.h"
 #include "interpreter/loader/linking/library.h"
@@ -51,6 +54,7 @@ const Replacements& SharedReplacements() {
     all->insert(DirectReplacements().begin(), DirectReplacements().end());
     all->merge(SharedEnvironmentReplacements());
     all->merge(SharedThreadReplacements());
+    TrackSharedThreads(*all);
     return all;
   }();
   return *replacements;
@@ -91,10 +95,31 @@ class Loaded {
   // `environment` is what it will know as environ.
   void Rebind(char*** environment) const {
     if (SegmentOf(PT_LOAD, reinterpret_cast<uintptr_t>(&RebindShared))) return;  // They call libc.
+    RebindEach([&](const char* name, bool is_defined) -> void* {
+      // The C library calls its own free as an import, so that programs can replace it.
+      for (const Replacements* table : {&SharedDeallocation(), &SharedReplacements()}) {
+        if (const auto found = table->find(name); found != table->end()) return found->second;
+        if (is_defined) return nullptr;
+      }
+      return IsNameOfEnviron(name) ? environment : nullptr;
+    });
+  }
+
+  // `choose` gets a symbol's name and whether this library defines it. Null leaves it alone.
+  template <class Choose>
+  void RebindEach(const Choose& choose) const {
     for (auto [table, size] : {std::pair{DT_RELA, DT_RELASZ}, std::pair{DT_JMPREL, DT_PLTRELSZ}}) {
+      const Elf64_Rela* const relocations = At<Elf64_Rela>(table);
+      const Elf64_Sym* const symbols = At<Elf64_Sym>(DT_SYMTAB);
+      const char* const names = At<char>(DT_STRTAB);
       const size_t count = Tag(size) / sizeof(Elf64_Rela);
       for (size_t index = table == DT_RELA ? Tag(DT_RELACOUNT) : 0; index < count; ++index) {
-        Rebind(At<Elf64_Rela>(table)[index], environment);
+        const auto type = ELF64_R_TYPE(relocations[index].r_info);
+        if (type != R_X86_64_GLOB_DAT && type != R_X86_64_JUMP_SLOT) continue;
+        const Elf64_Sym& symbol = symbols[ELF64_R_SYM(relocations[index].r_info)];
+        if (void* value = choose(names + symbol.st_name, symbol.st_shndx != SHN_UNDEF)) {
+          Write(map_.l_addr + relocations[index].r_offset, value);
+        }
       }
     }
   }
@@ -118,19 +143,6 @@ class Loaded {
       if (each.p_type == type && address - map_.l_addr - each.p_vaddr < each.p_memsz) return &each;
     }
     return nullptr;
-  }
-
-  void Rebind(const Elf64_Rela& relocation, char*** environment) const {
-    const auto type = ELF64_R_TYPE(relocation.r_info);
-    if (type != R_X86_64_GLOB_DAT && type != R_X86_64_JUMP_SLOT) return;
-    const Elf64_Sym& symbol = At<Elf64_Sym>(DT_SYMTAB)[ELF64_R_SYM(relocation.r_info)];
-    if (symbol.st_shndx != SHN_UNDEF) return;
-    const char* name = At<char>(DT_STRTAB) + symbol.st_name;
-    if (const auto found = SharedReplacements().find(name); found != SharedReplacements().end()) {
-      Write(map_.l_addr + relocation.r_offset, found->second);
-    } else if (IsNameOfEnviron(name)) {
-      Write(map_.l_addr + relocation.r_offset, environment);
-    }
   }
 
   void Write(uintptr_t address, void* value) const {
@@ -171,6 +183,23 @@ void RebindShared(void* handle) {
   library.Rebind(&environ);
   if (const auto guard = Guard(); !done.insert(handle).second) return;
   for (const char* name : library.Needed()) RebindShared(dlopen(name, RTLD_LAZY | RTLD_NOLOAD));
+}
+
+void RebindInHost(const char* name, void* function) {
+  std::vector<std::string> paths;
+  dl_iterate_phdr(
+      [](dl_phdr_info* info, size_t, void* paths) {
+        return static_cast<std::vector<std::string>*>(paths)->push_back(info->dlpi_name), 0;
+      },
+      &paths);
+  for (const std::string& path : paths) {
+    void* const handle = dlopen(path.empty() ? nullptr : path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+    if (!handle) continue;
+    Loaded(*static_cast<link_map*>(handle)).RebindEach([&](const char* symbol, bool) {
+      return std::strcmp(symbol, name) == 0 ? function : nullptr;
+    });
+    dlclose(handle);
+  }
 }
 
 void* LoadRebound(const std::vector<std::string>& names, int flags) {

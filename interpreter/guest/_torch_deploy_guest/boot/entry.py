@@ -5,7 +5,7 @@ from typing import Any
 
 from _torch_deploy_wire.tensors import Message
 
-from _torch_deploy_guest.boot import forks, session  # noqa: F401 - forks registers itself
+from _torch_deploy_guest.boot import session  # noqa: F401 - before sys.path can hide it
 from _torch_deploy_guest.calls import path
 from _torch_deploy_guest.calls.call import Reply
 from _torch_deploy_guest.calls.interruption import interrupt  # noqa: F401

@@ -1,0 +1,195 @@
+#include "interpreter/loader/ending/allocation.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <malloc.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <iterator>
+#include <utility>
+
+#include "interpreter/loader/elf/pages.h"
+#include "interpreter/loader/linking/namespace.h"
+
+namespace torch_deploy::loader {
+namespace {
+
+// The scalar forms have even places, and those for arrays odd ones.
+constexpr const char* kNewNames[] = {"_Znwm", "_Znam", "_ZnwmRKSt9nothrow_t",
+                                     "_ZnamRKSt9nothrow_t"};
+constexpr const char* kDeleteNames[] = {
+    "_ZdlPv", "_ZdaPv", "_ZdlPvm", "_ZdaPvm", "_ZdlPvRKSt9nothrow_t", "_ZdaPvRKSt9nothrow_t"};
+// Some allocators have these too, and some libraries use them where they exist.
+constexpr const char* kOtherFreeNames[] = {"dallocx", "free_aligned_sized", "free_sized",
+                                           "sdallocx"};
+
+// The second argument is a size or a tag, where there is one.
+void* (*real_new[std::size(kNewNames)])(size_t, size_t);
+void (*real_delete[std::size(kDeleteNames)])(void*, size_t);
+void (*real_other_free[std::size(kOtherFreeNames)])(void*, size_t, size_t);
+
+// Whose new and delete private libraries get.
+enum class Operators {
+  kStandard,  // libstdc++'s, which call malloc and free
+  kLibrary,   // another library's, such as jemalloc's
+  kOpaque,    // the executable's, whose calls of them cannot be seen
+};
+
+Operators FindOperators() {
+  void* const libstdcxx = dlopen("libstdc++.so.6", RTLD_LAZY);
+  if (!libstdcxx) return Operators::kOpaque;
+  Operators found = Operators::kStandard;
+  const auto find = [&](const char* name, auto& function) {
+    void *const standard = dlsym(libstdcxx, name), *const global = dlsym(ProgramHandle(), name);
+    *reinterpret_cast<void**>(&function) = global ? global : standard;
+    if (!global || global == standard || found == Operators::kOpaque) return;
+    Dl_info info;
+    void* definer = nullptr;
+    dladdr1(global, &info, &definer, RTLD_DL_LINKMAP);
+    found = definer == ProgramHandle() ? Operators::kOpaque : Operators::kLibrary;
+  };
+  for (size_t at = 0; at < std::size(kNewNames); ++at) find(kNewNames[at], real_new[at]);
+  for (size_t at = 0; at < std::size(kDeleteNames); ++at) find(kDeleteNames[at], real_delete[at]);
+  return found;
+}
+
+Operators TheOperators() {
+  static const Operators operators = FindOperators();
+  return operators;
+}
+
+void* Note(Caller caller, void* block, Heap::Kind kind = Heap::kMalloc) {
+  return HoldingsOf(caller).heap.Add(block, kind);
+}
+
+template <auto Allocate, class... Arguments>
+void* Noting(Caller caller, Arguments... arguments) {
+  return Note(caller, Allocate(arguments...));
+}
+
+int PosixMemalign(Caller caller, void** block, size_t alignment, size_t size) {
+  // Equal weights can then share their pages.
+  if (size >= kPageSize) alignment = std::max(alignment, kPageSize);
+  const int error = posix_memalign(block, alignment, size);
+  if (!error) Note(caller, *block);
+  return error;
+}
+
+// The block is no namespace's afterwards, even if this fails.
+void* SharedRealloc(void* block, size_t size) {
+  Heap::Remove(block, /*may_refuse=*/false);
+  return realloc(block, size);
+}
+
+// A block that was not the namespace's, such as one from getline, does not become so by growing.
+void* Realloc(Caller caller, void* block, size_t size) {
+  Heap& heap = HoldingsOf(caller).heap;
+  const bool is_own = !block || heap.HasBlockAt(reinterpret_cast<uintptr_t>(block));
+  void* const moved = SharedRealloc(block, size);
+  return is_own ? heap.Add(moved, Heap::kMalloc) : moved;
+}
+
+void Free(void* block) {
+  if (Heap::Remove(block)) free(block);
+}
+
+template <size_t kPlace>
+void* StandardNew(Caller caller, size_t size, size_t tag) {
+  void* const block = malloc(size);
+  return Note(caller, block ? block : real_new[kPlace](size, tag));
+}
+
+template <size_t kPlace>
+void* LibraryNew(Caller caller, size_t size, size_t tag) {
+  return Note(caller, real_new[kPlace](size, tag), kPlace % 2 ? Heap::kNewArray : Heap::kNew);
+}
+
+template <size_t kPlace>
+void LibraryDelete(void* block, size_t extra) {
+  if (Heap::Remove(block)) real_delete[kPlace](block, extra);
+}
+
+template <size_t kPlace>
+void OtherFree(void* block, size_t first, size_t second) {
+  if (Heap::Remove(block)) real_other_free[kPlace](block, first, second);
+}
+
+template <size_t... kPlaces>
+Replacements OtherFrees(std::index_sequence<kPlaces...>) {
+  Replacements found;
+  const auto add = [&](size_t place, void* replacement) {
+    void* const real = dlsym(ProgramHandle(), kOtherFreeNames[place]);
+    *reinterpret_cast<void**>(&real_other_free[place]) = real;
+    if (real) found[kOtherFreeNames[place]] = replacement;
+  };
+  (add(kPlaces, AddressOf(OtherFree<kPlaces>)), ...);
+  return found;
+}
+
+template <size_t... kPlaces>
+Replacements News(std::index_sequence<kPlaces...>) {
+  if (TheOperators() == Operators::kOpaque) return {};
+  const bool is_standard = TheOperators() == Operators::kStandard;
+  return {
+      {kNewNames[kPlaces], AddressOf(is_standard ? StandardNew<kPlaces> : LibraryNew<kPlaces>)}...};
+}
+
+template <size_t... kPlaces>
+Replacements LibraryDeletes(std::index_sequence<kPlaces...>) {
+  if (TheOperators() != Operators::kLibrary) return {};
+  return {{kDeleteNames[kPlaces], AddressOf(LibraryDelete<kPlaces>)}...};
+}
+
+}  // namespace
+
+void TrackAllocation(Replacements& replacements) {
+  replacements.merge(News(std::make_index_sequence<std::size(kNewNames)>()));
+  replacements.insert({{"aligned_alloc", AddressOf(Noting<aligned_alloc, size_t, size_t>)},
+                       {"calloc", AddressOf(Noting<calloc, size_t, size_t>)},
+                       {"malloc", AddressOf(Noting<malloc, size_t>)},
+                       {"memalign", AddressOf(Noting<memalign, size_t, size_t>)},
+                       {"posix_memalign", AddressOf(PosixMemalign)},
+                       {"realloc", AddressOf(Realloc)},
+                       {"strdup", AddressOf(Noting<strdup, const char*>)},
+                       {"strndup", AddressOf(Noting<strndup, const char*, size_t>)}});
+}
+
+const Replacements& ProgramDeallocation() {
+  static const Replacements* const replacements = [] {
+    auto* all =
+        new Replacements(LibraryDeletes(std::make_index_sequence<std::size(kDeleteNames)>()));
+    all->merge(OtherFrees(std::make_index_sequence<std::size(kOtherFreeNames)>()));
+    return all;
+  }();
+  return *replacements;
+}
+
+const Replacements& PrivateDeallocation() {
+  static const Replacements* const replacements = [] {
+    auto* all = new Replacements(ProgramDeallocation());
+    all->emplace("free", AddressOf(Free));
+    if (TheOperators() != Operators::kStandard) return all;
+    for (const char* name : kDeleteNames) all->emplace(name, AddressOf(Free));
+    return all;
+  }();
+  return *replacements;
+}
+
+const Replacements& SharedDeallocation() {
+  static const Replacements* const replacements = [] {
+    auto* all = new Replacements(ProgramDeallocation());
+    all->insert({{"free", AddressOf(Free)}, {"realloc", AddressOf(SharedRealloc)}});
+    return all;
+  }();
+  return *replacements;
+}
+
+Deallocator DeallocatorOf(Heap::Kind kind) {
+  if (kind == Heap::kNew) return [](void* block) { real_delete[0](block, 0); };
+  if (kind == Heap::kNewArray) return [](void* block) { real_delete[1](block, 0); };
+  return [](void* block) { free(block); };
+}
+
+}  // namespace torch_deploy::loader

@@ -1,0 +1,16 @@
+// Where the libraries lie that ld.so has loaded.
+#pragma once
+
+#include <link.h>
+
+#include <vector>
+
+#include "interpreter/loader/ending/remnant.h"
+
+namespace torch_deploy::loader {
+
+// The segments that have all of `flags`, of the library or executable that holds `address`. None
+// if there is no such.
+std::vector<Range> SegmentsAround(const void* address, uint32_t flags);
+
+}  // namespace torch_deploy::loader
