@@ -2,6 +2,10 @@
 
 import collections
 import dataclasses
+import logging
+import random
+import types
+import uuid
 
 import numpy
 import torch
@@ -156,3 +160,99 @@ def like_bert(input_ids, attention_mask=None, token_type_ids=None, position_ids=
 def lengths_of(rows):
     sizes.append([len(row) for row in rows])
     return [0] * len(rows)
+
+
+def log(message):
+    logging.getLogger("torch_deploy").warning(message)
+
+
+def entities(texts):
+    sizes.append(len(texts))
+    return [[{"word": word} for word in text.split()] for text in texts]
+
+
+def gru(layers):
+    return torch.nn.GRU(4, 3, layers, batch_first=True).requires_grad_(False)
+
+
+@dataclasses.dataclass
+class Prediction:
+    scores: object
+
+
+class _WithSlot:
+    __slots__ = ("note",)
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted(_WithSlot):
+    scores: object
+
+
+# Each with whether a batch can give every caller its own.
+ATTRIBUTES = {
+    "nested": (lambda x: x.max(1), True),
+    "same keys": (lambda x: {"scores": x + 1}, True),
+    "outputs": (lambda x: [x, x + 1, x + 2], True),
+    "as many labels as callers": (lambda x: ["a", "b", "c"], True),
+    "object": (lambda x: types.SimpleNamespace(x=x), False),
+    "text": (str, False),
+    "transposed": (lambda x: x.t(), False),
+}
+
+
+def with_attribute(x, container, attribute):
+    result = container(scores=x)
+    result.note = ATTRIBUTES[attribute][0](x)
+    return result
+
+
+def mean(x):
+    return x.float().mean(1)
+
+
+def mean_in_an_object(x):
+    return [types.SimpleNamespace(mean=each) for each in mean(x).tolist()]
+
+
+def noisy_mean(x):
+    return mean(x) + 0.01 * torch.rand(len(x))
+
+
+def sum_of_pairs(x):
+    """It drops a last position that has no neighbour, so padding changes only odd lengths."""
+    return x[:, : x.shape[1] // 2 * 2].sum(1)
+
+
+def refusing_zeros(x):
+    return [sum(1 // n for n in row) for row in x.tolist()]
+
+
+def padded_words(texts):
+    return [max(len(text.split()) for text in texts)] * len(texts)
+
+
+def consuming(x, option):
+    return x.mul_(2).sum(1) + option.pop()
+
+
+def _narrow(x):
+    return x.to(torch.bfloat16)
+
+
+_own_generator = numpy.random.default_rng(0)
+INEXACT = {
+    "multinomial": lambda x: torch.multinomial(x[:, :3], 1),
+    "dropout": lambda x: torch.dropout(x[..., None].expand(-1, -1, 8), 0.5, True).sum(1),
+    "random": lambda x: ["a" * random.randint(0, 9) for _ in x],
+    "lengths": lambda x: [[0] * random.randint(0, 99) for _ in x],
+    "own generator": lambda x: x[:, :8] + torch.from_numpy(_own_generator.random((len(x), 8))),
+    "ids": lambda x: [{"id": uuid.uuid4(), "sum": row.sum().item()} for row in x],
+    # Its rounding depends on the length, as that of kernels does.
+    "bfloat16": lambda x: (_narrow(x.sum(1) / x.shape[1]).float() * x.shape[1]).tolist(),
+}
+
+
+def inexact(x, name):
+    sizes.append(len(x))
+    return INEXACT[name](x)

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import queue
 import time
 
 import numpy
@@ -16,16 +17,35 @@ from tests.python_host import batching_code as code
 NEVER = 3600
 
 
-@pytest.fixture
-def records():
-    return []
+@pytest.fixture(scope="module")
+def opened():
+    records = queue.SimpleQueue()
+    with torch_deploy.Pool(1, log_sink=records.put) as pool:
+        yield pool, records
 
 
 @pytest.fixture
-def pool(records):
-    with torch_deploy.Pool(1, log_sink=records.append) as opened:
-        opened.submit(code.take_sizes).result()
-        yield opened
+def take_log(opened):
+    """Returns the messages that have been logged since it was last called."""
+    pool, records = opened
+
+    def take():
+        pool.submit(code.log, "end").result()
+        return list(iter(lambda: records.get(timeout=60).message, "end"))
+
+    return take
+
+
+@pytest.fixture
+def pool(opened, take_log):
+    take_log()
+    opened[0].submit(code.take_sizes).result()
+    return opened[0]
+
+
+def unseen(pool, function):
+    """The function as an object of its own, of whose batches nothing is known yet."""
+    return pool.replicate(guest_code.echo, (function,))
 
 
 def describe(value):
@@ -67,29 +87,34 @@ def test_generated_mixes_of_calls_equal_the_calls_alone(pool, seeded):
         batched = alone.batched(count, NEVER, batch_args=batch_args, retry_alone=True)
         shapes = rng.sample(list(code.SHAPES), rng.randint(1, 2))
         calls = [make_call(rng, shapes, batch_args is not None) for _ in range(count)]
-        futures = [batched.submit(*args, **kwargs) for args, kwargs in calls]
-        found = list(map(outcome, futures))
+        expected = [outcome(alone.submit(*args, **kwargs)) for args, kwargs in calls]
+        for _ in range(2):  # The first call of each kind runs alone.
+            pool.submit(code.take_sizes).result()
+            futures = [batched.submit(*args, **kwargs) for args, kwargs in calls]
+            assert list(map(outcome, futures)) == expected
         joined.append(len(pool.submit(code.take_sizes).result()) < count)
-        assert found == [outcome(alone.submit(*args, **kwargs)) for args, kwargs in calls]
-        pool.submit(code.take_sizes).result()
 
     seeded(check, 200)
-    assert sum(joined) > len(joined) / 3
+    assert sum(joined) > len(joined) / 4
 
 
 def run_together(pool, function, calls, **options):
-    batched = pool.lookup(function).batched(len(calls), NEVER, **options)
+    """In one batch, after the first has also run alone."""
+    function = function if isinstance(function, torch_deploy.Replicated) else unseen(pool, function)
+    function.batched(1, **options).submit(*calls[0]).exception()
+    pool.submit(code.take_sizes).result()
+    batched = function.batched(len(calls), NEVER, **options)
     return [future.exception() or future.result() for future in [batched.submit(*c) for c in calls]]
 
 
-def test_a_list_beside_other_rows_is_an_option_only_by_batch_args(pool, records):
+def test_a_list_beside_other_rows_is_an_option_only_by_batch_args(pool, take_log):
+    without = unseen(pool, code.without)
     calls = [(["red green blue"], [word]) for word in ("red", "blue", "red")]
     expected = [["green blue"], ["red green"], ["green blue"]]
     for options, sizes in ({}, [1, 1, 1]), ({}, [1, 1, 1]), ({"batch_args": "texts"}, [2, 1]):
-        assert run_together(pool, code.without, calls, **options) == expected
+        assert run_together(pool, without, calls, **options) == expected
         assert pool.submit(code.take_sizes).result() == sizes
-    pool.close()
-    assert ["batch_args" in record.message for record in records] == [True]
+    assert ["batch_args" in message for message in take_log()] == [True]
 
 
 def test_each_caller_keeps_its_order_of_keys(pool):
@@ -100,11 +125,52 @@ def test_each_caller_keeps_its_order_of_keys(pool):
     assert pool.submit(code.take_sizes).result() == [2, 1]
 
 
-def test_a_list_of_outputs_is_split_unless_it_could_be_the_rows(pool):
-    found = run_together(pool, code.heads, [(torch.tensor([n]), 3) for n in (10, 20)])
-    assert [[head.item() for head in each] for each in found] == [[10, 11, 12], [20, 21, 22]]
-    for error in run_together(pool, code.heads, [(torch.tensor([n]), 2) for n in (10, 20)]):
-        assert isinstance(error, ValueError) and "Return outputs in a tuple" in str(error)
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_a_list_of_outputs_is_split_whatever_its_length(pool, count):
+    found = run_together(pool, code.heads, [(torch.tensor([n]), count) for n in (10, 20)])
+    expected = [list(range(n, n + count)) for n in (10, 20)]
+    assert [[head.item() for head in each] for each in found] == expected
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 3])
+def test_a_list_for_each_row_is_split_whatever_their_lengths(pool, count):
+    calls = [([f"{name} " * count],) for name in ("Acme", "Globex")]
+    found = run_together(pool, code.entities, calls)
+    assert pool.submit(code.take_sizes).result() == [2]
+    assert found == [code.entities(*call) for call in calls]
+
+
+def test_only_the_first_call_runs_alone_and_none_runs_twice(pool):
+    batched = unseen(pool, code.entities).batched(4, NEVER)
+    for _ in range(3):
+        assert list(batched.map([["A"]] * 4)) == [[[{"word": "A"}]]] * 4
+    assert pool.submit(code.take_sizes).result() == [1, 3, 4, 4]
+
+
+@pytest.mark.parametrize("layers", [1, 2, 3])
+@pytest.mark.parametrize("first_rows", [1, 2, 3])
+def test_a_recurrent_state_never_passes_for_callers_rows(pool, layers, first_rows):
+    model = pool.replicate(code.gru, (layers,))
+    model.batched(1).submit(torch.ones(first_rows, 5, 4)).exception()
+    for count in (2, 3, 2, 4):
+        inputs = [torch.randn(1, 5, 4) for _ in range(count)]
+        batched = model.batched(count, NEVER)
+        for x, future in zip(inputs, [batched.submit(x) for x in inputs], strict=True):
+            if error := future.exception():
+                assert isinstance(error, ValueError) and "result[1]" in str(error)
+            else:
+                torch.testing.assert_close(future.result(), model(x))
+
+
+@pytest.mark.parametrize("container", [code.Prediction, code.Slotted, code.Annotated])
+@pytest.mark.parametrize("attribute", code.ATTRIBUTES)
+def test_no_attribute_holds_other_callers_rows(pool, container, attribute):
+    calls = [(torch.tensor([[n, 0.0]]), container, attribute) for n in (11, 22, 33)]
+    for found, call in zip(run_together(pool, code.with_attribute, calls), calls, strict=True):
+        if code.ATTRIBUTES[attribute][1]:
+            assert describe(found.note) == describe(code.with_attribute(*call).note)
+        else:
+            assert isinstance(found, ValueError) and "result.note" in str(found)
 
 
 @pytest.mark.parametrize("function", [guest_code.echo, code.unbound])
@@ -113,29 +179,29 @@ def test_a_callers_rows_hold_nobody_elses(pool, function):
         assert result[0].untyped_storage().nbytes() == 5 * 4
 
 
-def test_a_failed_batch_runs_once_and_tells_no_caller_of_anothers_data(pool, records):
+def test_a_failed_batch_runs_once_and_tells_no_caller_of_anothers_data(pool, take_log):
     billing = pool.replicate(code.Billing)
+    billing.batched(1)([{"who": "first", "price": 1}])
     batched = billing.batched(2, NEVER)
     orders = [{"who": "alice", "price": 3}], [{"who": "bob", "price": "bob's secret"}]
     for future in [batched.submit(each) for each in orders]:
         error = future.exception()
         assert error.type == "ValueError" and "retry_alone" in error.message
         assert "secret" not in f"{error} {error.__cause__} {error.__context__}"
-    assert billing.attr("charged").get() == ["alice", "bob"]
-    pool.close()
-    assert ["bob's secret" in record.message for record in records] == [True]
+    assert billing.attr("charged").get() == ["first", "alice", "bob"]
+    assert ["bob's secret" in message for message in take_log()] == [True]
 
 
 def test_retry_alone_starts_from_the_callers_own_arguments(pool):
-    batched = pool.replicate(code.Billing).batched(2, NEVER, retry_alone=True)
-    alice, bob = [batched.submit([{"who": "", "price": price}]) for price in (3, "x")]
-    assert alice.result() == [300] and isinstance(bob.exception(), ValueError)
+    calls = [([{"who": "", "price": price}],) for price in (3, "x")]
+    alice, bob = run_together(pool, pool.replicate(code.Billing), calls, retry_alone=True)
+    assert alice == [300] and isinstance(bob, ValueError)
 
 
 def test_an_attribute_of_a_batched_object_is_batched(pool):
     method = pool.replicate(code.Billing).batched(3, NEVER).attr("batch_size")
     futures = [method.submit(torch.zeros(1)) for _ in range(3)]
-    assert [future.result().item() for future in futures] == [3] * 3
+    assert [future.result().item() for future in futures] == [1, 2, 2]
 
 
 def test_a_batch_starts_early_before_an_idle_pool_would_refuse_a_call():
@@ -184,7 +250,7 @@ def submit_at_once(pool, batched, calls):
     return futures
 
 
-def test_generated_padded_batches_equal_the_calls_alone_or_are_refused(pool, seeded):
+def test_generated_padded_batches_equal_the_calls_alone(pool, seeded):
     alone, seen = pool.lookup(code.over_positions), collections.Counter()
 
     def check(rng):
@@ -201,17 +267,13 @@ def test_generated_padded_batches_equal_the_calls_alone_or_are_refused(pool, see
         sizes = pool.submit(code.take_sizes).result()
         assert all(rows <= max(max_rows, 3) for rows, _ in sizes if max_rows)
         for answer, (args, kwargs) in zip(found, calls, strict=True):
-            if forgets_trim and trim and answer[0] is ValueError:
-                assert "would hold padding" in answer[1] or "could be its" in answer[1]
-                seen["refused"] += 1
-            else:
-                assert answer == outcome(alone.submit(*args, **kwargs))
+            assert answer == outcome(alone.submit(*args, **kwargs))
         real = sum(rows * length for rows, length in pool.submit(code.take_sizes).result())
         seen["padded"] += not forgets_trim and sum(rows * n for rows, n in sizes) > real
         seen["cases"] += 1
 
     seeded(check, 200)
-    assert seen["padded"] > seen["cases"] / 3 and seen["refused"]
+    assert seen["padded"] > seen["cases"] / 3
 
 
 def ones(*lengths, rows=1):
@@ -220,16 +282,22 @@ def ones(*lengths, rows=1):
 
 def run_at_once(pool, function, calls, max_batch=8, **options):
     """Returns the outcomes, and what the function has noted."""
-    futures = submit_at_once(
-        pool, pool.lookup(function).batched(max_batch, NEVER, **options), calls
-    )
+    function = function if isinstance(function, torch_deploy.Replicated) else unseen(pool, function)
+    futures = submit_at_once(pool, function.batched(max_batch, NEVER, **options), calls)
     outcomes = [future.exception(60) or future.result() for future in futures]
     return outcomes, pool.submit(code.take_sizes).result()
 
 
+def run_again(pool, function, calls, *args, **options):
+    """As run_at_once, once this kind of batch is known."""
+    function = unseen(pool, function)
+    run_at_once(pool, function, calls, *args, **options)
+    return run_at_once(pool, function, calls, *args, **options)
+
+
 @pytest.mark.parametrize(("side", "short"), [("right", [1, -5, -5]), ("left", [-5, -5, 1])])
 def test_the_function_sees_the_fill_on_its_side(pool, side, short):
-    found, seen = run_at_once(pool, code.as_seen, ones(1, 3), pad=Pad({"ids": -5}, side, [0]))
+    found, seen = run_again(pool, code.as_seen, ones(1, 3), pad=Pad({"ids": -5}, side, [0]))
     assert seen == [[short, [1, 1, 1]]]
     assert [each.untyped_storage().nbytes() for each in found] == [1, 3]
 
@@ -238,7 +306,7 @@ def test_the_function_sees_the_fill_on_its_side(pool, side, short):
 def test_the_oldest_call_goes_first_with_those_of_like_length(pool, are_texts):
     lengths = [900, 20, 100, 21, 101, 22, 102, 23, 103, 24]
     calls = [((["a" * n],), {}) for n in lengths] if are_texts else ones(*lengths)
-    _, seen = run_at_once(pool, code.lengths_of, calls, 4, pad=Pad({"ids" if are_texts else 0: 0}))
+    _, seen = run_again(pool, code.lengths_of, calls, 4, pad=Pad({"ids" if are_texts else 0: 0}))
     if are_texts:
         assert seen == [[900, 103], [20, 21, 22, 23], [100, 101, 102, 24]]
     else:
@@ -248,13 +316,13 @@ def test_the_oldest_call_goes_first_with_those_of_like_length(pool, are_texts):
 @pytest.mark.parametrize("as_rows", [lambda count: ["a"] * count, lambda n: torch.ones(n, 1)])
 def test_no_batch_has_more_than_max_rows_unless_one_call_does(pool, as_rows):
     calls = [((as_rows(count),), {}) for count in (2, 2, 3, 2, 9, 1)]
-    _, seen = run_at_once(pool, code.lengths_of, calls, max_rows=4)
+    _, seen = run_again(pool, code.lengths_of, calls, max_rows=4)
     assert list(map(len, seen)) == [4, 3, 2, 9, 1]
 
 
 def test_max_rows_holds_where_the_host_has_measured_another_argument(pool):
     calls = [((), {"stop_words": ["a"], "texts": ["a b"] * 3})] * 3
-    assert run_at_once(pool, code.without, calls, max_rows=6, batch_args=[0])[1] == [6, 3]
+    assert run_again(pool, code.without, calls, max_rows=6, batch_args=[0])[1] == [6, 3]
 
 
 def test_a_batch_starts_once_it_has_max_rows(pool):
@@ -273,27 +341,70 @@ def test_an_interpreter_that_finishes_takes_what_waits(pool):
 
 
 @pytest.mark.parametrize(
-    ("passed", "fill", "side", "reason"),
+    ("function", "lengths", "pad", "reason"),
     [
-        (1, [0], "right", "takes attention_mask"),
-        (1, [0, 1], "right", "a call lacks 'attention_mask'"),
-        (3, [0, 1], "right", "'token_type_ids' is as long as"),
-        (2, [0, 1], "left", "takes position_ids"),
+        (code.like_bert, (2, 3, 2), Pad({0: 1}), "result has other values"),
+        (code.like_bert, (2, 3, 2), Pad({0: 0, 1: 0}), "a call lacks 'attention_mask'"),
+        (code.pairs, (2, 3), Pad({0: 0}, trim=[0]), "(1, 2, 3), and (1, 2, 2) alone"),
+        (code.as_seen, (2, 3), Pad({0: 0}, trim=["typo"]), "Pad's trim names"),
+        (code.mean, (500, 501), Pad({0: 0}), "result is off by 0.002"),
+        (code.mean_in_an_object, (2, 3), Pad({0: 0}), "result[0].mean is off by"),
+        (code.noisy_mean, (2, 4), Pad({0: 0}), "result is off by"),
+        (code.sum_of_pairs, (2, 3, 4), Pad({0: 0}), "result has other values"),
+        (code.refusing_zeros, (2, 3), Pad({0: 0}), "raise ZeroDivisionError"),
     ],
 )
-def test_calls_that_padding_could_change_run_apart(pool, records, passed, fill, side, reason):
-    calls = [(args * passed, {}) for args, _ in ones(2, 3, 2)]
-    found, sizes = run_at_once(pool, code.like_bert, calls, pad=Pad(dict.fromkeys(fill, 1), side))
-    assert ([each.item() for each in found], sizes) == ([2, 3, 2], [2, 1])
-    pool.close()
-    assert [reason in record.message for record in records] == [True]
+def test_calls_that_padding_changes_run_apart(pool, take_log, function, lengths, pad, reason):
+    calls, replica = ones(*lengths), unseen(pool, function)
+    for _ in range(2):
+        found, sizes = run_at_once(pool, replica, calls, pad=pad)
+        for answer, (args, _) in zip(found, calls, strict=True):
+            if function is code.noisy_mean:
+                torch.testing.assert_close(answer, function(*args), atol=0.05, rtol=0)
+            else:
+                assert describe(answer) == describe(function(*args))
+    assert [reason in message for message in take_log()] == [True]
+    assert function is not code.like_bert or sizes == [2, 1]
+
+
+def test_padding_is_checked_only_where_it_goes_far_beyond_what_has_been(pool):
+    function, pad = unseen(pool, code.lengths_of), Pad({0: 0})
+    for lengths, checked in [
+        ((18, 20), [18]),
+        ((18, 20), []),
+        ((26, 30), []),
+        ((18, 19, 20), [19]),
+        ((15, 20), [15]),
+        ((40, 41), [40]),
+        ((33, 60), []),
+    ]:
+        _, seen = run_at_once(pool, function, ones(*lengths), pad=pad)
+        assert seen == [*([length] for length in checked), [max(lengths)] * len(lengths)]
+
+
+def test_a_function_that_pads_texts_itself_is_checked_too(pool, take_log):
+    calls = [((["ab"],), {}), ((["a b"],), {})]
+    found, _ = run_at_once(pool, code.padded_words, calls, pad=Pad({"ids": 0}))
+    assert found == [[1], [2]]
+    assert ["padding changes the answer" in message for message in take_log()] == [True]
+
+
+@pytest.mark.parametrize("name", code.INEXACT)
+def test_chance_and_rounding_do_not_keep_calls_apart(pool, take_log, name):
+    calls = [((torch.rand(1, length), name), {}) for length in (31, 40, 60)]
+    found, sizes = run_again(pool, code.inexact, calls, pad=Pad({0: 0}))
+    assert (take_log(), sizes, list(map(len, found))) == ([], [3], [1] * 3)
+
+
+def test_a_check_leaves_the_callers_arguments_as_they_were(pool):
+    calls = [((*args, [10]), {}) for args, _ in ones(2, 3)]
+    found, _ = run_at_once(pool, code.consuming, calls, pad=Pad({0: 0}), batch_args=[0])
+    assert [each.item() for each in found] == [14, 16]
 
 
 @pytest.mark.parametrize(
     ("function", "calls", "pad", "message"),
     [
-        (code.pairs, ones(2, 3), Pad({0: 0}, trim=[0]), "in its dimension 2"),
-        (code.as_seen, ones(2, 3), Pad({0: 0}, trim=["typo"]), "would hold padding"),
         (code.lengths_of, ones(2, 3), Pad({0: 0}, trim=[0]), "trim names the result 0"),
         (code.as_seen, ones(2), Pad({0: 0.5}), "torch.int8 cannot hold"),
         (code.as_seen, ones(2), Pad({0: 128}), "torch.int8 cannot hold"),
@@ -307,14 +418,9 @@ def test_padding_that_cannot_be_right_is_refused(pool, function, calls, pad, mes
         assert isinstance(error, ValueError) and message in str(error)
 
 
-def test_a_result_as_wide_as_the_length_by_chance_survives_the_run_that_finds_out(pool):
+def test_a_result_in_a_reused_buffer_survives_the_check(pool):
     found, _ = run_at_once(pool, code.into_a_buffer, ones(2, 3), pad=Pad({0: 0}))
     assert [each.tolist() for each in found] == [[[2] * 3], [[3] * 3]]
-
-
-def test_a_batch_that_cannot_be_trimmed_can_be_retried_alone(pool):
-    found, _ = run_at_once(pool, code.pairs, ones(2, 3), pad=Pad({0: 0}), retry_alone=True)
-    assert [each.shape for each in found] == [(1, 2, 2), (1, 3, 3)]
 
 
 @pytest.mark.parametrize(

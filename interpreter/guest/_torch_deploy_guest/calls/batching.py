@@ -1,12 +1,13 @@
 """Runs several callers' calls as one, and gives each its own rows.
 
-Calls share a batch if nothing but their rows tells them apart.
+Calls share a batch if nothing but their rows tells them apart. batch_kinds.py has what is
+known of such calls: which results hold rows, and whether padding changes them.
 """
 
+import copy
 import functools
-import itertools
 import logging
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,11 +17,14 @@ from _torch_deploy_wire.parcel import Passing
 from _torch_deploy_wire.tensors import is_torch
 
 from _torch_deploy_guest.calls import guard, padding, rows
+from _torch_deploy_guest.calls.batch_kinds import Kind, kind_of
 from _torch_deploy_guest.calls.batch_options import BatchOptions
 from _torch_deploy_guest.calls.call import Call, settings_of
 from _torch_deploy_guest.calls.failures import describe
 from _torch_deploy_guest.calls.fingerprints import fingerprint
+from _torch_deploy_guest.calls.padding_check import PaddingCheck
 from _torch_deploy_guest.calls.parameters import Key, by_key
+from _torch_deploy_guest.calls.splitting import split
 from _torch_deploy_guest.calls.steps import Step, awaited
 
 _log = logging.getLogger("torch_deploy")
@@ -35,6 +39,21 @@ class _Member:
     # What pads it, if anything may.
     pad: padding.Pad | None
     length: int
+    is_padded_by_function: bool
+
+    def arguments(self) -> dict[Key, Any]:
+        return by_key(self.call.args, self.call.kwargs)
+
+    def copy_of_arguments(self) -> dict[Key, Any]:
+        kept = {id(each): each for each in self.call.kept_arguments}
+        return copy.deepcopy(self.arguments(), kept)
+
+
+class _Regroup(Exception):
+    """These calls cannot run as one batch, but can as the given ones."""
+
+    def __init__(self, *batches: list[_Member]) -> None:
+        self.batches = batches
 
 
 class WarmUp(Step):
@@ -46,9 +65,9 @@ class WarmUp(Step):
 
 
 class _Batch(Step):
-    def __init__(self, members: list[_Member], options: BatchOptions) -> None:
+    def __init__(self, members: list[_Member], options: BatchOptions, kind: Kind) -> None:
         super().__init__([member.call for member in members])
-        self._members, self._options = members, options
+        self._members, self._options, self._kind = members, options, kind
         if len(members) > 1:
             self.passing = Passing.COPY_ELEMENTS
 
@@ -56,64 +75,89 @@ class _Batch(Step):
         return self._options.scope()
 
     def run(self) -> list[Any]:
-        first, each = self._members[0], [by_key(call.args, call.kwargs) for call in self.calls]
-        keys = first.keys if len(each) > 1 else ()
-        result = self._invoke({key: self._join(key, [one[key] for one in each]) for key in keys})
-        edges = [0, *itertools.accumulate(member.row_count for member in self._members)]
-        spans, total = [slice(*pair) for pair in itertools.pairwise(edges)], edges[-1]
-        if not first.pad:
-            return [rows.Splitter(span, total).take(result) for span in spans]
-        lengths = [member.length for member in self._members]
-        longest = max(lengths)
-        trimmed = padding.find_trimmed(first.pad, result, total, longest)
-        results = [
-            rows.Splitter(span, total, trimmed, first.pad.positions(length, longest)).take(result)
-            for span, length in zip(spans, lengths, strict=True)
-        ]
-        shortest, row = min(zip(lengths, edges, strict=False))
+        members, kind = self._members, self._kind
+        lengths = [member.length for member in members]
+        shortest, longest = min(lengths), max(lengths)
+        if len(members) > 1 and (shortest < longest or members[0].is_padded_by_function):
+            if kind.must_run_apart:
+                raise self._apart()
+            if unchecked := kind.lengths_to_check(lengths):
+                return self._run_and_check(list(map(lengths.index, unchecked)), longest)
+        if len(members) > 1 and not kind.layout.can_split(sum(each.row_count for each in members)):
+            raise _Regroup(members[:1], members[1:])
+        return self._run(members, longest, _Member.arguments)
 
-        def probe() -> Any:
-            results[:] = map(rows.copied, results)  # The function may reuse their memory.
-            return self._invoke_on_filler(shortest or longest - 1)
-
-        if shortest < longest:
-            padding.refuse_padding_in(result, total, trimmed, longest, row, probe)
+    def _run(
+        self, members: list[_Member], length: int, read: Callable[[_Member], dict[Key, Any]]
+    ) -> list[Any]:
+        """Runs the function once, on these calls padded to `length`. Returns a result for each."""
+        first, each = members[0], list(map(read, members))
+        arguments: dict[Any, Any] = each[0]
+        is_alone = len(members) == 1 and (not first.pad or first.length == length)
+        for key in () if is_alone else first.keys:
+            arguments[key] = self._join(key, [one[key] for one in each], length)
+        args = [arguments.pop(position) for position in range(len(first.call.args))]
+        result = awaited(first.call.callee()(*args, **arguments), first.call)
+        sizes = [(member.row_count, member.length) for member in members]
+        results = split(result, sizes, first.pad, length, self._kind.layout)
+        if len(members) == 1:
+            self._kind.layout.learn(result, first.row_count)
         return results
 
-    def _invoke(self, replaced: dict[Key, Any]) -> Any:
-        call = self.calls[0]
-        arguments: dict[Any, Any] = by_key(call.args, call.kwargs) | replaced
-        args = [arguments.pop(position) for position in range(len(call.args))]
-        return awaited(call.callee()(*args, **arguments), call)
-
-    def _join(self, key: Key, values: list[Any]) -> Any:
+    def _join(self, key: Key, values: list[Any], length: int) -> Any:
         pad = self._members[0].pad
         if pad and (name := self._options.parameters.name_of(key)) in pad.fill:
-            return rows.join(values, functools.partial(pad.concatenate, name))
+            return rows.join(values, functools.partial(pad.concatenate, name, length))
         return rows.join(values)
 
-    def _invoke_on_filler(self, length: int) -> Any:
-        """On one row that is no caller's, so that no call runs twice. A list has no such row."""
-        first = self._members[0]
-        arguments = by_key(first.call.args, first.call.kwargs)
+    def _run_and_check(self, places: list[int], length: int) -> list[Any]:
+        """Compares what the calls at these places get in the batch with what they get alone."""
+        checks = {at: self._check_of(self._members[at], length) for at in places}
+        try:
+            results = self._run_on_copies(self._members, length)
+        except rows.UnsplittableError:
+            raise
+        except Exception:
+            if not (reason := checks[places[0]].find_error()):
+                raise
+        else:
+            reasons = (
+                check.find_difference(results[at], len(results)) for at, check in checks.items()
+            )
+            if not (reason := next(filter(None, reasons), None)):
+                for at in places:
+                    self._kind.note_checked(self._members[at].length, length)
+                return results
+        self._kind.must_run_apart = True
+        _warn_once(self.calls[0], "Calls of different lengths run apart", reason)
+        raise self._apart()
 
-        def filler(key: Key, column: tuple[Any, ...]) -> Any:
-            assert first.pad
-            if (fill := first.pad.fill.get(self._options.parameters.name_of(key))) is None:
-                return padding.filled(column[0], 0, (1, *column[0].shape[1:]))
-            return padding.filled(column[0], fill, (1, length, *column[0].shape[2:]))
-
-        return self._invoke(
-            {key: rows.join([arguments[key]], functools.partial(filler, key)) for key in first.keys}
+    def _check_of(self, member: _Member, length: int) -> PaddingCheck:
+        return PaddingCheck(
+            run_copies=lambda count: self._run_on_copies([member] * count, member.length)[0],
+            run_padded=(lambda: self._run_on_copies([member], length)[0]) if member.pad else None,
         )
+
+    def _run_on_copies(self, members: list[_Member], length: int) -> list[Any]:
+        """The function may change its arguments, and its next run may reuse its result's memory."""
+        return list(map(rows.copied, self._run(members, length, _Member.copy_of_arguments)))
+
+    def _apart(self) -> _Regroup:
+        """Texts of one length may still differ in their number of tokens."""
+        batches: dict[int, list[_Member]] = {}
+        for at, member in enumerate(self._members):
+            batches.setdefault(member.length if member.pad else at, []).append(member)
+        return _Regroup(*batches.values())
 
     def fail(self, error: BaseException) -> list[Step]:
         if was_interrupted(self.calls[0].request.serial):
             return super().fail(error)
+        if isinstance(error, _Regroup):
+            return [_Batch(members, self._options, self._kind) for members in error.batches]
         if self._options.retry_alone and len(self.calls) > 1:
             for call in self.calls:
                 call.decode()  # The function may have changed the arguments that it had.
-            return [_Batch([member], self._options) for member in self._members]
+            return [_Batch([member], self._options, self._kind) for member in self._members]
         if isinstance(error, rows.UnsplittableError):
             return super().fail(ValueError(*error.args))
         if len(self.calls) == 1:
@@ -146,27 +190,29 @@ def _signature(value: Any, kept: list[Any], free_dimensions: int) -> Any:
     )
 
 
-def _warn_once(call: Call, message: str) -> None:
-    name = f"{call.request.target}/{call.request.path}/{type(call.function)}/{message}"
+def _warn_once(call: Call, consequence: str, reason: str) -> None:
+    name = f"{call.request.target}/{call.request.path}/{type(call.function)}/{consequence}"
     if ask_host("is_first", name.encode(), (b"", [], [])):
-        _log.warning("%s", message)
+        _log.warning("%s, since %s.", consequence, reason)
 
 
 def _padding_of(
     call: Call, options: BatchOptions, found: list[Any]
-) -> tuple[padding.Pad | None, int]:
-    """What may pad the call, and its length. `found` holds its rows."""
+) -> tuple[padding.Pad | None, int | None]:
+    """What may pad the call, and its length if lengths may differ. `found` holds its rows."""
     if not options.pad or not len(found[0]):
-        return None, 0
+        return None, None
     arguments, parameters = by_key(call.args, call.kwargs), options.parameters
     are_lists = all(isinstance(leaf, list) for leaf in found)
     if are_lists and options.pad.fill.keys().isdisjoint(map(parameters.name_of, arguments)):
-        return None, 0  # The function makes the tensors, as a tokenizer does.
+        # The function makes and pads the tensors, as a tokenizer does.
+        sized = (row for leaf in found for row in leaf if isinstance(row, str | list))
+        return None, max(map(len, sized), default=0)
     try:
         return options.pad, options.pad.length_of(arguments, parameters)
     except padding.UnpaddableError as reason:
-        _warn_once(call, f"Calls of different lengths run apart, with no padding, since {reason}.")
-        return None, 0
+        _warn_once(call, "Calls of different lengths run apart", str(reason))
+        return None, None
 
 
 def _enrol(call: Call, options: BatchOptions) -> tuple[Hashable, _Member] | None:
@@ -186,8 +232,9 @@ def _enrol(call: Call, options: BatchOptions) -> tuple[Hashable, _Member] | None
     if not batch_args and len(found) > 1 and any(isinstance(leaf, list) for leaf in found):
         _warn_once(
             call,
-            "The calls of a batched function run apart, since a list among their arguments could"
-            " hold rows or be an option. Name the arguments that hold rows in batch_args.",
+            "The calls of a batched function run apart",
+            "a list among their arguments could hold rows or be an option. Name the arguments that"
+            " hold rows in batch_args",
         )
         return None
     if not all(rows.can_join(leaf) and not getattr(leaf, "requires_grad", 0) for leaf in found):
@@ -197,6 +244,7 @@ def _enrol(call: Call, options: BatchOptions) -> tuple[Hashable, _Member] | None
             "A batched call needs tensors or lists that all have the same number of rows, but its"
             f" arguments have {sorted(counts) or 'none'}. batch_args names those that hold rows."
         )
+    row_count = counts.pop()
     pad, length = _padding_of(call, options, found)
     # How many leading dimensions may differ between the calls of a batch.
     free = {
@@ -208,8 +256,13 @@ def _enrol(call: Call, options: BatchOptions) -> tuple[Hashable, _Member] | None
         (key, _signature(value, kept, free[key]) if key in free else fingerprint(value, kept))
         for key, value in arguments.items()
     )
-    member = _Member(call, list(free), counts.pop(), pad, length)
-    return (common, pad is None, fingerprint(call.function, kept)), member
+    member = _Member(call, list(free), row_count, pad, length or 0, length is not None and not pad)
+    return (
+        common,
+        pad is None,
+        member.is_padded_by_function,
+        fingerprint(call.function, kept),
+    ), member
 
 
 def _within(max_rows: int | None, members: list[_Member]) -> Iterator[list[_Member]]:
@@ -240,5 +293,8 @@ def plan(calls: list[Call]) -> list[Step]:
             call.fail(error)
     if not options:
         return []
-    batches = (batch for group in groups.values() for batch in _within(options.max_rows, group))
-    return [*(_Batch(batch, options) for batch in batches), *alone]
+    request, planned = calls[0].request, []
+    for common, group in groups.items():
+        kind = kind_of((request.target, request.path, options.pad, common))
+        planned += [_Batch(batch, options, kind) for batch in _within(options.max_rows, group)]
+    return [*planned, *alone]

@@ -19,7 +19,6 @@ class Parameters:
             found = dict(inspect.signature(function.forward if is_model else function).parameters)
         except (TypeError, ValueError):  # as for many built-in functions
             found = {}
-        self.names = set(found)
         self._name_at = [name for name, p in found.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
 
     def name_of(self, key: Key) -> Key:
