@@ -29,6 +29,7 @@ def write(server, name, data_type, way, forces_cpu=None, kind="GPU"):
         ("FP32", "capsule", "no", "GPU"),
         ("BOOL", "protocol", "no", "CPU"),
         ("FP16", "protocol", None, "GPU"),
+        ("INT32", "side stream", "no", "GPU"),
         ("INT64", "numpy", "no", "GPU"),
     ],
 )

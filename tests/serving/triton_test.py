@@ -165,6 +165,13 @@ def test_a_response_takes_parameters_back(ours):
     assert run(ours, source).get_response()["parameters"] == parameters
 
 
+@pytest.mark.parametrize("dtype", ["object", "'S8'"])
+def test_strings_are_sent_as_they_were_when_the_tensor_was_made(alike, dtype):
+    made = f"pb_utils.Tensor('OUT', array := np.array([b'mine'], {dtype}))"
+    source = f"([pb_utils.InferenceResponse([{made}])], array.fill(b'theirs'))[0]"
+    assert alike(lambda server: run(server, source).as_numpy("OUT").tolist()) == [b"mine"]
+
+
 def test_an_input_outlives_its_request(alike):
     def observe(server):
         value_of(server, "self.kept.append(request.inputs()[0].as_numpy())")

@@ -26,6 +26,10 @@ class Tensor:
         self._label(name, numpy_to_triton_type(array.dtype), array.dtype)
         # numpy has no bfloat16, so for that this holds the bits, as int16.
         self._array: Any = numpy.asarray(array, order="C")
+        # As in the Python backend, strings are sent as they are now, whatever becomes of the array.
+        self._data = self._array
+        if self._type == STRING:
+            self._data = numpy.frombuffer(serialize_byte_tensor(self._array), numpy.uint8)
 
     def _label(self, name: str, number: int | None, dtype: object) -> None:
         if not name:
@@ -49,9 +53,9 @@ class Tensor:
         if not taken.is_contiguous():
             raise TritonModelException(f"The DLPack tensor {name} is not contiguous in C's order.")
         if taken.is_cuda:
-            # A capsule names no stream, and other libraries than torch use the default one.
-            stream = torch.cuda.current_stream(taken.device)
-            stream.wait_stream(torch.cuda.default_stream(taken.device))
+            # The producer has ordered its work before this stream's. But the model may have chosen
+            # this stream for a moment only, and the response is copied later, on another.
+            torch.cuda.current_stream(taken.device).synchronize()
             return GpuTensor(name, taken)
         if taken.dtype is torch.bfloat16:
             return cls._of_bfloat16(name, taken.view(torch.int16).numpy())
@@ -63,15 +67,14 @@ class Tensor:
         if number == BF16:
             return cls._of_bfloat16(name, data.view(numpy.int16).reshape(shape))
         if number == STRING:
-            return cls(name, deserialize_bytes_tensor(data).reshape(shape))
+            tensor = cls(name, numpy.empty(0, object))  # They need not be serialised again.
+            tensor._array, tensor._data = deserialize_bytes_tensor(data).reshape(shape), data
+            return tensor
         return cls(name, data.view(triton_to_numpy_type(number)).reshape(shape))
 
     def as_bytes(self) -> tuple[Span, object]:
         """In Triton's layout, and what keeps that memory alive."""
-        array = self._array
-        if self._type == STRING:
-            array = numpy.frombuffer(serialize_byte_tensor(array), numpy.uint8)
-        return Span(array.ctypes.data, array.nbytes), array
+        return Span(self._data.ctypes.data, self._data.nbytes), self._data
 
     def name(self) -> str:
         return self._name

@@ -12,7 +12,8 @@ class TritonPythonModel:
         self.way = json.loads(args["model_config"])["parameters"]["WAY"]["string_value"]
 
     def execute(self, requests):
-        return [self.answer(each.inputs()[0]) for each in requests]
+        with torch.cuda.stream(torch.cuda.Stream() if self.way == "side stream" else None):
+            return [self.answer(each.inputs()[0]) for each in requests]
 
     def answer(self, given):
         taken = torch.from_dlpack(given.to_dlpack() if self.way == "capsule" else given).cuda()
