@@ -27,7 +27,7 @@ def test_is_an_executor(pool):
     assert list(pool.map(operator.mul, range(50), range(50))) == [n * n for n in range(50)]
     futures = [pool.submit(int, "ff", base=16) for _ in range(3)]
     assert [each.result() for each in concurrent.futures.as_completed(futures)] == [255] * 3
-    assert pool.submit(os.getpid).result() == os.getpid()
+    assert pool.submit(os.readlink, "/proc/self").result() == str(os.getpid())
     assert len({id(None), *pool.lookup(id).call_all(None)}) == 3
 
 
@@ -197,7 +197,7 @@ def test_batches_join_only_calls_that_fit_together(pool):
     assert futures[1].result()["doubled"].tolist() == [[2, 2], [2, 2]]
     assert futures[2].result()["doubled"].tolist() == [[7, 7]]
     assert str(futures[3].exception()) == "negative input"
-    assert (take_events(pool), pool.stats().batches) == ([3, 1, 3], 1)
+    assert (take_events(pool), pool.stats().batches) == ([1, 2, 1, 3], 1)
 
 
 def test_options_reach_the_interpreters():

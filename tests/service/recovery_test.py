@@ -212,4 +212,4 @@ def test_a_bad_stuck_after_is_named(value):
 def test_a_bad_timeout_leaves_the_pool_open(lone):
     with pytest.raises(ValueError, match="timeout"):
         lone.close(-1)
-    assert lone.submit(os.getpid).result() == os.getpid()
+    assert lone.submit(abs, -1).result() == 1

@@ -4,6 +4,7 @@
 
 #include "interpreter/host/api/value_codec.h"
 #include "interpreter/host/interpreters/capture_gate.h"
+#include "interpreter/host/interpreters/weight_store.h"
 
 namespace torch_deploy::internal {
 namespace {
@@ -27,6 +28,7 @@ std::optional<Message> GuestServices::Ask(int interpreter, std::string_view serv
   if (service == "begin_capture") return answer_if(!EnterCaptureGate(GateUser::kCapture, key));
   if (service == "begin_wait") return answer_if(!EnterCaptureGate(GateUser::kWait, key));
   if (service == "claim") return shared_values_.Claim(std::stoull(key), name());
+  if (service == "share_weight") return ShareWeight(key, std::move(message));
   if (service == "publish") shared_values_.Publish(std::stoull(key), name(), std::move(message));
   if (service == "leave_gate") LeaveCaptureGate(key);
   if (service == "log") Log(DecodeRecord(interpreter, Decode(message)));

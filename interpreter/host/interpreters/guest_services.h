@@ -33,6 +33,7 @@ class GuestServices {
   // - "count_graph_call" has the key "replayed" or "eager".
   // - "is_first" answers only the first to ask with a key.
   // - "claim" and "publish" are those of SharedValues, with the key "NUMBER/NAME".
+  // - "share_weight" is ShareWeight.
   // - "begin_capture", "begin_wait" and "leave_gate" take a name at the capture gate as their key,
   //   and answer only to refuse.
   std::optional<Message> Ask(int interpreter, std::string_view service, const std::string& key,
