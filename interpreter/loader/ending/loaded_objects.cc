@@ -4,6 +4,17 @@
 
 namespace torch_deploy::loader {
 
+std::vector<LoadedObject> LoadedObjects() {
+  std::vector<LoadedObject> all;
+  dl_iterate_phdr(
+      [](dl_phdr_info* info, size_t, void* all) {
+        static_cast<std::vector<LoadedObject>*>(all)->push_back({info->dlpi_addr, info->dlpi_name});
+        return 0;
+      },
+      &all);
+  return all;
+}
+
 std::vector<Range> SegmentsAround(const void* address, uint32_t flags) {
   struct Search {
     uintptr_t address;

@@ -100,12 +100,13 @@ std::optional<std::string> Namespace::FindReference(const Ranges& extent) const 
 
 std::optional<std::string> Namespace::Unload() {
   const std::lock_guard lock(LoaderMutex());
+  std::map<uintptr_t, std::string> names;
+  for (const Instance& instance : instances_) names[instance.map->l_addr] = instance.map->l_name;
   std::for_each(handles_.begin(), handles_.end(), dlclose);
-  for (const Instance& instance : instances_) {
-    // ld.so keeps a library that a shared one has been bound to, or has opened.
-    if (dlopen(instance.loaded_name.c_str(), RTLD_LAZY | RTLD_NOLOAD)) {
-      return "a shared library holds " + instance.found.path;
-    }
+  // ld.so keeps a library that a shared one has been bound to, or has opened.
+  for (const auto& [base, name] : LoadedObjects()) {
+    const auto own = names.find(base);
+    if (own != names.end() && own->second == name) return "a shared library holds " + name;
   }
   Free(options_.files);
   Free(instances_);

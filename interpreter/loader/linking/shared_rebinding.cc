@@ -13,6 +13,7 @@
 
 #include "interpreter/loader/elf/pages.h"
 #include "interpreter/loader/ending/allocation.h"
+#include "interpreter/loader/ending/loaded_objects.h"
 #include "interpreter/loader/ending/threads.h"
 #include "interpreter/loader/libc_overrides/process_state.h"
 #include "interpreter/loader/libc_overrides/replacements.h"
@@ -186,13 +187,7 @@ void RebindShared(void* handle) {
 }
 
 void RebindInHost(const char* name, void* function) {
-  std::vector<std::string> paths;
-  dl_iterate_phdr(
-      [](dl_phdr_info* info, size_t, void* paths) {
-        return static_cast<std::vector<std::string>*>(paths)->push_back(info->dlpi_name), 0;
-      },
-      &paths);
-  for (const std::string& path : paths) {
+  for (const auto& [base, path] : LoadedObjects()) {
     void* const handle = dlopen(path.empty() ? nullptr : path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
     if (!handle) continue;
     Loaded(*static_cast<link_map*>(handle)).RebindEach([&](const char* symbol, bool) {

@@ -12,6 +12,12 @@ def set_import_path(folders: list[str], sites: list[str]) -> None:
     sys.path[:0] = [folder for folder in folders if folder not in sys.path]
     for folder in sites:
         site.addsitedir(folder)
+    # The programs of the lock's wheels, such as ninja, come before the machine's.
+    for folder in reversed(sites):
+        programs, path = os.path.normpath(folder + "/../../../bin"), os.get_exec_path()
+        if os.path.exists(programs + "/rules_pytorch_python") and programs not in path:
+            os.environ["PATH"] = os.pathsep.join([programs, *path])
+            os.environ["RULES_PYTORCH_SCRIPT_PYTHON"] = sys.executable
 
 
 def start_like_host(host_paths: list[str]) -> None:
