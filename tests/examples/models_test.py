@@ -13,17 +13,9 @@ def pool():
         yield opened
 
 
-def aligned_embedder(name):
-    """Weights that stay in a mapped file are not aligned, which changes a product's last bit."""
-    plain = Embedder(name)
-    for parameter in plain.model.parameters():
-        parameter.data = parameter.data.clone()
-    return plain
-
-
 def test_embedding_model_returns_its_hidden_states(pool):
     name, text = "sentence-transformers/all-MiniLM-L6-v2", "Many interpreters, one process."
-    plain = aligned_embedder(name)
+    plain = Embedder(name)
     expected = plain(text)
     with pool.replicate(Embedder, (name,), share="parameters") as model:
         for output in model.call_all(text):
@@ -35,7 +27,9 @@ def test_embedding_model_returns_its_hidden_states(pool):
 
 def test_a_model_built_around_shared_tensors_is_whole_or_refused(pool):
     name = "sentence-transformers/all-MiniLM-L6-v2"
-    plain = aligned_embedder(name)
+    plain = Embedder(name)
+    for parameter in plain.model.parameters():  # As shared does: alignment changes the last bit.
+        parameter.data = parameter.data.clone()
     inputs = plain.tokenizer("Many interpreters, one process.", return_tensors="pt")
     with pool.replicate(from_shared, (name,)) as model:
         for output in model.call_all(**inputs):

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import threading
 import types
 from unittest import mock
 
@@ -18,6 +19,10 @@ class Stream:
     name: str
     gpu: int
     events: list = dataclasses.field(compare=False)
+
+    @property
+    def device_index(self):
+        return self.gpu
 
     def wait_stream(self, other):
         self.events.append(f"{self.name}{self.gpu} waits for {other.name}{other.gpu}")
@@ -72,7 +77,10 @@ def cuda(monkeypatch):
 def device(cuda, monkeypatch):
     """That of an interpreter on cuda:1."""
     device = CudaDevice()
-    device._new_stream = lambda _, gpu: Stream("own", gpu, cuda.events)
+    device._new_stream = lambda gpu, is_blocking: Stream(
+        "own" if is_blocking else "capture", gpu, cuda.events
+    )
+    monkeypatch.setattr(threading.Thread, "_bootstrap_inner", threading.Thread._bootstrap_inner)
     device._gpu_of = {NAMED_STREAM: ITS_GPU}.__getitem__
     device.select("cuda:1")
     monkeypatch.setattr(graphs, "device", device)
@@ -92,7 +100,29 @@ def test_tensors_are_ordered_on_their_own_gpus(device, cuda):
         "host waits for default2",
         "host waits for own1",
     ]
-    result.record_stream.assert_called_once_with(cuda.default_stream(1))
+    result.record_stream.assert_called_once_with(device.own_stream(1))
+
+
+def test_the_interpreters_own_stream_needs_no_event_on_the_default_stream(device, cuda):
+    device.send([], device.receive([tensor_on(1)], 0), 0)
+    assert cuda.events == []
+    with cuda.stream(Stream("side", 1, cuda.events)):
+        device.receive([tensor_on(1)], None)
+    assert cuda.events == ["side1 waits for default1"]
+
+
+def test_a_new_thread_starts_on_the_interpreters_gpu_and_stream(device, cuda):
+    cuda.gpu, cuda.streams, found = 0, {}, []
+    thread = threading.Thread(target=lambda: found.append(cuda.current_stream()))
+    thread.start()
+    thread.join()
+    assert found == [device.own_stream(1)]
+
+
+def test_only_the_interpreters_own_stream_is_replaced_for_a_capture(device, cuda):
+    side = Stream("side", 1, cuda.events)
+    assert device.stream_for_capture(device.own_stream(1)).name == "capture"
+    assert device.stream_for_capture(side) is side
 
 
 def test_a_named_stream_is_taken_on_its_own_gpu_and_ordered_with_the_interpreters(device, cuda):

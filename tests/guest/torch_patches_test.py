@@ -40,27 +40,19 @@ print(len(read), len(read & linecache.cache.keys()), *sys.modules)
     assert not postponed & set(modules)
 
 
-def test_read_only_weights_refuses_or_counts_each_write():
+def test_taken_addresses_sees_each_way_to_ask_and_leaves_the_compiler_working():
     source = """
-import copy, pickle, pytest, torch
-from _torch_deploy_guest.torch_patches import read_only_weights
-layer = torch.nn.Linear(2, 2)
-read_only_weights.protect(layer.weight, "the weight")
-counter = read_only_weights.write_counter_of(layer.weight)
-for write in ["layer.weight.data += 1", "layer.weight[0] = 1", "layer.reset_parameters()"]:
-    with torch.no_grad(), pytest.raises(RuntimeError, match="Cannot write to the weight"):
-        exec(write)
-before = counter._version
-layer.bias.data += 1
-for twin in (copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))):
-    twin.weight.data += 1
-    assert type(twin.weight) is torch.nn.Parameter
-torch.nn.Parameter(layer.weight.data)
-layer(torch.ones(2)).sum().backward()
-forward = lambda x: layer(x) + layer.weight.data.sum()
-torch.compile(forward, backend="eager", fullgraph=True)(torch.ones(2))
-assert (counter._version, counter.numel()) == (before, 0)
-layer.weight.data[0].zero_()
-assert counter._version == before + 1
+import copy, io, torch, warnings
+from _torch_deploy_guest.torch_patches import taken_addresses
+taken_addresses.note_taken_addresses(torch)
+warnings.simplefilter("ignore")
+for way in ["x", "x.data[1:]", "x.untyped_storage()", "x.storage()"]:
+    layer = torch.nn.Linear(2, 2)
+    x = layer.weight
+    torch.save(copy.deepcopy(layer).state_dict() | layer.state_dict(), io.BytesIO())
+    assert not taken_addresses.has_been_taken(x.untyped_storage())
+    assert 0 <= eval(way).data_ptr() - torch._C._data_address(x) <= 8
+    assert taken_addresses.has_been_taken(x.untyped_storage())
+torch.compile(lambda y: y + (y.data_ptr() == x.data_ptr()), backend="eager")(torch.ones(2))
 """
     subprocess.run([sys.executable, "-c", source], check=True)

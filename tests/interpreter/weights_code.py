@@ -4,7 +4,8 @@ import torch
 import torch_deploy
 
 loads = []
-ROWS, COLUMNS = 64, 32
+# On the CPU a weight of less than a page stays private.
+ROWS, COLUMNS = 2048, 4
 TABLE_BYTES = ROWS * COLUMNS * 4
 
 
@@ -27,7 +28,11 @@ class Model(torch.nn.Module):
         return (self.head(hidden) * self.scale + (hidden @ self.window).sum()).cpu()
 
     def addresses(self):
-        return {name: each.data_ptr() for name, each in self.state_dict().items()}
+        """Without data_ptr(), which on a GPU would copy a shared weight."""
+        return {
+            name: torch._C._data_address(each) + each.storage_offset() * each.itemsize
+            for name, each in self.state_dict().items()
+        }
 
 
 def differing_model():

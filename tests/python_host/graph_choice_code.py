@@ -6,22 +6,21 @@ from unittest import mock
 
 import torch
 from torch.autograd import forward_ad
-from torch.utils import _pytree as pytree
 
 
 class StandIn:
     """As with a real graph, its replay gives only the values of the results."""
 
-    replays = 0
+    replays, tolerance = 0, 1e-4
 
-    def __init__(self, forward, arguments, pool):
+    def __init__(self, forward, arguments, pool, held):
         self.graph, self._forward = mock.Mock(), forward
-        forward.run(arguments)
+        self.memory = mock.Mock(storages=[], have_changed=bool)
+        self.result_structure = forward.run(arguments)[1]
 
     def replay(self, arguments):
         StandIn.replays += 1
-        values = [torch.tensor(each.tolist()) for each in arguments]
-        return pytree.tree_unflatten(*self._forward.run(values))
+        return self._forward.run([torch.tensor(each.tolist()) for each in arguments])[0]
 
 
 def layers():
@@ -83,7 +82,7 @@ class Whole(torch.nn.Module):
 
 
 def replays_with_right_answers(use):
-    from _torch_deploy_guest.replicas import graph_replay, graphs
+    from _torch_deploy_guest.replicas import graph_checks, graph_replay, graphs
 
     def describe(leaf, *_):
         if not isinstance(leaf, torch.Tensor) or leaf.requires_grad:
@@ -95,6 +94,7 @@ def replays_with_right_answers(use):
     with (
         torch.no_grad(),
         mock.patch.multiple(graph_replay, Graph=StandIn, describe=describe),
+        mock.patch.object(graph_checks, "describe", describe),
         mock.patch.multiple(
             torch.cuda, is_current_stream_capturing=lambda: False, graph_pool_handle=object
         ),

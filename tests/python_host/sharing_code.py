@@ -1,7 +1,11 @@
 """What sharing_test.py runs in the interpreters."""
 
+import ctypes
 import gc
+import threading
+import time
 import weakref
+from functools import partial
 
 import numpy
 import torch
@@ -13,15 +17,26 @@ def add_through_data(model):
     model.scale.data += 1
 
 
-USUAL_WRITES = {
+def write_on_another_stream(model):
+    """The default stream is busy, and torch would queue its copy of the weight there."""
+    stream = torch.cuda.Stream() if model.scale.is_cuda else None
+    if stream:
+        torch.cuda._sleep(200_000_000)
+    with torch.cuda.stream(stream):
+        model.scale.zero_()
+    if stream:
+        torch.cuda.synchronize()
+
+
+WRITES = {
     "data": add_through_data,
     "load": lambda model: model.load_state_dict({"scale": model.scale + 1}, strict=False),
     "init": lambda model: torch.nn.init.zeros_(model.scale),
-}
-WRITES = USUAL_WRITES | {
     "view": lambda model: model.scale.data[:9].zero_(),
     "state_dict": lambda model: model.state_dict()["scale"].zero_(),
     "out": lambda model: torch.neg(model.scale, out=model.scale),
+    "stream": write_on_another_stream,
+    "dlpack": lambda model: torch.from_dlpack(model.scale.detach()).zero_(),
 }
 
 
@@ -50,7 +65,7 @@ def halved(device):
 def lazy_and_wrapped(device):
     torch.manual_seed(0)
     model = torch.nn.Sequential(torch.nn.Linear(64, 64, False, device), torch.nn.LazyLinear(2))
-    parts = (torch.full((100,), n, dtype=torch.int8, device=device) for n in (1, 2))
+    parts = (torch.full((4096,), n, dtype=torch.int8, device=device) for n in (1, 2))
     model.wrapped = torch.nn.Parameter(TwoTensor(*parts), requires_grad=False)
     return model
 
@@ -59,13 +74,13 @@ def scattered(device):
     """Keeps its models as a script would, and returns none of them."""
     global LINEAR, VIEW, SKELETON
     torch.manual_seed(0)
-    LINEAR = torch.nn.Linear(10, 10, False, device)
+    LINEAR = torch.nn.Linear(32, 32, False, device)
     VIEW = LINEAR.weight.detach()[1]
     SKELETON = torch.nn.Linear(5, 5, device="meta")
-    scattered.script = torch.jit.script(torch.nn.Linear(20, 20, False, device))
-    scattered.bare = torch.nn.Parameter(torch.rand(30, device=device))
+    scattered.script = torch.jit.script(torch.nn.Linear(64, 64, False, device))
+    scattered.bare = torch.nn.Parameter(torch.rand(1024, device=device))
     gc.freeze()
-    garbage = [torch.nn.Linear(7, 7, device=device)]
+    garbage = [torch.nn.Linear(128, 128, device=device)]
     garbage.append(garbage)
     return torch_deploy.AllModels()
 
@@ -84,3 +99,122 @@ def quantized():
 
 def frozen():
     return torch.jit.freeze(torch.jit.script(torch.nn.Linear(4, 4).eval()))
+
+
+def through_address(weight):
+    address, size = weight.data_ptr(), weight.nbytes
+    if weight.is_cpu:
+        return lambda: torch.frombuffer(
+            bytearray(ctypes.string_at(address, size)), dtype=weight.dtype
+        )
+    storage = torch._C._construct_storage_from_data_pointer(address, weight.device, size)
+    return weight.new_empty(0).set_(storage).clone
+
+
+def through_graph(weight):
+    graph = torch.cuda.CUDAGraph()
+    with torch.no_grad(), torch.cuda.graph(graph):
+        copy = weight + 0
+    return lambda: (graph.replay(), copy)[1]
+
+
+def through_history(weight):
+    x = torch.ones_like(weight, requires_grad=True)
+    y = (x * weight.t().t()).sum()
+    return lambda: y.grad_fn.next_functions[0][0]._raw_saved_other.data.detach()
+
+
+# Each refers to a weight, and returns a function that reads it through that reference.
+REFERENCES = {
+    "chunk": lambda weight: partial(torch.cat, weight.requires_grad_(False).chunk(2)),
+    "view": lambda weight: weight.detach().t().t().clone,
+    "history": through_history,
+    "numpy": lambda weight: partial(torch.tensor, weight.detach().numpy()),
+    "dlpack": lambda weight: torch.from_dlpack(weight.detach()).clone,
+    "capsule": lambda weight: partial(torch.from_dlpack, torch.to_dlpack(weight.data)),
+    "storage": lambda weight: weight.new_empty(0).set_(weight.untyped_storage()[:]).clone,
+    "address": through_address,
+    "graph": through_graph,
+}
+
+
+class Referring:
+    def __init__(self, how, device):
+        self.weight = torch.nn.Parameter(torch.ones(64, 64, device=device))
+        self.read = REFERENCES[how](self.weight)
+
+    def write_and_read(self):
+        """After other tensors have taken whatever memory was freed."""
+        others = [torch.full_like(self.weight, -1) for _ in range(100)]
+        self.weight.data.add_(torch_deploy.interpreter_index() + 1)
+        return self.read().unique().tolist(), others[0][0, 0].item()
+
+
+class OwnedElsewhere:
+    def __init__(self):
+        self.table = numpy.ones((64, 1024), "float32")
+        self.on_array = torch.nn.Parameter(torch.from_numpy(self.table))
+        self.for_children = torch.nn.Parameter(torch.ones(64, 1024)).share_memory_()
+
+    def write_and_read(self):
+        self.table[:] = 2
+        return self.on_array.unique().tolist(), self.for_children.is_shared()
+
+
+def mapped(path):
+    return torch.nn.ParameterDict(torch.load(path, mmap=True))
+
+
+class Busy:
+    """One thread runs the model while it is being shared, and another writes to it."""
+
+    def __init__(self, device):
+        self.read = torch.nn.Parameter(torch.ones(2000, 1024, device=device), False)
+        self.written = torch.nn.Parameter(torch.zeros(2000, 1024, device=device), False)
+        self.steps, self.wrong, self.is_done = 0, 0, False
+        self.threads = [threading.Thread(target=each) for each in (self.run, self.train)]
+        for thread in self.threads:
+            thread.start()
+
+    def run(self):
+        while not self.is_done:
+            self.wrong += torch.ne(self.read, 1).any().item()
+            time.sleep(0.002)
+
+    def train(self):
+        while not self.is_done:
+            self.written.data.add_(1)
+            self.steps += 1
+            time.sleep(0.01)
+
+    def finish(self):
+        self.is_done = True
+        for thread in self.threads:
+            thread.join()
+        return self.wrong, self.written.sub(self.steps).unique().tolist()
+
+
+def load_later(device):
+    """It is made, and only after a pause gets its weights."""
+    global LATE
+    LATE = torch.nn.Linear(512, 512, False, device)
+    time.sleep(2.5 * torch_deploy.interpreter_index())
+    LATE.load_state_dict({"weight": torch.full((512, 512), 3.0)})
+
+
+def sum_of_late():
+    return LATE.weight.sum().item()
+
+
+def materialize_in_threads(model):
+    barrier = threading.Barrier(8)
+
+    def take():
+        barrier.wait()
+        model.embedding.weight.data.mul_(1)
+
+    threads = [threading.Thread(target=take) for _ in range(8)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()

@@ -1,6 +1,7 @@
 """One copy of the weights."""
 
 import os
+import time
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,11 @@ TOKENS = torch.tensor([1, 5])
 WEIGHT_BYTES = weights_code.TABLE_BYTES + 2 * weights_code.ROWS
 
 
+@pytest.fixture
+def pool(shared_pool):
+    return shared_pool
+
+
 def expected(seed=0):
     return weights_code.Model(seed, DEVICE)(TOKENS).detach()
 
@@ -26,16 +32,19 @@ def take_loads(pool):
 @pytest.fixture(params=["share", "shared"])
 def model(request, pool):
     if request.param == "share":
-        return pool.replicate(weights_code.Model, (0, DEVICE), share="parameters")
-    return pool.replicate(weights_code.from_shared, (0, DEVICE))
+        replicas = pool.replicate(weights_code.Model, (0, DEVICE), share="parameters")
+    else:
+        replicas = pool.replicate(weights_code.from_shared, (0, DEVICE))
+    yield replicas
+    replicas.close()
 
 
 def test_ties_views_and_bf16_are_shared_and_buffers_are_not(model):
     first, second = model.attr("addresses").call_all()
     assert first.pop("calls") != second.pop("calls")
     assert (first == second) is (DEVICE == "cuda")  # On the CPU, each maps the pages for itself.
-    assert first["head.weight"] == first["embedding.weight"] == first["window"] - 3 * 32 * 4
-    assert model.attr("window.stride").call_all() == [(1, 64)] * 2
+    assert first["head.weight"] == first["embedding.weight"] == first["window"] - 3 * 4 * 4
+    assert model.attr("window.stride").call_all() == [(1, 8)] * 2
     assert all(torch.equal(answer, expected()) for answer in model.call_all(TOKENS))
     assert model.attr("calls.item").call_all() == [1, 1]
     assert model.memory() == torch_deploy.MemoryUse(WEIGHT_BYTES, 2 * 4)
@@ -95,20 +104,65 @@ def test_memory_goes_back_when_the_replicas_are_closed(pool):
 
 
 @pytest.mark.parametrize("how", sharing_code.WRITES)
-def test_a_write_to_a_shared_weight_never_reaches_another_replica_in_silence(pool, model, how):
-    write = f"{sharing_code.__name__}:write"
+def test_a_write_to_a_shared_weight_stays_private(pool, model, how):
+    plain = weights_code.Model(0, DEVICE)
+    sharing_code.write(plain, how)
     with pool.acquire_at(0) as first, pool.acquire_at(1) as second:
-        if DEVICE == "cpu":
-            first.lookup(write)(model, how)
-            assert not torch.equal(first.local(model)(TOKENS), expected())
-        else:
-            with pytest.raises(RuntimeError, match=r"(write|written) to scale, which all"):
-                first.lookup(write)(model, how)
-        if DEVICE == "cuda" and how not in sharing_code.USUAL_WRITES:
-            with pytest.raises(RuntimeError, match="has written to scale"):
-                second.local(model)(TOKENS)
-            model.reload()
+        first.lookup(f"{sharing_code.__name__}:write")(model, how)
+        assert torch.equal(first.local(model)(TOKENS), plain(TOKENS))
         assert torch.equal(second.local(model)(TOKENS), expected())
+    assert not torch.equal(plain(TOKENS), expected())
+
+
+def test_threads_that_write_at_once_harm_no_other_replica(pool, model):
+    with pool.acquire_at(0) as python:
+        python.local(pool.lookup(sharing_code.materialize_in_threads))(model)
+        python.local(pool.lookup(sharing_code.write))(model, "data")
+    assert torch.equal(model.call_all(TOKENS)[1], expected())
+
+
+@pytest.mark.parametrize("how", sharing_code.REFERENCES)
+def test_whatever_referred_to_a_weight_stays_tied_to_it(pool, how):
+    if (how, DEVICE) in (("numpy", "cuda"), ("graph", "cpu")):
+        pytest.skip("not on this device")
+    model = pool.replicate(sharing_code.Referring, (how, DEVICE), share="parameters")
+    can_be_shared = DEVICE == "cpu" or how in ("chunk", "view", "history")
+    assert model.memory().shared_bytes == 64 * 64 * 4 * can_be_shared
+    assert model.attr("write_and_read").call_all() == [([2], -1), ([3], -1)]
+    model.close()
+
+
+def test_memory_that_has_another_owner_is_left_alone(pool):
+    model = pool.replicate(sharing_code.OwnedElsewhere, share="parameters")
+    assert model.attr("write_and_read").call_all() == [([2], True)] * 2
+    assert model.memory() == torch_deploy.MemoryUse(0, 4 * 64 * 1024 * 4)
+
+
+def test_weights_that_are_mapped_from_a_file_stay_there(pool, tmp_path):
+    torch.save({"weight": torch.rand(1000, 1000)}, tmp_path / "model.pt")
+    model = pool.replicate(sharing_code.mapped, (tmp_path / "model.pt",), share="parameters")
+    assert model.memory() == torch_deploy.MemoryUse(4_000_000, 0)
+    assert "torch_deploy weights" not in Path("/proc/self/maps").read_text()
+
+
+def test_threads_that_use_the_weights_meanwhile_notice_nothing(pool):
+    model = pool.replicate(sharing_code.Busy, (DEVICE,), share="parameters")
+    shared_bytes = model.memory().shared_bytes
+    assert model.attr("finish").call_all() == [(0, [0])] * 2
+    assert shared_bytes >= 2000 * 1024 * 4
+    model.close()
+
+
+def test_a_graph_refuses_to_replay_after_a_write_that_it_would_miss(pool, model):
+    if DEVICE == "cpu":
+        pytest.skip("graphs need a GPU")
+    with pool.acquire_at(0) as python:
+        replay = python.local(pool.lookup(sharing_code.through_graph))(model.attr("scale"))
+        assert torch.equal(replay(), weights_code.Model(0, DEVICE).scale)
+        assert model.memory().shared_bytes == WEIGHT_BYTES
+        python.local(pool.lookup(sharing_code.write))(model, "data")
+        with pytest.raises(RuntimeError, match="Capture the graph again"):
+            replay()
 
 
 def test_a_replica_can_take_a_weight_of_its_own_and_write_to_that(pool, model):
@@ -118,10 +172,7 @@ def test_a_replica_can_take_a_weight_of_its_own_and_write_to_that(pool, model):
 
 
 def test_what_a_factory_does_to_shared_values_is_its_own(pool):
-    if DEVICE == "cuda":
-        with pytest.raises(RuntimeError, match=r"written to a tensor of shared\('w'\)"):
-            pool.replicate(sharing_code.halved, (DEVICE,))
-    replicas = pool.replicate(sharing_code.halved, ("cpu",))
+    replicas = pool.replicate(sharing_code.halved, (DEVICE,))
     assert replicas.attr("copy").call_all() == [[[4, 4], [[4, 4]] * 3, []]] * 2
 
 
@@ -142,30 +193,35 @@ def test_a_reload_keeps_the_arguments_that_it_is_not_given(pool):
     assert model.get() == "((3,), {'a': 1, 'b': 2})"
 
 
-def test_all_models_reaches_what_the_replica_does_not_hold():
+def test_all_models_reaches_what_the_replica_does_not_hold_and_what_is_loaded_later():
     records = []
     with torch_deploy.Pool(2, log_sink=records.append) as pool:
         pool.replicate(torch_deploy.AllModels, share="parameters").close()
         model = pool.replicate(sharing_code.scattered, (DEVICE,), share="parameters")
-        assert model.memory().shared_bytes == 4 * (10 * 10 + 20 * 20 + 30)
+        assert model.memory().shared_bytes == 4 * (32 * 32 + 64 * 64 + 1024)
         assert pool.lookup(sharing_code.view_follows_and_model_can_go).call_all() == [True] * 2
+        before = model.memory().shared_bytes
+        pool.lookup(sharing_code.load_later).call_all(DEVICE)
+        deadline = time.monotonic() + 60
+        while (shared := model.memory().shared_bytes - before) < 512 * 512 * 4:
+            assert time.monotonic() < deadline, shared
+            time.sleep(0.5)
+        assert pool.lookup(sharing_code.sum_of_late).call_all() == [3 * 512 * 512] * 2
+        assert pool.lookup(torch_deploy.share_models)()[0] >= 512 * 512 * 4
     assert not records
 
 
 def test_a_lazy_layer_leaves_the_others_shared_and_a_wrapped_weight_is_shared_too(pool):
     model = pool.replicate(sharing_code.lazy_and_wrapped, (DEVICE,), share="parameters")
-    assert model.memory() == torch_deploy.MemoryUse(64 * 64 * 4 + 2 * 100, 0)
+    assert model.memory() == torch_deploy.MemoryUse(64 * 64 * 4 + 2 * 4096, 0)
 
 
-@pytest.mark.parametrize(
-    ("factory", "warning", "private_bytes"),
-    [
-        (sharing_code.quantized, "cannot share the weights of 1 quantized", 2 * 256 * 256),
-        (sharing_code.frozen, "found nothing to share", 0),
-    ],
-)
-def test_sharing_says_what_it_cannot_reach(factory, warning, private_bytes):
+def test_sharing_says_what_it_cannot_reach():
     records = []
     with torch_deploy.Pool(2, log_sink=records.append) as pool:
-        assert pool.replicate(factory, share="parameters").memory().private_bytes >= private_bytes
-    assert [warning in record.message for record in records] == [True]
+        quantized = pool.replicate(sharing_code.quantized, share="parameters")
+        assert quantized.memory().private_bytes >= 2 * 256 * 256
+        pool.replicate(sharing_code.frozen, share="parameters")
+    first, second = (record.message for record in records)
+    assert "cannot share the weights of 1 quantized" in first
+    assert "found nothing to share" in second

@@ -74,19 +74,18 @@ Message CopyToFile(const std::string& offer, WeakMap<File>& files) {
     if (count < 0 && errno != EINTR) return {std::strerror(errno), {}, {}};
     done += std::max<ssize_t>(count, 0);
   }
-  Tensor holder =
-      Tensor::from_blob(&file->size, {1}, dtype_of<int64_t>(), {kDLCPU, 0}, [file] {});
-  return {std::to_string(file->descriptor) + " " + std::to_string(offset), {std::move(holder)}, {}};
+  Tensor holder = Tensor::from_blob(&file->size, {1}, dtype_of<int64_t>(), {kDLCPU, 0}, [file] {});
+  const std::string place = std::to_string(file->descriptor) + " " + std::to_string(offset);
+  return {place + " " + name, {std::move(holder)}, {}};
 }
 
 }  // namespace
 
-std::optional<Message> ShareWeight(const std::string& key, Message offer) {
+Message ShareWeight(const std::string& key, Message offer) {
   static Store& store = *new Store;
   const std::lock_guard lock(store.mutex);
   std::shared_ptr<const Message> weight = store.weights.Find(key);
   if (!weight) {
-    if (offer.bytes.empty() && offer.tensors.empty()) return std::nullopt;
     if (offer.tensors.empty()) offer = CopyToFile(offer.bytes, store.files);
     if (offer.tensors.empty()) return offer;
     weight = store.weights.Add(key, std::make_shared<const Message>(std::move(offer)));

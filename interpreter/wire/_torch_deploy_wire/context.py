@@ -1,5 +1,6 @@
 """What code can ask about the interpreter that it runs in."""
 
+import importlib
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -17,6 +18,20 @@ class AllModels:
     """
 
 
+def share_models() -> tuple[int, int]:
+    """Shares the parameters of all the models in this interpreter, and of those loaded later.
+
+    They are shared with every interpreter of the process that has equal ones. Call it on any thread
+    and at any moment. Returns the bytes of this interpreter's tensors that others can use too, and
+    the bytes that are private. In a plain Python process it does nothing, and returns (0, 0).
+    """
+    if index is None:
+        return 0, 0
+    sharing = importlib.import_module("_torch_deploy_guest.replicas.all_models")
+    counts: tuple[int, int] = sharing.share_all_models()
+    return counts
+
+
 def interpreter_index() -> int | None:
     """This interpreter's place in its pool, or None in a plain Python process."""
     return index
@@ -30,10 +45,9 @@ def current_device() -> str:
 def shared(key: str, loader: Callable[[], Any], *, scope: Literal["pool"] | None = None) -> Any:
     """Inside a factory: runs `loader` once, and gives every interpreter its tensors or its error.
 
-    `loader` returns tensors, also inside containers. A write to one stays private on the CPU, and
-    is an error on a GPU. A key is for one `replicate` and one device. With scope="pool" it is for
-    all the pool's objects, for as long as one of them uses it. In a plain Python process this just
-    calls `loader`.
+    `loader` returns tensors, also inside containers. A write to one stays private. A key is for one
+    `replicate` and one device. With scope="pool" it is for all the pool's objects, for as long as
+    one of them uses it. In a plain Python process this just calls `loader`.
     """
     if scope not in (None, "pool"):
         raise ValueError(f'Unknown scope {scope!r}. Choose "pool" or None.')

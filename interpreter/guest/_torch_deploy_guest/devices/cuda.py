@@ -1,22 +1,26 @@
 """The CUDA payload's device: a stream for each interpreter, and events for tensors that cross.
 
 All interpreters use the device's primary context, so a pointer is good in each of them.
+
+An interpreter's own stream stands in for a process's default stream. All its threads start on it.
+It is a blocking stream, so CUDA orders it with whatever is launched on the real default stream,
+but not with the other interpreters' streams.
 """
 
 import ctypes
 import functools
 import sys
+import threading
 from typing import Any
 
-from _torch_deploy_native import ask_host
+from _torch_deploy_native import ask_host, ordering_allocator
 
 from _torch_deploy_guest.calls import value_codec
 from _torch_deploy_guest.calls.thread_state import Setting
-from _torch_deploy_guest.devices import current_streams
+from _torch_deploy_guest.devices import captured_addresses, current_streams, driver
 from _torch_deploy_guest.devices.device import Device
-from _torch_deploy_guest.torch_patches import graph_capture
+from _torch_deploy_guest.torch_patches import graph_capture, taken_addresses
 
-_CU_STREAM_NON_BLOCKING = 1
 _CU_STREAM_LEGACY = 1
 # After these, every use of the context fails: an uncorrectable fault of memory or NVLink, a bad
 # address or instruction, a time-out, an assertion, and a launch that failed in any other way.
@@ -26,6 +30,7 @@ _STICKY_ERRORS = {214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 72
 class CudaDevice(Device):
     def __init__(self) -> None:
         self._streams: dict[int, Any] = {}
+        self._capture_streams: dict[int, Any] = {}
         self._borrowed_on: set[int] = set()
 
     def select(self, name: str) -> None:
@@ -42,17 +47,53 @@ class CudaDevice(Device):
             if name:
                 raise RuntimeError(f"The device {name!r} was asked for, but {problem}.")
             return
-        torch.cuda.set_device(index)
-        torch.cuda.set_stream(self.own_stream(index))
+        self._enter_own_stream(index)
+        self._start_threads_on_own_stream(index)
         self.name = f"cuda:{index}"
+
+    def _enter_own_stream(self, index: int) -> None:
+        cuda = sys.modules["torch"].cuda
+        cuda.set_device(index)
+        cuda.set_stream(self.own_stream(index))
+
+    def _start_threads_on_own_stream(self, index: int) -> None:
+        """Any other thread is on the default stream, where it waits for every interpreter."""
+        stock = vars(threading.Thread)["_bootstrap_inner"]
+
+        def start(thread: threading.Thread) -> None:
+            try:
+                if sys.modules["torch"].cuda.is_initialized():  # It is not in a forked child.
+                    self._enter_own_stream(index)
+            finally:
+                stock(thread)
+
+        threading.Thread._bootstrap_inner = start  # type: ignore[attr-defined]
 
     def own_stream(self, index: int) -> Any:
         if index not in self._streams:
-            self._streams[index] = self._new_stream(sys.modules["torch"], index)
+            self._streams.setdefault(index, self._new_stream(index, is_blocking=True))
         return self._streams[index]
 
+    def stream_for_capture(self, stream: Any) -> Any:
+        # While a blocking stream captures, nothing in the process may use the default stream.
+        index = stream.device_index
+        if index not in self._streams or stream != self._streams[index]:
+            return stream
+        if index not in self._capture_streams:
+            self._capture_streams[index] = self._new_stream(index, is_blocking=False)
+        return self._capture_streams[index]
+
+    def captured_words(self, stream: Any) -> list[int] | None:
+        is_readable = hasattr(driver.library(), "cuFuncGetParamInfo")  # since CUDA 12.4
+        return captured_addresses.captured_words(stream.cuda_stream) if is_readable else None
+
+    def copying_allocator(self, stock: int) -> int:
+        return _ordering_allocator(stock)
+
     def adopt(self, torch: Any) -> None:
-        graph_capture.guard_captures(torch)
+        if torch.cuda._is_compiled():
+            graph_capture.guard_captures(torch, self)
+            taken_addresses.note_taken_addresses(torch)
 
     def thread_settings(self, torch: Any) -> list[Setting]:
         return current_streams.settings(torch) if torch.cuda._is_compiled() else []
@@ -70,7 +111,9 @@ class CudaDevice(Device):
         if has_pinned or (stream is not None and torch.cuda.is_initialized()):
             indexes |= {torch.cuda.current_device()}
         for index in indexes:
-            torch.cuda.current_stream(index).wait_stream(self._caller_stream(stream, index))
+            ours, theirs = torch.cuda.current_stream(index), self._caller_stream(stream, index)
+            if not self._are_ordered(ours, theirs):
+                ours.wait_stream(theirs)
         self._borrowed_on |= indexes
         return indexes
 
@@ -84,19 +127,26 @@ class CudaDevice(Device):
             theirs = self._caller_stream(stream, index)
             if stream is None:
                 ours.synchronize()
-            else:
+            elif not self._are_ordered(ours, theirs):
                 theirs.wait_stream(ours)
             # Our allocator must not reuse the memory while the caller's kernels may read it.
+            reader = ours if self._are_ordered(ours, theirs) else theirs
             for tensor in tensors:
                 if getattr(tensor, "is_cuda", False) and tensor.device.index == index:
-                    tensor.record_stream(theirs)
+                    tensor.record_stream(reader)
+
+    def _are_ordered(self, ours: Any, theirs: Any) -> bool:
+        """Then they need no event. One on the default stream would wait for every interpreter."""
+        index = ours.device_index
+        is_own = index in self._streams and ours == self._streams[index]
+        return bool(is_own and theirs == sys.modules["torch"].cuda.default_stream(index))
 
     def check_context(self) -> None:
         for index, stream in self._streams.items():
-            status = _driver().cuStreamQuery(ctypes.c_void_p(stream.cuda_stream))
+            status = driver.library().cuStreamQuery(ctypes.c_void_p(stream.cuda_stream))
             if status in _STICKY_ERRORS:
                 cause = ctypes.c_char_p()
-                _driver().cuGetErrorString(status, ctypes.byref(cause))
+                driver.library().cuGetErrorString(status, ctypes.byref(cause))
                 message = (
                     f"CUDA error {status} ({(cause.value or b'').decode()}) has spoilt the context"
                     f" of cuda:{index}, which the whole process shares. Restart the process."
@@ -106,6 +156,12 @@ class CudaDevice(Device):
     def synchronize(self) -> None:
         for index in self._borrowed_on:
             sys.modules["torch"].cuda.current_stream(index).synchronize()
+
+    def close(self) -> None:
+        if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+            for index in {*self._streams, *self._borrowed_on, torch.cuda.current_device()}:
+                torch.cuda.synchronize(index)
+            torch.cuda.empty_cache()
 
     def free_cached_memory(self) -> None:
         if torch := sys.modules.get("torch"):
@@ -120,7 +176,7 @@ class CudaDevice(Device):
 
     def _has_driver(self) -> bool:
         try:
-            _driver()
+            driver.library()
         except OSError:
             return False
         return True
@@ -136,21 +192,24 @@ class CudaDevice(Device):
             return f"{problem}. {remedy}, or a machine with a GPU"
         return f"CUDA sees {count} GPUs. {remedy}, or check nvidia-smi and CUDA_VISIBLE_DEVICES"
 
-    def _new_stream(self, torch: Any, index: int) -> Any:
+    def _new_stream(self, index: int, is_blocking: bool) -> Any:
         # Not torch.cuda.Stream(): each interpreter's torch would make a whole pool of streams, and
         # the first of every pool would land on the same hardware queue.
-        handle = ctypes.c_void_p()
+        torch, handle = sys.modules["torch"], ctypes.c_void_p()
         with torch.cuda.device(index):
-            torch.cuda.synchronize(index)  # makes the context current
-            _call_driver("cuStreamCreate", ctypes.byref(handle), _CU_STREAM_NON_BLOCKING)
+            torch.cuda.mem_get_info(index)  # makes the context current
+            self._create_stream(ctypes.byref(handle), int(not is_blocking))
         return torch.cuda.ExternalStream(handle.value, index)
+
+    def _create_stream(self, handle: Any, flags: int) -> None:
+        driver.call("cuStreamCreate", handle, flags)
 
     def _gpu_of(self, stream: int) -> int:
         context, index = ctypes.c_void_p(), ctypes.c_int()
-        _call_driver("cuStreamGetCtx", ctypes.c_void_p(stream), ctypes.byref(context))
-        _call_driver("cuCtxPushCurrent_v2", context)
-        _call_driver("cuCtxGetDevice", ctypes.byref(index))
-        _call_driver("cuCtxPopCurrent_v2", ctypes.byref(context))
+        driver.call("cuStreamGetCtx", ctypes.c_void_p(stream), ctypes.byref(context))
+        driver.call("cuCtxPushCurrent_v2", context)
+        driver.call("cuCtxGetDevice", ctypes.byref(index))
+        driver.call("cuCtxPopCurrent_v2", ctypes.byref(context))
         return index.value
 
 
@@ -164,10 +223,12 @@ def _has_pinned(torch: Any, tensors: list[Any]) -> bool:
 
 
 @functools.cache
-def _driver() -> ctypes.CDLL:
-    return ctypes.CDLL("libcuda.so.1")
-
-
-def _call_driver(function: str, *arguments: object) -> None:
-    if status := getattr(_driver(), function)(*arguments):
-        raise RuntimeError(f"{function} failed with CUDA error {status}")
+def _ordering_allocator(stock: int) -> int:
+    functions = (
+        ctypes.CDLL("libtorch_cuda.so").aoti_torch_get_current_cuda_stream,
+        driver.library().cuStreamIsCapturing,
+        driver.library().cuStreamSynchronize,
+    )
+    return ordering_allocator(
+        stock, *(ctypes.cast(f, ctypes.c_void_p).value or 0 for f in functions)
+    )

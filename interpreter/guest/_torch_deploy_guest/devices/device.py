@@ -17,6 +17,18 @@ class Device:
         """This interpreter's stream on a GPU."""
         raise self._no_gpu_support(f"A stream on cuda:{index} was asked for")
 
+    def stream_for_capture(self, stream: Any) -> Any:
+        """The stream that captures a CUDA graph in place of this one."""
+        return stream
+
+    def captured_words(self, stream: Any) -> list[int] | None:
+        """Sorted numbers, among them each address in the stream's capture. None if unknown."""
+        return None
+
+    def copying_allocator(self, stock: int) -> int:
+        """The address of the c10::Allocator for storages that are copied at their first write."""
+        return stock
+
     def adopt(self, torch: Any) -> None:
         """Once, when torch has been imported."""
 
@@ -44,6 +56,9 @@ class Device:
 
     def synchronize(self) -> None:
         """Waits for the work that this interpreter has queued."""
+
+    def close(self) -> None:
+        """As the interpreter ends: waits for the work of all its streams."""
 
     def free_cached_memory(self) -> None:
         """Gives back what the allocator holds for reuse."""

@@ -1,5 +1,6 @@
 """The ROCm payload's device. torch calls an AMD GPU "cuda" too, so only the driver differs."""
 
+import ctypes
 import os
 import sys
 from typing import Any
@@ -26,8 +27,16 @@ class RocmDevice(CudaDevice):
             return f"ROCm sees {count} GPUs. Check rocminfo and HIP_VISIBLE_DEVICES"
         return None
 
-    def _new_stream(self, torch: Any, index: int) -> Any:
-        return torch.cuda.Stream(index)
+    def captured_words(self, stream: Any) -> list[int] | None:
+        return None
+
+    def copying_allocator(self, stock: int) -> int:
+        return stock
+
+    def _create_stream(self, handle: Any, flags: int) -> None:
+        # A lookup in torch's library also finds what that has linked to.
+        if status := ctypes.CDLL("libtorch_hip.so").hipStreamCreateWithFlags(handle, flags):
+            raise RuntimeError(f"hipStreamCreateWithFlags failed with HIP error {status}")
 
     def _gpu_of(self, stream: int) -> int:
         """A named stream must be of the interpreter's own GPU."""

@@ -3,27 +3,21 @@
 from typing import Any
 
 from _torch_deploy_wire import context
-from _torch_deploy_wire.parcel import Passing
 
 # After a factory's imports, any other takes up to 100 ms, which the first batch would wait for.
 from _torch_deploy_guest.calls import batching, objects  # noqa: F401
 from _torch_deploy_guest.calls.call import Call, settings_of
 from _torch_deploy_guest.calls.steps import Control, Step, awaited
+from _torch_deploy_guest.replicas.all_models import share_later_models
 from _torch_deploy_guest.replicas.inventory import Inventory
-from _torch_deploy_guest.replicas.merging import share_parameters
 from _torch_deploy_guest.replicas.shared_values import SharedValues
-from _torch_deploy_guest.replicas.write_watch import WriteWatch
-from _torch_deploy_guest.torch_patches import graph_capture
+from _torch_deploy_guest.replicas.sharing import share_parameters
 
 
 class Create(Control):
-    """Its result is for the host's core: the weights that later replicas may share."""
-
-    passing = Passing.LEND
-
     def __init__(self, call: Call) -> None:
         super().__init__([call])
-        self._merges, self._offers, _, self._cuda_graphs = settings_of(call.request)
+        self._shares, *_, self._generation, self._cuda_graphs = settings_of(call.request)
         call.decode()
 
     @classmethod
@@ -37,9 +31,7 @@ class Create(Control):
         (call,) = self.calls
         call.answers_with_pickle = False
         number = call.request.result
-        graph_capture.has_captured = False
-        watch = WriteWatch(number)
-        context.load_shared = SharedValues(number, watch).load
+        context.load_shared = SharedValues(number, self._generation).load
         try:
             replica = awaited(call.invoke(), call)
         finally:
@@ -47,15 +39,16 @@ class Create(Control):
         call.args, call.kwargs = (), {}  # They may be the weights.
         inventory = Inventory(replica)
         _refuse_meta_tensors(inventory)
-        watch.check()
-        watch.add_found(inventory)
-        offers = share_parameters(inventory, self._offers, watch) if self._merges else []
+        if self._shares:
+            share_parameters(inventory)
+            if inventory.has_all_models:
+                share_later_models()
         if self._cuda_graphs:
             from _torch_deploy_guest.replicas.graph_replay import replay_modules
 
             replay_modules(replica)
         objects.keep(number, replica)
-        return [offers]
+        return [[]]
 
 
 def _refuse_meta_tensors(inventory: Inventory) -> None:

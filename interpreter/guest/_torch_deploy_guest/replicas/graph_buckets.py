@@ -7,7 +7,8 @@ from torch.utils import _pytree as pytree
 
 from _torch_deploy_guest.calls.padding import Pad, UnpaddableError
 from _torch_deploy_guest.calls.parameters import Parameters, by_key
-from _torch_deploy_guest.replicas.graphs import Forward, Graph, UncapturableError
+from _torch_deploy_guest.replicas.graph_checks import EagerCall
+from _torch_deploy_guest.replicas.graphs import Graph, UncapturableError
 
 _SHORTEST = 16
 # A graph of this many rows times length keeps a GPU busy.
@@ -101,9 +102,10 @@ class Buckets:
 class BucketGraph(Graph):
     """Its spare rows repeat the first, which is valid input, unlike a row of padding."""
 
-    def __init__(self, forward: Forward, arguments: list[Any], pool: Any, bucket: Bucket) -> None:
-        self._bucket = bucket
-        sample = [self._short_row(x) if type(x) is torch.Tensor else x for x in arguments]
+    def __init__(self, call: EagerCall, pool: Any, bucket: Bucket) -> None:
+        """Tries the bucket with a short row of that call, which gets much padding."""
+        self._bucket, forward = bucket, call.forward
+        sample = [self._short_row(x) if type(x) is torch.Tensor else x for x in call.arguments]
         padded = [
             x.new_empty((bucket.rows, bucket.length, *x.shape[2:]))
             if type(x) is torch.Tensor
@@ -111,24 +113,25 @@ class BucketGraph(Graph):
             for x in sample
         ]
         _, length = self._write(padded, sample)
-        try:
-            expected, _ = forward.run(sample)
-            forward.run(padded)  # Libraries prepare for a shape at its first use.
-        except Exception as error:
-            raise UncapturableError(
-                f"with the arguments of a bucket it raised {error!r}"
-            ) from error
-        super().__init__(forward, padded, pool)
-        if len(expected) != len(self.results):
-            raise UncapturableError("its results differ in number between lengths")
-        # For each result: whether each dimension after the rows has the length.
-        self._layouts = [
-            self._layout(short, full, length)
-            for short, full in zip(expected, self.results, strict=True)
-        ]
-        tolerance = _tolerance(forward.module)
-        for found, wanted in zip(self._replay_flat(sample), expected, strict=True):
-            if not _is_close(found, wanted, tolerance):
+        with call.memory.preserved():
+            try:
+                forward.run(padded)
+                args, kwargs = pytree.tree_unflatten(sample, forward.structure)
+                alone = EagerCall(forward, args, kwargs, call.memory)
+            except Exception as error:
+                raise UncapturableError(
+                    f"with the arguments of a bucket it raised {error!r}"
+                ) from error
+            super().__init__(forward, padded, pool, call.memory.storages)
+            expected = pytree.tree_leaves(alone.result)
+            if len(expected) != len(self.results):
+                raise UncapturableError("its results differ in number between lengths")
+            # For each result: whether each dimension after the rows has the length.
+            self._layouts = [
+                self._layout(short, full, length)
+                for short, full in zip(expected, self.results, strict=True)
+            ]
+            if alone.find_difference(self):
                 raise UncapturableError("padding to a bucket changes its answer")
 
     def _short_row(self, tensor: Any) -> Any:
@@ -160,7 +163,7 @@ class BucketGraph(Graph):
                 fixed[rows:, positions] = given[:1]
         return rows, length
 
-    def _replay_flat(self, arguments: list[Any]) -> list[Any]:
+    def _replay_rows(self, arguments: list[Any]) -> list[Any]:
         rows, length = self._write(self.arguments, arguments)
         self.graph.replay()
         cuts = {True: self._bucket.positions(length), False: slice(None)}
@@ -171,33 +174,15 @@ class BucketGraph(Graph):
             for result, layout in zip(self.results, self._layouts, strict=True)
         ]
 
-    def replay(self, arguments: list[Any]) -> Any:
+    def _replay_on_own_stream(self, arguments: list[Any]) -> list[Any]:
         rows, step = next(len(x) for x in arguments if type(x) is torch.Tensor), self._bucket.rows
-        turns = [
-            self._replay_flat(
+        parts = [
+            self._replay_rows(
                 [x[at : at + step] if type(x) is torch.Tensor else x for x in arguments]
             )
             for at in range(0, rows, step)
         ]
-        results = [
+        return [
             torch.cat(each) if len(each) > 1 and type(each[0]) is torch.Tensor else each[0]
-            for each in zip(*turns, strict=True)
+            for each in zip(*parts, strict=True)
         ]
-        return pytree.tree_unflatten(results, self.result_structure)
-
-
-def _tolerance(module: torch.nn.Module) -> float:
-    """Wide enough for other kernels' rounding, as it is only to catch padding that counts."""
-    dtypes = {each.dtype for each in module.parameters() if each.is_floating_point()}
-    if torch.is_autocast_enabled():
-        dtypes.add(torch.get_autocast_dtype("cuda"))
-    return float(max([0.005, *(32 * torch.finfo(dtype).eps for dtype in dtypes)]))
-
-
-def _is_close(found: Any, wanted: Any, tolerance: float) -> bool:
-    if type(found) is not torch.Tensor:
-        return repr(found) == repr(wanted)
-    if not found.is_floating_point() or not found.numel():
-        return True  # Rounding may well change an argmax.
-    scale = float(wanted.nan_to_num(0, 0, 0).abs().max()) + 0.1
-    return bool(torch.allclose(found, wanted, rtol=0, atol=tolerance * scale, equal_nan=True))

@@ -1,9 +1,10 @@
 """replicate's option cuda_graphs: a replica's modules replay their forward as CUDA graphs."""
 
+import contextlib
 import functools
 import logging
 import threading
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -14,6 +15,7 @@ from _torch_deploy_guest.calls import padding
 from _torch_deploy_guest.calls.parameters import Parameters
 from _torch_deploy_guest.devices.chosen import device
 from _torch_deploy_guest.replicas.graph_buckets import Bucket, BucketGraph, Buckets
+from _torch_deploy_guest.replicas.graph_checks import EagerCall, ModuleMemory
 from _torch_deploy_guest.replicas.graphs import Forward, Graph, UncapturableError, describe
 from _torch_deploy_guest.replicas.inventory import walk
 from _torch_deploy_guest.replicas.python_state import State, StateWatch
@@ -22,6 +24,8 @@ from _torch_deploy_guest.replicas.python_state import State, StateWatch
 MAX_GRAPHS = 128
 # After this many calls in a row that each met a new state, the log says why nothing replays.
 _MOST_CHANGES = 16
+# One in this many replays is compared with the eager call, for what the Python state does not show.
+REPLAYS_PER_CHECK = 100
 # A replay costs about as much as calling a few modules does.
 _SMALLEST_PART = 16
 # They have no forward, or may have none.
@@ -38,7 +42,7 @@ class _Signature(NamedTuple):
 
 
 class _Replayer:
-    """For each signature, the first call runs as ever, and the second is captured."""
+    """The first two calls of a signature run eagerly. The second is then captured, and compared."""
 
     def __init__(self, module: torch.nn.Module, is_part: bool) -> None:
         self._module, self._forward, self._is_part = module, module.forward, is_part
@@ -50,7 +54,7 @@ class _Replayer:
         self._graphs: dict[_Signature, Graph | None] = {}
         self._reasons_given: set[str] = set()
         self._last_state: State | None = None
-        self._changes = 0
+        self._changes = self._replays = 0
         self._has_handed_over = False
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -63,21 +67,31 @@ class _Replayer:
         forward, rounding = Forward(self._module, self._forward, structure), padding.rounding.get()
         size = rounding and self._buckets.size_of(rounding.pad, args, kwargs, arguments)
         if rounding and rounding.is_warm_up:
-            result = self._run_eagerly(args, kwargs, size)
-            for bucket in self._buckets.up_to(size, rounding.rows) if size else [None]:
-                self._graph_for(forward, arguments, bucket, is_warm_up=True)
-            device.free_cached_memory()
-            return result
+            return self._warm_up(forward, args, kwargs, size, rounding.rows)
+        bucket = self._buckets.around(size, rounding.rows) if rounding and size else None
         with self._lock:
-            graph = None
-            if not (rounding and size):
-                graph = self._graph_for(forward, arguments, None)
-            elif bucket := self._buckets.around(size, rounding.rows):
-                graph = self._graph_for(forward, arguments, bucket)
-            ask_host("count_graph_call", b"replayed" if graph else b"eager", (b"", [], []))
-            if graph:
-                return graph.replay(arguments)
-        return self._run_eagerly(args, kwargs, size)
+            signature = None if size and not bucket else self._signature(forward, arguments, bucket)
+            if signature and (graph := self._graph_for(signature)):
+                _count_call(b"replayed")
+                self._replays += 1
+                if self._replays % REPLAYS_PER_CHECK:
+                    return pytree.tree_unflatten(graph.replay(arguments), graph.result_structure)
+                return self._check(signature, graph, self._run_to_repeat(forward, args, kwargs))
+            is_candidate = signature is not None and signature not in self._graphs
+            if signature and is_candidate and self._is_due(signature):
+                call = self._run_to_repeat(forward, args, kwargs)
+                self._capture(signature, call, is_like_call=True)
+                _count_call(b"replayed" if self._graphs.get(signature) else b"eager")
+                device.free_cached_memory()  # of the eager calls
+                return call.result
+        _count_call(b"eager")
+        if not (signature and is_candidate):
+            return self._run_eagerly(args, kwargs, size)
+        # A write to an argument may show only now, if the second call writes the same again.
+        call = EagerCall(forward, args, kwargs, ModuleMemory([]))
+        with self._lock, self._giving_up(signature.bucket, signature):
+            call.check_repeatable()
+        return call.result
 
     def _run_eagerly(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], size: Bucket | None = None
@@ -88,30 +102,70 @@ class _Replayer:
             self._buckets.note_accepted(size)
         return result
 
-    def _graph_for(
-        self,
-        forward: Forward,
-        arguments: list[Any],
-        bucket: Bucket | None,
-        is_warm_up: bool = False,
-    ) -> Graph | None:
+    def _run_to_repeat(self, forward: Forward, args: Any, kwargs: Any) -> EagerCall:
+        return EagerCall(forward, args, kwargs, ModuleMemory(self._watch.tensors()))
+
+    def _warm_up(
+        self, forward: Forward, args: Any, kwargs: Any, size: Bucket | None, full_rows: int
+    ) -> Any:
+        with self._lock:
+            if not self._signature(forward, pytree.tree_leaves((args, kwargs)), size):
+                return self._run_eagerly(args, kwargs, size)
+            call = self._run_to_repeat(forward, args, kwargs)
+            if size:
+                self._buckets.note_accepted(size)
+            # A first call may set the module up, so the graphs are for the state that it has left.
+            for bucket in self._buckets.up_to(size, full_rows) if size else [None]:
+                signature = self._signature(forward, call.arguments, bucket)
+                if signature and signature not in self._graphs:
+                    self._capture(signature, call, is_like_call=not bucket)
+        device.free_cached_memory()
+        return call.result
+
+    def _graph_for(self, signature: _Signature) -> Graph | None:
+        graph = self._graphs.get(signature)
+        if graph and graph.memory.have_changed():
+            del self._graphs[signature]
+            return None
+        return graph
+
+    @contextlib.contextmanager
+    def _giving_up(self, bucket: Bucket | None, signature: _Signature | None) -> Iterator[None]:
+        """After an UncapturableError, the calls with that signature run eagerly."""
         try:
-            with self._lock:
-                signature = self._signature(forward, arguments, bucket)
-                if signature not in self._graphs and self._is_due(signature, is_warm_up):
-                    self._capture(signature, forward, arguments)
-                    if not is_warm_up:
-                        device.free_cached_memory()  # of the first call
-                return self._graphs.get(signature)
-        except UncapturableError as reason:
-            if str(reason) not in self._reasons_given:
-                self._reasons_given.add(str(reason))
-                _log.warning(
-                    "%s runs without a CUDA graph: %s", type(self._module).__name__, reason
-                )
+            yield
+        except (UncapturableError, torch.OutOfMemoryError) as reason:
+            if signature and (signature in self._graphs or len(self._graphs) < MAX_GRAPHS):
+                self._graphs[signature] = None
+            text = str(reason) if type(reason) is UncapturableError else "the GPU is out of memory"
+            if text not in self._reasons_given:
+                self._reasons_given.add(text)
+                _log.warning("%s runs without a CUDA graph: %s", type(self._module).__name__, text)
             if not bucket and not any(self._graphs.values()):
                 self._hand_over()
-            return None
+
+    def _check(self, signature: _Signature, graph: Graph, call: EagerCall) -> Any:
+        difference, is_stale = None, True
+        with self._giving_up(signature.bucket, signature):
+            call.check_repeatable()
+            if not (difference := call.find_difference(graph)):
+                return call.result
+            # If a new graph agrees with this one, nothing has changed. Rounding has flipped an
+            # argmax, say, or this input shows that padding counts.
+            fresh = self._new_graph(signature, call)
+            if fresh.result_structure == graph.result_structure:
+                is_stale = bool(call.compare(graph, call.repeat(graph), call.repeat(fresh)))
+            if not is_stale:
+                raise UncapturableError("its replay differs from the eager call")
+        if is_stale:
+            self._graphs = {key: None for key, each in self._graphs.items() if not each}
+            raise RuntimeError(
+                f"A CUDA graph of {type(self._module).__name__} no longer gives what its forward"
+                f" does: {difference or 'that now changes an argument or a parameter'}. It depends"
+                " on something that a replay cannot see, such as a global of an installed package,"
+                f" so the last {REPLAYS_PER_CHECK} answers may be wrong. Its graphs are dropped."
+            )
+        return call.result
 
     def _hand_over(self) -> None:
         """To its few large parts, such as a detector's backbone. Each keeps memory of its own."""
@@ -123,48 +177,66 @@ class _Replayer:
 
     def _signature(
         self, forward: Forward, arguments: list[Any], bucket: Bucket | None
-    ) -> _Signature:
-        described = (describe(each, "an argument", 2 if bucket else 0) for each in arguments)
+    ) -> _Signature | None:
+        try:
+            described = [describe(each, "an argument", 2 if bucket else 0) for each in arguments]
+        except UncapturableError:
+            with self._giving_up(bucket, None):
+                raise
+            return None
         autocast = torch.is_autocast_enabled() and torch.get_autocast_dtype("cuda")
-        call = (*described, forward.structure, autocast)
-        return _Signature(self._watch.current(), bucket, call)
+        return _Signature(self._watch.current(), bucket, (*described, forward.structure, autocast))
 
-    def _is_due(self, signature: _Signature, is_warm_up: bool) -> bool:
+    def _is_due(self, signature: _Signature) -> bool:
         is_known = signature in self._seen or signature.state == self._last_state
         self._changes, self._last_state = 0 if is_known else self._changes + 1, signature.state
-        if is_warm_up or signature in self._seen:
-            return True
-        if len(self._seen) >= 16 * MAX_GRAPHS:
-            self._seen.clear()
-        self._seen.add(signature)
-        if self._changes >= _MOST_CHANGES:
-            raise UncapturableError("its Python state is new at every call")
+        with self._giving_up(signature.bucket, None):
+            if signature in self._seen:
+                self._make_room(signature.state)
+                return True
+            if len(self._seen) >= 16 * MAX_GRAPHS:
+                self._seen.clear()
+            self._seen.add(signature)
+            if self._changes >= _MOST_CHANGES:
+                raise UncapturableError("its Python state is new at every call")
         return False
 
-    def _capture(self, signature: _Signature, forward: Forward, arguments: list[Any]) -> None:
-        if len(self._graphs) >= MAX_GRAPHS:
-            self._drop_outdated(signature.state)
+    def _capture(self, signature: _Signature, call: EagerCall, is_like_call: bool) -> None:
+        """`is_like_call` if the signature is that of this call, and not of another bucket."""
+        with self._giving_up(signature.bucket, signature):
+            self._make_room(signature.state)
+            call.check_repeatable()
+            self._check_state(signature)
+            graph = self._new_graph(signature, call)
+            self._check_state(signature)
+            if is_like_call and call.find_difference(graph):
+                raise UncapturableError("its replay differs from the eager call")
+            self._graphs[signature] = graph
+
+    def _check_state(self, signature: _Signature) -> None:
+        if self._watch.current() != signature.state:
+            raise UncapturableError("its forward changes its Python state")
+
+    def _new_graph(self, signature: _Signature, call: EagerCall) -> Graph:
         pools = (each.graph.pool() for each in self._graphs.values() if each)
         pool = next(pools, None) or torch.cuda.graph_pool_handle()
-        try:
-            if signature.bucket:
-                graph: Graph = BucketGraph(forward, arguments, pool, signature.bucket)
-            else:
-                graph = Graph(forward, arguments, pool)
-            if self._watch.current() != signature.state:
-                raise UncapturableError("its forward changes its Python state")
-        except UncapturableError:
-            self._graphs[signature] = None
-            raise
-        self._graphs[signature] = graph
+        if signature.bucket:
+            return BucketGraph(call, pool, signature.bucket)
+        return Graph(call.forward, call.arguments, pool, call.memory.storages)
 
-    def _drop_outdated(self, state: State) -> None:
+    def _make_room(self, state: State) -> None:
+        if len(self._graphs) < MAX_GRAPHS:
+            return
         for old in self._graphs:
             if old.state != state or (old.bucket and self._buckets.is_outgrown(old.bucket)):
                 del self._graphs[old]
                 self._seen.discard(old)
                 return
         raise UncapturableError(f"it has had {MAX_GRAPHS} other shapes of arguments")
+
+
+def _count_call(how: bytes) -> None:
+    ask_host("count_graph_call", how, (b"", [], []))
 
 
 def _is_transforming() -> bool:

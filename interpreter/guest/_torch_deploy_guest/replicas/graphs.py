@@ -1,18 +1,24 @@
 """One CUDA graph of a module's forward: its capture, and its replay."""
 
+import _thread
 import contextlib
-import operator
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
+from _torch_deploy_wire import storages
 from torch.utils import _pytree as pytree
 
 from _torch_deploy_guest.devices.chosen import device
+from _torch_deploy_guest.replicas.live_objects import is_dense, live_instances
 from _torch_deploy_guest.torch_patches import graph_capture
 
 _CONSTANTS = (type(None), bool, int, float, str, bytes, torch.dtype, torch.device)
+# The interpreter has one stream for captures. A forward may wait for a thread that wants it too.
+_capture_lock = threading.Lock()
+_SECONDS_TO_WAIT_FOR_LOCK = 10
 
 
 class UncapturableError(Exception):
@@ -31,9 +37,6 @@ class Forward(NamedTuple):
         args, kwargs = pytree.tree_unflatten(arguments, self.structure)
         with torch.no_grad():
             results, structure = pytree.tree_flatten(self.function(*args, **kwargs))
-        left, left_structure = pytree.tree_flatten((args, kwargs))
-        if left_structure != self.structure or any(map(operator.is_not, left, arguments)):
-            raise UncapturableError("it changes a container among its arguments")
         return results, structure
 
 
@@ -47,10 +50,11 @@ def describe(leaf: Any, role: str, free_dimensions: int = 0) -> tuple[Any, ...]:
         )
     if not leaf.is_cuda or leaf.requires_grad:
         raise UncapturableError(f"{role} is not on the GPU, or requires a gradient")
-    return leaf.shape[free_dimensions:], leaf.dtype, leaf.device
+    strides = None if free_dimensions else leaf.stride()
+    return leaf.shape[free_dimensions:], strides, leaf.dtype, leaf.device
 
 
-def _cloned(leaves: list[Any]) -> list[Any]:
+def cloned(leaves: list[Any]) -> list[Any]:
     return [leaf.clone() if type(leaf) is torch.Tensor else leaf for leaf in leaves]
 
 
@@ -58,10 +62,8 @@ def _aliased(leaf: Any) -> Any:
     """The same memory, which goes back to its pool all the same once `leaf` is dropped."""
     if type(leaf) is not torch.Tensor:
         return leaf
-    owner = leaf.untyped_storage()
-    storage = torch._C._construct_storage_from_data_pointer(
-        owner.data_ptr(), owner.device, owner.nbytes()
-    )
+    storage = storages.unowned(torch, leaf.untyped_storage())
+    storage._torch_deploy_is_in_graph = True
     alias = leaf.new_empty(0).set_(storage, leaf.storage_offset(), leaf.shape, leaf.stride())
     alias = alias.conj() if leaf.is_conj() else alias
     return torch._neg_view(alias) if leaf.is_neg() else alias
@@ -69,10 +71,13 @@ def _aliased(leaf: Any) -> Any:
 
 @contextlib.contextmanager
 def _refusing_waits() -> Iterator[None]:
-    """A wait for the GPU then raises before it reaches CUDA, where it would ruin the capture."""
+    """A wait for the GPU then raises before it reaches CUDA, where it would ruin the capture.
+
+    torch's mode is for all threads, so beside other threads the capture has to be ruined.
+    """
     previous = torch.cuda.get_sync_debug_mode()
     with warnings.catch_warnings(action="ignore"):  # that the mode may miss some
-        torch.cuda.set_sync_debug_mode("error")
+        torch.cuda.set_sync_debug_mode(previous if _thread._count() else "error")
     try:
         yield
     finally:
@@ -97,16 +102,36 @@ def _filling_scalars() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _capturing(graph: Any, pool: Any, gpu: int) -> Iterator[None]:
-    # On any other GPU than the interpreter's, the current stream is the one that cannot capture.
-    with torch.cuda.device(gpu), torch.cuda.stream(device.own_stream(gpu)):
-        graph.capture_begin(pool)
-        try:
-            with _refusing_waits(), _filling_scalars():
-                yield
-        except BaseException:
-            graph_capture.abandon(graph)
-            raise
-        graph.capture_end()
+    if not _capture_lock.acquire(timeout=_SECONDS_TO_WAIT_FOR_LOCK):
+        raise UncapturableError("another thread is capturing")
+    try:
+        with torch.cuda.device(gpu), torch.cuda.stream(device.own_stream(gpu)):
+            graph.capture_begin(pool)
+            try:
+                with _refusing_waits(), _filling_scalars():
+                    yield
+                graph.capture_end()
+            except BaseException:
+                graph_capture.abandon(graph)
+                raise
+    finally:
+        _capture_lock.release()
+
+
+def _live_storages() -> set[Any]:
+    """Those on a GPU, but not the aliases of graphs' pools."""
+    with torch._C.DisableTorchFunction():
+        on_gpu = (each for each in live_instances(torch.Tensor) if each.is_cuda)
+        found = {each.untyped_storage() for each in on_gpu if is_dense(each)}
+    return {each for each in found if not hasattr(each, "_torch_deploy_is_in_graph")}
+
+
+def _rounding_tolerance(module: torch.nn.Module) -> float:
+    """Wide enough for other kernels' rounding, as a share of a result's largest value."""
+    dtypes = {each.dtype for each in module.parameters() if each.is_floating_point()}
+    if torch.is_autocast_enabled():
+        dtypes.add(torch.get_autocast_dtype("cuda"))
+    return float(max([0.005, *(32 * torch.finfo(dtype).eps for dtype in dtypes)]))
 
 
 def _only_gpu(module: torch.nn.Module, arguments: list[Any]) -> int:
@@ -122,16 +147,22 @@ class Graph:
     """It is for arguments of just the shapes that it was captured with.
 
     The other graphs of its pool use the same memory, even that of its arguments and results. So a
-    replay writes all of the arguments, and copies the results at once.
+    replay writes all of the arguments, and copies the results at once. All replays run on the
+    interpreter's own stream, which keeps them apart.
+
+    Run the forward with such arguments just before: whatever it caches must not lie in the pool.
     """
 
-    def __init__(self, forward: Forward, arguments: list[Any], pool: Any) -> None:
-        gpu = _only_gpu(forward.module, [x for x in arguments if type(x) is torch.Tensor])
+    def __init__(self, forward: Forward, arguments: list[Any], pool: Any, held: set[Any]) -> None:
+        """`held` are the storages in the module's state. Another state gets another graph."""
+        self._gpu = _only_gpu(forward.module, [x for x in arguments if type(x) is torch.Tensor])
         self.graph = torch.cuda.CUDAGraph()
+        self.tolerance = _rounding_tolerance(forward.module)
+        alive = _live_storages() - held
         # Cached casts of the weights would not outlive the caller's autocast.
         autocast = torch.autocast("cuda", enabled=torch.is_autocast_enabled(), cache_enabled=False)
         try:
-            with autocast, _capturing(self.graph, pool, gpu):
+            with autocast, _capturing(self.graph, pool, self._gpu):
                 with torch.inference_mode(False):  # so that they count their changes
                     fixed = [
                         torch.empty_like(x) if type(x) is torch.Tensor else x for x in arguments
@@ -143,12 +174,29 @@ class Graph:
             raise UncapturableError("it changes an argument in place")
         for result in results:
             describe(result, "a result")
+        # All else that it uses outside its pool, which a cache, say, might otherwise free.
+        self.memory = storages.Addresses([s for s in alive if graph_capture.uses(self.graph, s)])
+        graph_capture.stop_watching_weights(self.graph)
         with torch.inference_mode(False):  # A replay may be outside that mode.
             self.arguments, self.results = list(map(_aliased, fixed)), list(map(_aliased, results))
 
-    def replay(self, arguments: list[Any]) -> Any:
+    def replay(self, arguments: list[Any]) -> list[Any]:
+        """Returns the results flat."""
+        current, own = torch.cuda.current_stream(self._gpu), device.own_stream(self._gpu)
+        if current == own:
+            return self._replay_on_own_stream(arguments)
+        own.wait_stream(current)
+        with torch.cuda.stream(own):
+            results = self._replay_on_own_stream(arguments)
+        current.wait_stream(own)
+        for result in results:
+            if type(result) is torch.Tensor:
+                result.record_stream(current)
+        return results
+
+    def _replay_on_own_stream(self, arguments: list[Any]) -> list[Any]:
         for fixed, given in zip(self.arguments, arguments, strict=True):
             if type(fixed) is torch.Tensor:
                 fixed.copy_(given)
         self.graph.replay()
-        return pytree.tree_unflatten(_cloned(self.results), self.result_structure)
+        return cloned(self.results)

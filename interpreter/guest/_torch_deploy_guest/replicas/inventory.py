@@ -1,4 +1,4 @@
-"""Finds the tensors of a replica."""
+"""Finds the tensors of a replica, and where their memory lies."""
 
 import collections
 import gc
@@ -7,13 +7,10 @@ import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from _torch_deploy_wire import context
+from _torch_deploy_wire import context, storages
 
-from _torch_deploy_guest.replicas import weight_file
-from _torch_deploy_guest.replicas.all_models import live_modules_and_tensors
-
-# A storage's device or file, its first address there, and its size.
-Extent = tuple[str, int, int]
+from _torch_deploy_guest.replicas.live_objects import is_dense, live_modules_and_tensors
+from _torch_deploy_guest.replicas.mappings import Extent, MappedFiles
 
 
 def walk(replica: Any) -> Iterator[Any]:
@@ -38,9 +35,9 @@ def walk(replica: Any) -> Iterator[Any]:
 class Inventory:
     def __init__(self, replica: Any) -> None:
         # The dense tensors on each storage.
-        self.tensors: dict[Extent, list[Any]] = {}
-        self.parameters: set[Extent] = set()
-        self.buffers: set[Extent] = set()
+        self.tensors: dict[Any, list[Any]] = {}
+        self._parameters: set[Any] = set()
+        self._buffers: set[Any] = set()
         # By the id of a tensor that a module holds.
         self.names: dict[int, str] = {}
         self.on_meta: list[Any] = []
@@ -59,6 +56,8 @@ class Inventory:
             elif not torch:
                 continue
             elif issubclass(type(item), torch.nn.Module):
+                if "_modules" not in vars(item):  # Another thread has only begun to make it.
+                    continue
                 prefix = prefixes.setdefault(id(item), "")
                 for name, child in list(item._modules.items()):
                     prefixes.setdefault(id(child), f"{prefix}{name}.")
@@ -67,15 +66,15 @@ class Inventory:
                     self.names.setdefault(id(value), prefix + name)
                     if "_hf_hook" in vars(item):  # accelerate brings its tensors in for each call.
                         offloaded.add(id(value))
-                self._add(parameters.values(), self.parameters)
-                self._add(buffers.values(), self.buffers)
+                self._add(parameters.values(), self._parameters)
+                self._add(buffers.values(), self._buffers)
             elif issubclass(type(item), torch.Tensor):
-                self._add([item], self.parameters if type(item) is torch.nn.Parameter else set())
+                self._add([item], self._parameters if type(item) is torch.nn.Parameter else set())
             elif type(item) is torch.ScriptObject and "PackedParams" in item._type().name():
                 self.packed.append(item)
         self.on_meta = [tensor for tensor in self.on_meta if id(tensor) not in offloaded]
 
-    def _add(self, tensors: Iterable[Any], kind: set[Extent]) -> None:
+    def _add(self, tensors: Iterable[Any], kind: set[Any]) -> None:
         torch = self._torch
         for tensor in tensors:
             if tensor is None or torch.nn.parameter.is_lazy(tensor):
@@ -86,30 +85,28 @@ class Inventory:
                 continue
             elif tensor.is_meta:
                 self.on_meta.append(tensor)
-            elif _is_dense(torch, tensor) and (extent := extent_of(tensor))[2]:
-                self.tensors.setdefault(extent, []).append(tensor)
-                kind.add(extent)
+            elif is_dense(tensor) and (storage := tensor.untyped_storage()).nbytes():
+                self.tensors.setdefault(storage, []).append(tensor)
+                kind.add(storage)
+
+    def weights(self) -> list[Any]:
+        """The storages that only parameters lie on. Replicas write to their buffers."""
+        shareable = self._parameters - self._buffers
+        return [storage for storage in self.tensors if storage in shareable]
 
     def name_of(self, tensors: list[Any]) -> str:
-        """For an error. They share a storage."""
+        """For a message. They share a storage."""
         names = [self.names[id(tensor)] for tensor in tensors if id(tensor) in self.names]
         return names[0] if names else f"a tensor of the shape {tuple(tensors[0].shape)}"
 
 
-def _is_dense(torch: Any, tensor: Any) -> bool:
-    is_strided = tensor.layout is torch.strided and not tensor.is_nested
-    return is_strided and bool(tensor.is_cpu or tensor.is_cuda)
-
-
-def extent_of(tensor: Any) -> Extent:
-    storage = tensor.untyped_storage()
-    place = weight_file.place_of(storage) or (str(tensor.device), storage.data_ptr())
-    return *place, storage.nbytes()
-
-
 def list_storages(replica: Any) -> list[Extent]:
     """Runs on another thread, beside whatever call is under way."""
-    inventory = Inventory(replica)
+    inventory, files, extents = Inventory(replica), MappedFiles(), list[Extent]()
+    for storage in inventory.tensors:
+        memory = storages.address_of(storage), storage.nbytes()
+        is_on_cpu = storage.device.type == "cpu"
+        extents += files.extents_of(*memory) if is_on_cpu else [(str(storage.device), *memory)]
     unpacked = (Inventory(each.__getstate__()).tensors for each in inventory.packed)
-    packed_bytes = sum(size for extents in unpacked for _, _, size in extents)
-    return [*inventory.tensors, (f"packed in {context.index}", 0, packed_bytes)]
+    packed_bytes = sum(storage.nbytes() for found in unpacked for storage in found)
+    return [*extents, (f"packed in {context.index}", 0, packed_bytes)]

@@ -26,6 +26,14 @@ _WRAPPERS = (*_COLLECTIONS, tuple, frozenset, types.CellType, types.MethodType)
 _FOREIGN = (type, types.ModuleType, types.FrameType, types.CodeType, logging.Logger)
 # A graph has a copy of any number that it took from the CPU's memory. Up to this many are compared.
 _MOST_ELEMENTS = 1024
+# data_ptr() would give the replica its own copy of a shared weight.
+_MEASURES_OF_TENSORS = (
+    torch._C._data_address,
+    torch.Tensor.storage_offset,
+    torch.Tensor.size,
+    torch.Tensor.stride,
+    operator.attrgetter("dtype"),
+)
 
 
 @dataclass(frozen=True)
@@ -55,6 +63,10 @@ class StateWatch:
             self._state = self._survey()
         return self._state
 
+    def tensors(self) -> list[Any]:
+        """The dense ones, as of the last call of `current`."""
+        return self._tensors
+
     def _has_changed(self) -> bool:
         """It runs for every call, so all its loops are in C."""
         held, measures = self._read()
@@ -68,9 +80,11 @@ class StateWatch:
         named, sizes = self._named.read()
         held = [*itertools.chain.from_iterable(self._others), *gc.get_referents(*self._objects)]
         held += named
-        addresses = map(torch.Tensor.data_ptr, self._tensors)
-        elements = map(operator.methodcaller("tolist"), self._on_cpu)
-        return held, [len(held), *map(len, self._others), *sizes, *addresses, *elements]
+        measures = [len(held), *map(len, self._others), *sizes]
+        with torch._C.DisableTorchFunction():
+            for measure in _MEASURES_OF_TENSORS:
+                measures += map(measure, self._tensors)
+        return held, [*measures, *map(operator.methodcaller("tolist"), self._on_cpu)]
 
     def _survey(self) -> State:
         # The collections that find_changed can read, what they held, and where that lies.
@@ -109,7 +123,7 @@ class StateWatch:
                 return id(item), attributes
             self._tensors.append(item)
             elements = self._watch_elements(item) if item.is_cpu else None
-            return (item.data_ptr(), item.shape, item.stride(), item.dtype, elements), attributes
+            return (*(measure(item) for measure in _MEASURES_OF_TENSORS), elements), attributes
         if is_array(item):
             return (item.ctypes.data, item.shape, item.dtype, self._watch_elements(item)), []
         if kind is types.FunctionType:

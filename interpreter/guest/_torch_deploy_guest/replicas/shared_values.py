@@ -1,5 +1,6 @@
 """torch_deploy.shared: one interpreter runs the loader, and the others borrow its tensors."""
 
+import gc
 import pickle
 import sys
 from collections.abc import Callable
@@ -12,12 +13,12 @@ from _torch_deploy_wire.tensors import Message, export_tensor, import_tensor, is
 
 from _torch_deploy_guest.calls.failures import describe
 from _torch_deploy_guest.devices.chosen import device
-from _torch_deploy_guest.replicas import weight_file
-from _torch_deploy_guest.replicas.inventory import Inventory
+from _torch_deploy_guest.replicas.copy_on_write import steps_to_read
 from _torch_deploy_guest.replicas.memory import trim_memory
-from _torch_deploy_guest.replicas.weight_file import WeightFile
-from _torch_deploy_guest.replicas.write_watch import WriteWatch
+from _torch_deploy_guest.replicas.pages import Pages, buffer_at
+from _torch_deploy_guest.replicas.weight_store import Search
 
+Capsule = tuple[Any, int]
 _NOTHING: Message = (b"", [], [])
 _LOADING = object()
 
@@ -25,18 +26,19 @@ _LOADING = object()
 class SharedValues:
     """The keys of one replica's factory. The host knows its object by `number`."""
 
-    def __init__(self, number: int, watch: WriteWatch) -> None:
-        self._number, self._watch = number, watch
+    def __init__(self, number: int, generation: int) -> None:
+        self._number = number
+        # It rises with each restart of the pool, which runs the loaders again.
+        self._generation = generation
         self._values: dict[bytes, Any] = {}
 
     def load(self, key: str, loader: Callable[[], Any], is_for_pool: bool) -> Any:
         owner = "pool" if is_for_pool else self._number
-        name = f"{self._number}/{owner}/{device.name}/{key!r}".encode()
-        self._watch.concerns_pool |= is_for_pool
+        name = f"{self._number}/{owner}/{self._generation}/{device.name}/{key!r}".encode()
         if name not in self._values:
             self._values[name] = _LOADING
             try:
-                self._values[name] = self._load_or_borrow(name, key, loader)
+                self._values[name] = self._load_or_borrow(name, loader)
             except BaseException:
                 del self._values[name]
                 raise
@@ -44,7 +46,7 @@ class SharedValues:
             raise RecursionError(f"The loader of shared({key!r}) asks for that same key.")
         return self._values[name]
 
-    def _load_or_borrow(self, name: bytes, key: str, loader: Callable[[], Any]) -> Any:
+    def _load_or_borrow(self, name: bytes, loader: Callable[[], Any]) -> Any:
         if not (message := ask_host("claim", name, _NOTHING)):
             # The others now wait for us, so something is published whatever happens.
             published = _NOTHING
@@ -59,57 +61,74 @@ class SharedValues:
             message = ask_host("claim", name, _NOTHING)
         if not message:
             raise RuntimeError("The replicate that this factory belongs to has been cancelled.")
-        return self._borrow(key, message)
+        return _borrow(message)
 
-    def _borrow(self, key: str, message: Message) -> Any:
-        fields = pickle.loads(message[0])
-        if isinstance(fields[0], str):
-            raise exceptions.loads(*fields)
-        data, forms = fields
-        lent = [import_tensor(*capsule) for capsule in message[1]]
-        device.receive(lent, None)
-        file = WeightFile(lent.pop()) if any(forms) else None
-        on_gpu = iter(lent)
-        carriers = [_in_file(file, *form) if file and form else next(on_gpu) for form in forms]
-        value, _, _ = framing.unframe(data, carriers)
-        for group in Inventory(value).tensors.values() if lent else ():
-            if group[0].is_cuda:
-                self._watch.add(group, f"a tensor of shared({key!r})")
-        return value
+
+def _borrow(message: Message) -> Any:
+    fields = pickle.loads(message[0])
+    if isinstance(fields[0], str):
+        raise exceptions.loads(*fields)
+    data, forms = fields
+    carriers = [
+        (_from_file if place else _from_gpu)(capsule, place, *form)
+        for capsule, (place, *form) in zip(message[1], forms, strict=True)
+    ]
+    return framing.unframe(data, carriers)[0]
 
 
 def _publishable(loader: Callable[[], Any]) -> Message:
-    """Carriers on the CPU move to a file, one by one. Those on a GPU are lent, and its ticket."""
+    """The carriers go to the store one by one, so that the peak is little more than one copy."""
     parcel, value = Parcel(Passing.LEND), loader()
     body, _ = framing.pickle_whole(value, parcel, [("what the loader returned", value)])
     del value
     device.wait_for_pinned(parcel.parts)
-    packed, layout = parcel.pack()
-    carriers = [carrier for carrier, _ in packed]
-    del packed
-    lent = [carrier for carrier in carriers if getattr(carrier, "is_cuda", False)]
-    device.send(lent, frozenset(), None)
-    forms: list[tuple[Any, ...]] = [()] * len(carriers)
-    if on_cpu := [at for at, each in enumerate(carriers) if not getattr(each, "is_cuda", False)]:
-        lent.append(weight_file.create([carriers[at].nbytes for at in on_cpu]))
-        file = WeightFile(lent[-1])
-        for index, at in enumerate(on_cpu):
-            forms[at], carriers[at] = _write(file, index, carriers[at]), None
-    data = pickle.dumps((framing.frame(body, layout), forms))
-    return data, [export_tensor(carrier, 0) for carrier in lent], []
+    carriers, layout = parcel.pack()
+    if any(getattr(carrier, "is_cuda", False) for carrier, _ in carriers):
+        gc.collect()  # The loader's model may still hold them.
+    search, capsules, forms = Search(), [], []
+    while carriers:
+        capsule, form = _store(carriers.pop(0)[0], search)
+        capsules.append(capsule)
+        forms.append(form)
+    return pickle.dumps((framing.frame(body, layout), forms)), capsules, []
 
 
-def _write(file: WeightFile, index: int, carrier: Any) -> tuple[Any, ...]:
-    """Returns the arguments for _in_file."""
+def _store(carrier: Any, search: Search) -> tuple[Capsule, tuple[Any, ...]]:
+    """Returns what keeps the stored copy, and the other arguments of _from_file or _from_gpu."""
     if is_torch(carrier):
-        file.write(index, carrier.data_ptr())
-        return index, carrier.dtype, tuple(carrier.shape), carrier.stride()
-    dense = carrier if carrier.flags.forc else carrier.copy()
-    file.write(index, dense.ctypes.data)
-    return index, dense.dtype, dense.shape, dense.strides
+        address, form = carrier.data_ptr(), (carrier.dtype, tuple(carrier.shape), carrier.stride())
+    else:
+        carrier = carrier if carrier.flags.forc else carrier.copy()
+        address, form = carrier.ctypes.data, (carrier.dtype, carrier.shape, carrier.strides)
+    if getattr(carrier, "is_cuda", False):
+        copy = carrier.clone()  # The loader may have kept the tensor, and write to it.
+        device.send([copy], frozenset(), None)
+        stored = search.find_on_gpu(copy.untyped_storage()) if copy.numel() else copy
+        return export_tensor(stored, 0), (None, *form)
+    if not (found := search.find_on_cpu(address, carrier.nbytes)):
+        raise RuntimeError("Another thread is writing to a tensor that the loader has returned.")
+    part, _ = found
+    return part.capsule, ((part.descriptor, part.offset, carrier.nbytes), *form)
 
 
-def _in_file(file: WeightFile, index: int, dtype: Any, shape: Any, strides: Any) -> Any:
-    if type(dtype).__module__ == "torch":
-        return storages.view_of(file.tensor(index).untyped_storage(), dtype, 0, shape, strides)
-    return sys.modules["numpy"].ndarray(shape, dtype, file.buffer(index), strides=strides)
+def _from_file(capsule: Capsule, place: Any, dtype: Any, shape: Any, strides: Any) -> Any:
+    pages, size = Pages(*place), place[2]
+    buffer = buffer_at(pages.address, size, (pages, capsule))
+    if type(dtype).__module__ != "torch":
+        import numpy
+
+        return numpy.ndarray(shape, dtype, buffer, strides=strides)
+    torch = sys.modules["torch"]
+    if not size:
+        return torch.empty(shape, dtype=dtype, device="cpu")
+    storage = torch.frombuffer(buffer, dtype=torch.uint8).untyped_storage()
+    return storages.view_of(storage, dtype, 0, shape, strides)
+
+
+def _from_gpu(capsule: Capsule, _: None, dtype: Any, shape: Any, strides: Any) -> Any:
+    stored = import_tensor(*capsule)
+    device.receive([stored], None)
+    storage = stored.untyped_storage()
+    for step in steps_to_read(storage)[0]:
+        step()
+    return storages.view_of(storage, dtype, 0, shape, strides)

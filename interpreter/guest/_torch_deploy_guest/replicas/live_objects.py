@@ -1,0 +1,42 @@
+"""Finds the modules and tensors of the whole interpreter."""
+
+import gc
+import itertools
+import sys
+from typing import Any
+
+
+def live_instances(*kinds: type) -> list[Any]:
+    """It goes by type(): isinstance would ask proxies for their __class__."""
+    found = list(kinds)
+    for kind in found:
+        found += type.__subclasses__(kind)
+    was_frozen = gc.get_freeze_count()
+    gc.unfreeze()  # Servers freeze what they have loaded, which hides it from the collector.
+    objects = gc.get_objects()
+    if was_frozen:
+        gc.freeze()
+    is_wanted = set(map(id, found)).__contains__
+    return list(itertools.compress(objects, map(is_wanted, map(id, map(type, objects)))))
+
+
+def live_modules_and_tensors() -> list[Any]:
+    if not (torch := sys.modules.get("torch")):
+        return []
+    gc.unfreeze()
+    gc.collect()
+    return live_instances(torch.nn.Module, torch.Tensor)
+
+
+def is_dense(tensor: Any) -> bool:
+    """Whether it lies in a storage of its own, on the CPU or a GPU."""
+    torch = sys.modules["torch"]
+    with torch._C.DisableTorchFunction():
+        return bool(
+            type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+            and not torch.nn.parameter.is_lazy(tensor)
+            and tensor.layout is torch.strided
+            and not tensor.is_nested
+            and (tensor.is_cpu or tensor.is_cuda)
+            and torch._C._has_storage(tensor)
+        )
