@@ -6,7 +6,7 @@
 #include <list>
 
 #include "interpreter/host/api/value_codec.h"
-#include "interpreter/host/interpreters/late_release.h"
+#include "interpreter/host/interpreters/gpu_release.h"
 #include "interpreter/host/interpreters/process_state.h"
 #include "interpreter/host/interpreters/wake_signal.h"
 #include "interpreter/host/objects/remote.h"
@@ -171,24 +171,23 @@ bool Guest::Finalize() {
 }
 
 std::optional<std::string> Guest::End() {
+  std::optional<NoCaptures> no_captures;
+  if (libraries_ && libraries_->holdings().gpu.is_used()) no_captures.emplace();
   const bool is_finalized = Finalize();
   Attach(nullptr, index_);
-  loader::Ending ending{"a thread of the host is still running its code"};
-  if (is_finalized && libraries_) {
-    ending = libraries_->End([this] { return loans_.RangesInUse(); });
-  } else if (loader::ProcessState* state = loader::ProcessState::OfThisThread()) {
+  if (loader::ProcessState* state = loader::ProcessState::OfThisThread()) {
     state->Silence();
-    if (is_finalized) state->End();
+    if (!libraries_) state->End();
   }
-  if (is_finalized && !libraries_) return std::nullopt;
-  if (!ending.obstacle) {
-    for (const Message& each : std::exchange(releases_, {})) {
-      ending.remnants.push_back(LateRelease(Decode(each)));
-    }
-    loans_.Settle(std::move(ending.remnants));
-  }
+  if (!is_finalized) return "a thread is still passing a call between it and the host";
+  if (!libraries_) return std::nullopt;
+  auto [obstacle, remnants, gpu_remnants] =
+      libraries_->End([this] { return loans_.RangesInUse(); });
+  no_captures.reset();
+  for (auto& memory : gpu_remnants) remnants.push_back(FreedBetweenCaptures(std::move(memory)));
+  if (!obstacle) loans_.Settle(std::move(remnants));
   malloc_trim(0);
-  return ending.obstacle;
+  return obstacle;
 }
 
 void Guest::Interrupt(uint64_t serial) {
@@ -260,10 +259,6 @@ const TdMessage* Guest::OnAsk(void* context, const char* service, TdBytes key,
   }
   Message question = self.Receive(*message);
   std::unique_lock lock(self.mutex_);
-  if (service == std::string_view("release_after_end")) {
-    self.releases_.push_back(std::move(question));
-    return nullptr;
-  }
   const auto [services, index] = std::pair(self.services_, self.index());
   lock.unlock();
   auto answer =

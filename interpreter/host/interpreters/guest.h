@@ -111,8 +111,6 @@ class Guest {
 
   std::mutex mutex_;
   int visits_ = 0;
-  // What the guest has asked to have released after its end.
-  std::vector<Message> releases_;
   std::condition_variable visit_ended_;
   std::shared_ptr<GuestServices> services_;
   std::atomic<int> index_ = 0;

@@ -65,7 +65,9 @@ class Interpreter {
   void EnsureStarted(void (*)()) { Start(); }
   void CheckFits(const Layout&, const std::vector<std::string>&) {}
   void BeginSession(const Layout&) {}
-  void EndSession() { End(); }
+  void EndSession() {
+    if (const auto why = End()) fprintf(stderr, "kept: %s\n", why->c_str());
+  }
   std::vector<Reply> Dispatch(uint64_t serial, const Request& request,
                               const std::vector<const Message*>& arguments);
   // Runs a request that the pool's other interpreters have had, and keeps no handle. Throws.

@@ -175,16 +175,19 @@ void Callbacks::RunExitHandlers() {
   }
 }
 
+void Callbacks::RestoreHandlers() {
+  const auto lock = LockHoldings();
+  for (size_t at = 0; at < std::size(slots); ++at) {
+    if (handlers_[at] && slots[at].get() == handlers_[at]) slots[at].set(slots[at].of_program);
+  }
+}
+
 void Callbacks::Revoke() {
   is_revoked_ = true;
   for (const auto& [table, take_back] : std::exchange(frames_, {})) take_back(table);
   for (const pthread_key_t key : std::exchange(keys_, {})) pthread_key_delete(key);
   exit_handlers_ = std::vector<ExitHandler>();
   fork_handlers_ = std::vector<ForkHandlers>();
-  const auto lock = LockHoldings();
-  for (size_t at = 0; at < std::size(slots); ++at) {
-    if (handlers_[at] && slots[at].get() == handlers_[at]) slots[at].set(slots[at].of_program);
-  }
 }
 
 void TrackCallbacks(Replacements& replacements) {

@@ -16,7 +16,9 @@ class Callbacks {
  public:
   // As exit() does: the destructors of this thread's variables, and then the exit handlers.
   void RunExitHandlers();
-  // Takes everything back. None of the namespace's threads may be running.
+  // Gives std::terminate and new the program's handlers again.
+  void RestoreHandlers();
+  // Takes everything else back. None of the namespace's threads may be running.
   void Revoke();
 
  private:

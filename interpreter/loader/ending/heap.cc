@@ -51,9 +51,9 @@ bool Heap::HasBlockAt(uintptr_t address) const {
   return region && region->Has(address);
 }
 
-void Heap::Freeze() {
+void Heap::SetFrozen(bool is_frozen) {
   const auto lock = LockHoldings();
-  for (Region* region : regions_) region->is_frozen = true;
+  for (Region* region : regions_) region->is_frozen = is_frozen;
 }
 
 std::vector<Remnant> Heap::Clear(const Ranges& in_use) {

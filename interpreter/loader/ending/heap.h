@@ -40,8 +40,8 @@ class Heap {
 
   // Whether one of its blocks starts there.
   bool HasBlockAt(uintptr_t address) const;
-  // Puts off the freeing of its blocks until Clear().
-  void Freeze();
+  // While it is frozen, a block that is freed stays until Clear().
+  void SetFrozen(bool is_frozen);
   // Frees every block, but returns those that overlap `in_use`. Nobody may be using the others.
   std::vector<Remnant> Clear(const Ranges& in_use);
 

@@ -44,6 +44,7 @@ std::unique_lock<std::mutex> LockHoldings() {
 void AddTracking(Replacements& replacements) {
   TrackAllocation(replacements);
   TrackMappings(replacements);
+  TrackGpuResources(replacements);
   TrackCallbacks(replacements);
   TrackThreads(replacements);
 }

@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "interpreter/loader/ending/callbacks.h"
+#include "interpreter/loader/ending/gpu_resources.h"
 #include "interpreter/loader/ending/heap.h"
 #include "interpreter/loader/ending/mappings.h"
 #include "interpreter/loader/ending/threads.h"
@@ -18,8 +19,15 @@ struct Holdings {
   // Those of the namespace that this thread works for, or null.
   static Holdings* OfThisThread();
 
+  void SetFrozen(bool is_frozen) {
+    heap.SetFrozen(is_frozen);
+    mappings.SetFrozen(is_frozen);
+    gpu.SetFrozen(is_frozen);
+  }
+
   Heap heap;
   Mappings mappings;
+  GpuResources gpu;
   Callbacks callbacks;
   Threads threads;
 };

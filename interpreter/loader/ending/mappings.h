@@ -17,8 +17,8 @@ class Mappings {
   // Returns whether any of it was here.
   bool Remove(Range range);
 
-  // Puts off munmap until Clear().
-  void Freeze() { is_frozen_ = true; }
+  // While it is frozen, pages that are unmapped stay until Clear().
+  void SetFrozen(bool is_frozen) { is_frozen_ = is_frozen; }
   bool is_frozen() const { return is_frozen_; }
   // Unmaps everything, but returns the pages that overlap `in_use`.
   std::vector<Remnant> Clear(const Ranges& in_use);

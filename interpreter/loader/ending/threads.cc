@@ -7,12 +7,12 @@
 
 #include <cerrno>
 #include <chrono>
-#include <fstream>
 #include <thread>
 #include <utility>
 #include <vector>
 
 #include "interpreter/loader/ending/stack_check.h"
+#include "interpreter/loader/ending/thread_status.h"
 #include "interpreter/loader/linking/namespace.h"
 
 namespace torch_deploy::loader {
@@ -26,19 +26,6 @@ constexpr auto kPause = std::chrono::milliseconds(1);
 // What the tables had for pthread_create before.
 int (*next_create)(Caller, pthread_t*, const pthread_attr_t*, ThreadFunction, void*);
 int (*next_shared_create)(pthread_t*, const pthread_attr_t*, ThreadFunction, void*);
-
-// What follows a label in the status of one of this process's threads.
-std::string StatusOf(pid_t thread, const std::string& label) {
-  std::ifstream status("/proc/self/task/" + std::to_string(thread) + "/status");
-  for (std::string line; std::getline(status, line);) {
-    if (line.rfind(label + ":\t", 0) == 0) return line.substr(label.size() + 2);
-  }
-  return "";
-}
-
-bool BlocksEndingSignal(pid_t thread) {
-  return strtoull(StatusOf(thread, "SigBlk").c_str(), nullptr, 16) >> (EndingSignal() - 1) & 1;
-}
 
 }  // namespace
 
@@ -78,8 +65,11 @@ struct Threads::Thread {
     if (!id || has_returned) return false;
     if (answer == kAtRest || answer == kHeld) return true;
     // A shared library's thread that wants no signals is one of its own helpers.
-    if (!IsOwn() && BlocksEndingSignal(id)) return true;
-    if (answer.exchange(kAsked) == kAsked) return false;
+    if (!IsOwn() && BlocksSignal(id, EndingSignal())) return true;
+    if (answer == kAsked) return false;
+    call = BlockedCall(id);
+    if (call.is_running() && IsOwn()) return false;
+    answer = kAsked;
     siginfo_t info = {};
     info.si_code = SI_QUEUE;
     info.si_pid = getpid();
@@ -98,6 +88,8 @@ struct Threads::Thread {
   pthread_mutex_t life;
   std::atomic<pid_t> id = 0;
   std::atomic<Answer> answer = kBusy;
+  // Where it was just before it was asked.
+  BlockedCall call;
   std::atomic<bool> has_returned = false;
   bool has_exited = false;
   // For __builtin_longjmp. longjmp would run the cleanup of pthread_cond_wait, which takes a lock.
@@ -133,6 +125,7 @@ struct ThreadReplacement {
     Thread& thread = *static_cast<Thread*>(info->si_value.sival_ptr);
     const auto [is_outside, can_end] =
         CheckThisStack(static_cast<ucontext_t*>(context), thread.owner.own_code_, AddressOf(Run));
+    thread.call.Restart(*static_cast<ucontext_t*>(context));
     if (is_outside && !thread.IsOwn()) {
       thread.answer = Thread::kAtRest;
     } else if (!can_end || !thread.function) {
@@ -268,7 +261,7 @@ std::optional<std::string> Threads::Await(Order order) {
     if (is_settled && find_living() == count) return std::nullopt;
     if (std::chrono::steady_clock::now() < deadline) continue;
     order_ = Order::kLook;
-    return "its thread " + std::to_string(unsettled) + " (" + StatusOf(unsettled, "Name") +
+    return "its thread " + std::to_string(unsettled) + " (" + NameOfThread(unsettled) +
            ") is still running native code, or waits inside a shared library";
   }
 }

@@ -20,7 +20,10 @@ std::string Member::loaded_name() const {
 }
 
 Instance::Instance(Namespace& owner, FoundLibrary library, const SearchPath& parent)
-    : owner(owner), found(std::move(library)), search(found, parent) {
+    : owner(owner),
+      found(std::move(library)),
+      search(found, parent),
+      gpu_functions(CountGpuFunctions()) {
   CheckRoomToLoad(found.path);
   shadow.emplace(elf(), std::filesystem::path(found.path).filename(),
                  found.library->OpenForMapping());

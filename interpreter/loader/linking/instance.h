@@ -57,6 +57,8 @@ struct Instance {
   // Whether the first was opened with RTLD_DEEPBIND.
   bool binds_deep = false;
   bool is_constructed = false;
+  // See PlaceOfGpuFunction().
+  std::vector<void*> gpu_functions;
   ShadowPlan plan;
   // Only while it is being loaded.
   std::optional<Shadow> shadow;

@@ -74,6 +74,7 @@ void* Namespace::Open(const std::string& name, int flags, const SearchPath& sear
     if (member.shared) shared_.insert(member.shared);
     if (flags & RTLD_GLOBAL && (member.instance || member == group[0])) Extend(globals_, {member});
   }
+  for (Instance* instance : fresh) FindGpuFunctions(*instance);
   for (Instance* instance : ConstructionOrder(group)) {
     if (instance->Construct()) constructed_.push_back(instance);
   }

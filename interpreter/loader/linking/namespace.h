@@ -35,6 +35,7 @@ struct Ending {
   // If this is set, the libraries are still loaded, and their memory is still allocated.
   std::optional<std::string> obstacle;
   std::vector<Remnant> remnants = {};
+  std::vector<Remnant> gpu_remnants = {};
 };
 
 // A set of private library instances. What they load with dlopen joins the same set, and they see
@@ -52,8 +53,8 @@ class Namespace {
   // Where its instances lie.
   Ranges OwnCode() const;
 
-  // Ends as a process does, on a thread that is not running its code. `in_use` says which memory
-  // others still read. That is not freed, but returned.
+  // Ends as a process does, after its state's Silence() and on a thread that is not running its
+  // code. `in_use` says which memory others still read. That is not freed, but returned.
   Ending End(const std::function<std::vector<Range>()>& in_use);
 
  private:
@@ -78,6 +79,7 @@ class Namespace {
 
   // In namespace_ending.cc. Each returns what is in the way, if anything.
   std::optional<std::string> StopLoading();
+  std::optional<std::string> Destruct(const Ranges& extent);
   std::optional<std::string> FindReference(const Ranges& extent) const;
   std::optional<std::string> Unload();
 
@@ -87,6 +89,7 @@ class Namespace {
   static void* Dlsym(Caller caller, void* handle, const char* name);
   static void* Dlvsym(Caller caller, void* handle, const char* name, const char* version);
   void* Find(void* handle, const char* name, const char* version, Instance& caller) const;
+  void FindGpuFunctions(Instance& instance) const;
   Instance* InstanceOf(const void* handle) const;
 
   NamespaceOptions options_;

@@ -46,6 +46,17 @@ void* Namespace::Find(void* handle, const char* name, const char* version, Insta
   return first_in(scope, false);
 }
 
+void Namespace::FindGpuFunctions(Instance& instance) const {
+  for (const Rebinding& rebinding : *instance.found.library->rebindings) {
+    if (!rebinding.gpu_function) continue;
+    // What it needs comes first, as two packages may bring two versions of libcudart.
+    const char* const name = NameOfGpuFunction(*rebinding.gpu_function);
+    void* const needed = Find(instance.map, name, nullptr, instance);
+    instance.gpu_functions[*rebinding.gpu_function] =
+        needed ? needed : Find(RTLD_DEFAULT, name, nullptr, instance);
+  }
+}
+
 const Replacements& Namespace::AllReplacements() {
   static const Replacements* const replacements = [] {
     auto* all = new Replacements(ProcessReplacements());
@@ -93,7 +104,14 @@ void* Namespace::Dlvsym(Caller caller, void* handle, const char* name, const cha
   SetDlerror("");
   // What ctypes finds by name must behave as what a library imports.
   const auto replacement = ReplacementFor(name, AllReplacements());
-  return replacement && !self.IsPrivate(address) ? from.ValueOf(*replacement) : address;
+  if (replacement && replacement->gpu_function) {
+    void*& known = from.gpu_functions[*replacement->gpu_function];
+    if (known && known != address) return address;  // A thunk can lead to only one.
+    known = address;
+  } else if (!replacement || self.IsPrivate(address)) {
+    return address;
+  }
+  return from.ValueOf(*replacement);
 }
 
 }  // namespace torch_deploy::loader

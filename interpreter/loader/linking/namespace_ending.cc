@@ -37,7 +37,6 @@ Ranges Namespace::OwnCode() const {
 
 Ending Namespace::End(const std::function<std::vector<Range>()>& in_use) {
   const Unsanitized scope;
-  state_.Silence();
   if (auto obstacle = StopLoading()) return {obstacle};
   const Ranges extent = OwnCode();
   for (const Range& range : in_use()) {
@@ -47,22 +46,29 @@ Ending Namespace::End(const std::function<std::vector<Range>()>& in_use) {
   if (auto obstacle = holdings_.threads.AwaitRest(extent)) return {obstacle};
 
   // A destructor may free what a tensor lies in, or what a thread reads if it wakes meanwhile.
-  holdings_.heap.Freeze();
-  holdings_.mappings.Freeze();
-  holdings_.callbacks.RunExitHandlers();
-  std::for_each(constructed_.rbegin(), constructed_.rend(), std::mem_fn(&Instance::Destruct));
-
-  if (auto obstacle = FindReference(extent)) return {obstacle};
-  if (auto obstacle = holdings_.threads.Hold()) return {obstacle};
-  holdings_.callbacks.Revoke();
-  if (auto obstacle = holdings_.threads.EndHeld()) return {obstacle};
-  state_.End();
-  if (auto obstacle = Unload()) return {obstacle};
+  holdings_.SetFrozen(true);
+  if (auto obstacle = Destruct(extent)) {
+    holdings_.SetFrozen(false);
+    return {obstacle};
+  }
 
   const Ranges spared(in_use());
+  std::vector<Remnant> gpu_remnants = holdings_.gpu.Clear(spared);
   std::vector<Remnant> remnants = holdings_.heap.Clear(spared);
   for (Remnant& pages : holdings_.mappings.Clear(spared)) remnants.push_back(std::move(pages));
-  return {std::nullopt, std::move(remnants)};
+  return {std::nullopt, std::move(remnants), std::move(gpu_remnants)};
+}
+
+std::optional<std::string> Namespace::Destruct(const Ranges& extent) {
+  holdings_.callbacks.RunExitHandlers();
+  std::for_each(constructed_.rbegin(), constructed_.rend(), std::mem_fn(&Instance::Destruct));
+  holdings_.callbacks.RestoreHandlers();
+  if (auto obstacle = FindReference(extent)) return obstacle;
+  if (auto obstacle = holdings_.threads.Hold()) return obstacle;
+  holdings_.callbacks.Revoke();
+  if (auto obstacle = holdings_.threads.EndHeld()) return obstacle;
+  state_.End();
+  return Unload();
 }
 
 std::optional<std::string> Namespace::StopLoading() {

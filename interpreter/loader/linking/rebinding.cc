@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "interpreter/loader/ending/allocation.h"
+#include "interpreter/loader/ending/gpu_resources.h"
 #include "interpreter/loader/libc_overrides/environment.h"
 #include "interpreter/loader/libc_overrides/replacements.h"
 
@@ -56,7 +57,8 @@ std::optional<Rebinding> ReplacementFor(std::string_view name, const Replacement
   }
   const auto found = replacements.find(name);
   if (found == replacements.end()) return std::nullopt;
-  return Rebinding{0, Rebinding::kThunk, uint64_t(std::distance(replacements.begin(), found))};
+  return Rebinding{0, Rebinding::kThunk, uint64_t(std::distance(replacements.begin(), found)),
+                   PlaceOfGpuFunction(name)};
 }
 
 void* ProgramHandle() {
@@ -79,7 +81,8 @@ std::vector<Rebinding> FindRebindings(const ElfFile& elf, void* scope,
   // Another private library may define it, as one with an allocator of its own does `new`.
   const auto find_own = [&](const char* name) {
     const auto own = ReplacementFor(name, replacements);
-    return own && is_private(dlsym(scope, name)) ? std::nullopt : own;
+    const void* const found = own ? dlsym(scope, name) : nullptr;
+    return own && (own->gpu_function ? found != nullptr : !is_private(found)) ? own : std::nullopt;
   };
 
   std::vector<Rebinding> rebindings;
@@ -104,7 +107,7 @@ std::vector<Rebinding> FindRebindings(const ElfFile& elf, void* scope,
 
       if (is_slot || type == R_X86_64_64) {
         if (own) {
-          rebindings.push_back({address, own->kind, own->value});
+          rebindings.push_back({address, own->kind, own->value, own->gpu_function});
         } else if (target) {
           rebindings.push_back({address, Rebinding::kValue, target + addend});
         }

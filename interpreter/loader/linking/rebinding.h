@@ -23,6 +23,8 @@ struct Rebinding {
   uint64_t address;
   Kind kind;
   uint64_t value = 0;
+  // See PlaceOfGpuFunction().
+  std::optional<size_t> gpu_function = {};
 };
 
 // What an import of this name becomes, at address 0, if it is one that a namespace has its own of.
