@@ -19,7 +19,7 @@ def finish(is_killed: bool) -> None:
     with contextlib.ExitStack() as steps:  # The last runs first, and all run whichever fails.
         if callable(_signal.getsignal(_signal.SIGALRM)):
             steps.callback(_signal.alarm, 0)
-        steps.callback(device.synchronize)
+        steps.callback(device.close)
         steps.callback(objects.checks.clear)
         steps.callback(objects.kept.clear)
         if is_killed:
