@@ -20,7 +20,6 @@ def finish(is_killed: bool) -> None:
         if callable(_signal.getsignal(_signal.SIGALRM)):
             steps.callback(_signal.alarm, 0)
         steps.callback(device.close)
-        steps.callback(objects.checks.clear)
         steps.callback(objects.kept.clear)
         if is_killed:
             atexit._clear()
