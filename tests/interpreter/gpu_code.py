@@ -31,6 +31,10 @@ def late_fill(tensor, value):
     tensor.fill_(value)
 
 
+def sum_of_ones():
+    return torch.ones(4, device="cuda").sum().item()
+
+
 def is_idle():
     return torch.cuda.current_stream().query()
 

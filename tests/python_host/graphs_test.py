@@ -39,7 +39,7 @@ def test_replays_each_signature_with_new_values(pool):
         for answer in each:
             assert answer["name"] == "model"
             assert_close(answer["states"], expected(request, scale))
-    assert model.attr("python_runs")() == 2 * 3
+    assert model.attr("python_runs")() == 3 * 3  # two eager calls and a capture
     assert model.attr("calls").get().item() == len(cases)
     assert graph_counts(pool) == (pool.size * len(cases), pool.size * (len(cases) - 3))
 
@@ -48,7 +48,7 @@ def test_replays_a_module_that_the_replica_holds(pool):
     holder = pool.replicate(code.Holder, cuda_graphs=True)
     for request in [make_request() for _ in range(4)]:
         assert_close(holder.call_all(request.cpu())[0].cuda(), expected(request))
-    assert holder.attr("model.python_runs")() == 2
+    assert holder.attr("model.python_runs")() == 3
 
 
 def test_replays_a_model_of_transformers(pool):
