@@ -161,3 +161,9 @@ def vision_model(kind):
         sizes = {"hidden_sizes": [16, 32], "depths": [1, 1], "num_stages": 2}
     config = transformers.AutoConfig.for_model(kind, image_size=64, **sizes)
     return transformers.AutoModel.from_config(config).eval().cuda()
+
+
+def text_model(kind):
+    from tests.python_host import batching_architectures_code
+
+    return batching_architectures_code.load(kind).cuda()

@@ -4,6 +4,7 @@ import contextlib
 
 import pytest
 import torch
+import torch_deploy
 from torch.testing import assert_close
 
 from tests.python_host import graph_checks_code as code
@@ -77,3 +78,16 @@ def test_a_stock_model_is_right_at_each_of_many_image_sizes(shared_pool, kind):
         for height, width in [(4, 4), (4, 4), *sizes, (4, 4)]:
             image = torch.randn(1, 3, 16 * height, 16 * width, device="cuda")
             assert_close(dict(model(image)), dict(plain(image)), atol=1e-3, rtol=1e-3)
+
+
+# Padding changes the answers of the last three, whose buckets must therefore be refused.
+@pytest.mark.parametrize("kind", ["bert", "gpt2", "llama", "mpnet", "convbert", "fnet", "funnel"])
+def test_a_stock_model_answers_in_buckets_as_for_each_call_alone(shared_pool, kind):
+    plain, fill = code.text_model(kind), {"input_ids": 0, "attention_mask": 0}
+    with shared_pool.replicate(code.text_model, (kind,), cuda_graphs=True) as model:
+        batched = model.batched(4, pad=torch_deploy.Pad(fill, trim=["last_hidden_state"]))
+        tokens = [torch.randint(3, 99, (1, n), device="cuda") for n in [40, *range(8, 40)] * 2]
+        calls = [{"input_ids": ids, "attention_mask": torch.ones_like(ids)} for ids in tokens]
+        for call, future in zip(calls, [batched.submit(**call) for call in calls], strict=True):
+            found, wanted = future.result()["last_hidden_state"], plain(**call).last_hidden_state
+            assert_close(found, wanted, atol=1e-3, rtol=1e-3)
