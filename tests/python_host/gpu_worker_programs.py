@@ -84,7 +84,7 @@ def generate_in_a_thread():
     import transformers
 
     torch.manual_seed(0)
-    config = transformers.GPT2Config(50, 32, 16, 1, 2, initializer_range=1)
+    config = transformers.GPT2Config(n_embd=16, n_layer=1, n_head=2, initializer_range=1.0)
     model = transformers.GPT2LMHeadModel(config).cuda().eval()
 
     def generate(ids):

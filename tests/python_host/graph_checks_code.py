@@ -46,7 +46,6 @@ FORWARDS = {
     "transposes": lambda x, state: x.t_() + 0,
     "integers": lambda x, state: x.long() + torch.cuda.is_current_stream_capturing(),
     "booleans": lambda x, state: (x > 0) ^ torch.cuda.is_current_stream_capturing(),
-    "python's random": lambda x, state: x * random.random(),
     "dropout": lambda x, state: torch.nn.functional.dropout(x),
     "nan": lambda x, state: x / 0 * 0,
 }
@@ -76,7 +75,6 @@ class Caller:
 
     @torch.no_grad()
     def __call__(self):
-        random.seed(0)
         torch.manual_seed(0)
         state, seen = torch.zeros(4, device="cuda"), []
         for step in range(10):
@@ -84,6 +82,10 @@ class Caller:
             x = x.t() if step > 6 else x
             seen.append((self.module(x, state).clone(), x, state.clone()))
         return seen
+
+
+def with_pythons_random():
+    return Function(lambda x: x * random.random())
 
 
 def with_cache(kind):

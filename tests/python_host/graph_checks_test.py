@@ -28,6 +28,11 @@ def test_results_arguments_and_state_end_up_as_they_do_eagerly(shared_pool, kind
         assert_close(caller(), code.Caller(kind)(), equal_nan=True)
 
 
+def test_a_number_that_is_drawn_on_the_cpu_is_not_frozen(shared_pool):
+    with replaying(shared_pool, code.with_pythons_random, replays=False) as model:
+        assert len({model(torch.ones(1, device="cuda")).item() for _ in range(6)}) == 6
+
+
 @pytest.mark.parametrize("kind", ["sum", "product", "copy"])
 def test_a_graph_keeps_what_a_cache_has_dropped(shared_pool, kind):
     plain = code.with_cache(kind)

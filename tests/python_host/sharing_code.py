@@ -21,6 +21,7 @@ def write_on_another_stream(model):
     """The default stream is busy, and torch would queue its copy of the weight there."""
     stream = torch.cuda.Stream() if model.scale.is_cuda else None
     if stream:
+        torch.cuda.synchronize()
         torch.cuda._sleep(200_000_000)
     with torch.cuda.stream(stream):
         model.scale.zero_()
