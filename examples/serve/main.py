@@ -61,7 +61,7 @@ def serve(options: argparse.Namespace) -> None:
         generator = replicate("examples.serve.generator:Generator", options.generator)
         if fill := classifier.attr("fill")():
             classifier = classifier.batched(32, retry_alone=True, pad=torch_deploy.Pad(fill))
-        classifier.attr("warm_up").call_all()
+        classifier.attr("warm_up").update()  # which a replacement repeats
         app = create_app(pool, classifier, generator)
         print(f"Serving on {options.host}, port {listener.getsockname()[1]}", flush=True)
         uvicorn.Server(uvicorn.Config(app)).run([listener])

@@ -46,7 +46,7 @@ class PoolCollector:
             "timeouts": "Calls whose deadline passed.",
             "rejections": "Calls that a full queue refused.",
             "batches": "Batches that have run.",
-            "replacements": "Interpreters that were stuck.",
+            "replacements": "Interpreters that were stuck or killed.",
         }.items():
             yield core.CounterMetricFamily(f"torch_deploy_{name}", meaning, getattr(stats, name))
         busy = core.CounterMetricFamily(

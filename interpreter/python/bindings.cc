@@ -1,6 +1,7 @@
 // torch_deploy._native: the host's core, in terms of messages. _native.pyi describes it.
 #include "interpreter/host/objects/holds.h"
 #include "interpreter/host/objects/replication.h"
+#include "interpreter/host/objects/updates.h"
 #include "interpreter/host/scheduling/pool_core.h"
 #include "interpreter/python/conversions.h"
 #include "interpreter/python/task_type.h"
@@ -57,7 +58,8 @@ std::shared_ptr<PoolCore> OpenPool(
     std::optional<size_t> queue_limit, std::vector<std::string> python_paths,
     std::vector<std::string> packages, std::vector<std::string> shared_libraries,
     uint64_t log_token, bool cudnn_attention, int cuda_connections, bool save_memory,
-    std::optional<double> stuck_after, std::vector<std::string> python_flags) {
+    std::optional<double> stuck_after, std::optional<uint64_t> max_tasks_per_child,
+    std::vector<std::string> python_flags) {
   PoolOptions options;
   options.interpreters = interpreters;
   options.devices = std::move(devices);
@@ -71,9 +73,11 @@ std::shared_ptr<PoolCore> OpenPool(
   options.cuda_connections = cuda_connections;
   options.save_memory = save_memory;
   if (stuck_after) options.stuck_after = Duration(*stuck_after);
+  options.max_tasks_per_child = max_tasks_per_child;
   if (log_token) {
     options.log_sink = [=](const LogRecord& record) { Events::Get().Push({log_token, record}); };
   }
+  PoolCore::BreakAllOnCrash();
   return PoolCore::Open(options, std::move(python_flags));
 }
 
@@ -105,7 +109,8 @@ py::dict StatsOf(PoolCore& pool) {
       "latency_sum"_a = stats.latency.sum, "latency_buckets"_a = BucketsOf(stats.latency),
       "latency_p50"_a = stats.latency.quantile(0.5), "latency_p99"_a = stats.latency.quantile(0.99),
       "graph_calls"_a = stats.graph_calls, "graph_replays"_a = stats.graph_replays,
-      "replacements"_a = stats.replacements, "failure"_a = failure);
+      "replacements"_a = stats.replacements, "kept_interpreters"_a = stats.kept_interpreters,
+      "failure"_a = failure);
 }
 
 }  // namespace
@@ -138,8 +143,9 @@ PYBIND11_MODULE(_native, module) {
              return target.Batched({max_batch, Duration(max_wait), std::move(batch_args),
                                     retry_alone, max_rows, std::move(pad)});
            })
-      .def("call_all", &Target::CallAll, Waits())
-      .def("initialize", &Target::Initialize, Waits())
+      .def("call_all", CallAll, Waits())
+      .def("update", Update, Waits())
+      .def("initialize", Initialize, Waits())
       .def("stats", StatsOfObject)
       .def("get", &Target::Get)
       .def("check_name", CheckName, Waits())
@@ -176,9 +182,9 @@ PYBIND11_MODULE(_native, module) {
       .def(
           "replicate",
           [](const std::shared_ptr<PoolCore>& pool, std::string factory, Message arguments,
-             bool shares, bool cuda_graphs, int concurrency) {
+             bool shares, bool cuda_graphs, int concurrency, std::vector<int> interpreters) {
             const ReplicateOptions options{shares ? Share::kParameters : Share::kNothing,
-                                           cuda_graphs, concurrency};
+                                           cuda_graphs, concurrency, std::move(interpreters)};
             return Replicate(pool, {std::move(factory), std::move(arguments), options});
           },
           Waits())
@@ -189,6 +195,7 @@ PYBIND11_MODULE(_native, module) {
              return std::vector<py::bytes>(stacks.begin(), stacks.end());
            })
       .def("resize", &PoolCore::Resize, Waits())
+      .def("restart", &PoolCore::Restart, Waits())
       .def("has_room",
            [](PoolCore& pool) { return !pool.IsInOwnProcess() || pool.scheduler().HasRoom(); })
       .def(

@@ -102,13 +102,14 @@ struct type_caster<torch_deploy::CallOptions> {
   PYBIND11_TYPE_CASTER(torch_deploy::CallOptions, const_name("CallOptions"));
 
   bool load(handle source, bool) {
-    using Fields = std::pair<std::optional<double>, std::optional<uintptr_t>>;
+    using Fields = std::tuple<std::optional<double>, std::optional<uintptr_t>, int>;
     make_caster<Fields> fields;
     if (!fields.load(source, true)) return false;
-    const auto [timeout, stream] = cast_op<Fields>(std::move(fields));
+    const auto [timeout, stream, priority] = cast_op<Fields>(std::move(fields));
     if (timeout)
       value = torch_deploy::CallOptions::timeout(torch_deploy::python::Duration(*timeout));
     if (stream) value.stream = reinterpret_cast<void*>(*stream);
+    value.priority = priority;
     return true;
   }
 };

@@ -97,26 +97,26 @@ TEST(Pool, BadNamesAndOptionsSayWhatToDo) {
   EXPECT_ERROR("--config=cuda", td::Pool{options});
 }
 
-TEST(Pool, RecyclesInterpretersWithFreshState) {
-  const auto identity = [](const td::Pool& pool) {
-    std::set<int64_t> addresses;
-    for (int i = 0; i < 3; ++i) addresses.insert(pool.acquire_at(i).eval("id(None)").as_int());
-    return addresses;
-  };
-  td::Pool first = MakePool(3);
-  const auto before = identity(first);
-  for (int i = 0; i < 3; ++i)
-    first.acquire_at(i).exec("import torch; torch.set_grad_enabled(False)");
+TEST(Pool, GetsNothingOfAClosedPoolsState) {
+  td::Pool first = MakePool(1);
+  first.acquire().exec("import torch; torch.set_grad_enabled(False)");
   const td::Replicated stale = first.replicate(Guest("Counter"));
   first.close();
   EXPECT_EQ(ErrorOf([&] { stale(); }).kind(), td::Error::Kind::kClosed);
   EXPECT_EQ(ErrorOf([&] { first.acquire(); }).kind(), td::Error::Kind::kClosed);
 
-  td::Pool second = MakePool(3);
-  EXPECT_EQ(identity(second), before);
+  td::Pool second = MakePool(1);
   EXPECT_EQ(ErrorOf([&] { second.acquire().eval("torch"); }).type(), "NameError");
   EXPECT_TRUE(second.lookup("torch:is_grad_enabled")().as_bool());
   EXPECT_EQ(second.lookup(Guest("count_alive"))().as_int(), 0);
+}
+
+TEST(Pool, ReplacesAnInterpreterAfterMaxTasksPerChild) {
+  td::PoolOptions options;
+  options.max_tasks_per_child = 2;
+  const td::Pool pool = MakePool(1, options);
+  const td::Replicated next = pool.replicate("itertools:count").attr("__next__");
+  for (const int expected : {0, 1, 0, 1, 0}) EXPECT_EQ(next().as_int(), expected);
 }
 
 TEST(Pool, AppliesThreadsInferenceModeAndTheLogSink) {

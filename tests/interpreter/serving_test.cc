@@ -191,11 +191,24 @@ TEST(Replicate, AReloadKeepsTheKeywordsThatItIsNotGiven) {
   EXPECT_EQ(model.get().as_string(), "((3,), {'a': 1, 'b': 2})");
 }
 
+TEST(Update, ANewInterpreterRepeatsItWithASnapshotAndNoCallAll) {
+  const td::Pool pool = MakePool(1);
+  const td::Replicated kept = pool.replicate("builtins:list");
+  float values[] = {1, 2};
+  kept.attr("append").update({td::Tensor::from_blob(values, {2})});
+  values[0] = 9;
+  kept.attr("append").call_all({3});
+  EXPECT_ERROR("the call_all of \"append\" returned nothing", pool.resize(2));
+  pool.restart();
+  EXPECT_EQ(kept.attr("__len__")().as_int(), 1);
+  EXPECT_EQ(kept.get()[0].as_tensor().to_vector<float>(), std::vector<float>({1, 2}));
+}
+
 TEST(Replicate, SharesParametersAndReportsTheBytes) {
   td::Pool pool = MakePool(3);
   const td::Tensor tokens = td::Tensor::from_vector<int64_t>({1, 5});
   const td::Replicated apart = pool.replicate("tests.interpreter.weights_code:Model");
-  const size_t weight_bytes = 64 * 32 * 4 + 64 * 2, buffer_bytes = 4;
+  const size_t weight_bytes = 2048 * 4 * 4 + 2048 * 2, buffer_bytes = 4;
   EXPECT_EQ(apart.memory().shared_bytes, 0u);
   for (const td::Replicated& model :
        {pool.replicate("tests.interpreter.weights_code:Model", {}, {}, {td::Share::kParameters}),
@@ -222,7 +235,7 @@ TEST(Batching, GivesEachCallerItsOwnRowsOrItsOwnError) {
   const td::Future good[] = {submit({1}), submit({2, 3}), submit({4})};
   EXPECT_EQ(rows(good[1]), std::vector<float>({4, 6}));
   EXPECT_EQ(rows(good[2]), std::vector<float>({8}));
-  EXPECT_EQ(TakeEvents(pool), "[4]");
+  EXPECT_EQ(TakeEvents(pool), "[1, 3]");
 
   const td::Future mixed[] = {submit({1}), submit({-1}), submit({5})};
   EXPECT_ERROR("negative input", mixed[1].get());
@@ -231,6 +244,8 @@ TEST(Batching, GivesEachCallerItsOwnRowsOrItsOwnError) {
 
 TEST(Batching, WithoutRetryAFailedBatchRunsOnceAndFailsEverybody) {
   td::Pool pool = MakePool(1);
+  // The first call of a kind runs alone.
+  pool.lookup(Guest("double_rows")).batched({1, 1h, {"rows"}})(td::Tensor::from_vector<float>({1}));
   TakeEvents(pool);
   const td::Replicated batched = pool.lookup(Guest("double_rows")).batched({2, 1h, {"rows"}});
   const td::Future calls[] = {batched.call_async({td::Tensor::from_vector<float>({1})}),
@@ -261,7 +276,7 @@ TEST(Batching, PadsCallsOfLikeLengthUpToMaxRows) {
   std::vector<int64_t> sums;
   for (const td::Future& call : calls)
     sums.push_back(*call.get()["sums"].as_tensor().data<int64_t>());
-  EXPECT_EQ(sums, std::vector<int64_t>({18, 899, 40, 910, 29}));
+  EXPECT_EQ(sums, std::vector<int64_t>({20, 900, 40, 910, 30}));
   EXPECT_EQ(calls[0].get()["ids"].as_tensor().to_vector<int64_t>(), std::vector<int64_t>(2, 10));
 
   options.pad->fill.clear();

@@ -252,9 +252,8 @@ def test_cuda_graphs_need_a_module_and_change_nothing_on_the_cpu(pool):
         "import torch._meta_registrations",
     ],
 )
-def test_save_memory_postpones_what_only_tracing_needs(tmp_path, first_use):
-    # A pattern of its own makes it a new interpreter, and not a recycled one.
-    with torch_deploy.Pool(save_memory=True, shared_libraries=str(tmp_path)) as pool:
+def test_save_memory_postpones_what_only_tracing_needs(first_use):
+    with torch_deploy.Pool(save_memory=True) as pool:
         python = pool.acquire()
         python.exec("import sys, torch; ones = torch.ones(2, requires_grad=True)")
         python.exec("(ones * 3).sum().backward()")
@@ -266,9 +265,9 @@ def test_save_memory_postpones_what_only_tracing_needs(tmp_path, first_use):
         assert python.eval("len(sys.modules['torch._meta_registrations'].meta_table)") > 100
 
 
-def test_a_later_pool_without_save_memory_gets_the_whole_of_torch(tmp_path):
+def test_a_later_pool_without_save_memory_gets_the_whole_of_torch():
     for saves in (True, False):
-        with torch_deploy.Pool(save_memory=saves, shared_libraries=str(tmp_path)) as pool:
+        with torch_deploy.Pool(save_memory=saves) as pool:
             python = pool.acquire()
             python.exec("import sys, torch")
             assert python.eval("'torch._meta_registrations' in sys.modules") is not saves

@@ -45,7 +45,6 @@ def test_functions_classes_and_exceptions_of_main_cross(run, tmp_path):
 
 
 def test_a_replicas_first_batch_waits_for_no_import(run):
-    """In a new process, as a recycled interpreter would have imported it already."""
     result = run("""
         source = "lambda rows: [len(__import__('sys').modules)]"
         with torch_deploy.Pool(1) as pool:
@@ -201,3 +200,43 @@ def test_the_process_exits_whatever_is_left_that_nobody_needs(run, work):
         time.sleep(0.3)
     """)
     assert (result.returncode, result.stderr) == (0, "")
+
+
+CRASHING = """
+    import ctypes, resource, time
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    def score(row):
+        return ctypes.string_at(1) if row == 3 else row
+"""
+
+
+def test_a_crash_fails_every_call_and_lets_the_host_flush(run, tmp_path):
+    source = f"""
+    if __name__ == "__main__":
+        other = torch_deploy.Pool(1)
+        sleeping = other.submit(time.sleep, 3600)
+        left_open = open({str(tmp_path / "left open")!r}, "w")
+        try:
+            with torch_deploy.Pool(1) as pool, open({str(tmp_path / "rows")!r}, "w") as out:
+                for row in range(5):
+                    out.write(str(pool.submit(score, row).result()))
+        except torch_deploy.PoolBroken as error:
+            left_open.write(str(error))
+        print(type(sleeping.exception()).__name__, "crashed" in other.stats().failure)
+        sys.exit(3)
+    """
+    result = run(CRASHING + source)
+    assert (result.returncode, result.stdout) == (3, "PoolBroken True\n"), result.stderr
+    assert (tmp_path / "rows").read_text() == "012"
+    report = (tmp_path / "left open").read_text()
+    assert "crashed with SIGSEGV" in report and "in score" in report
+
+
+def test_a_host_that_stays_after_a_crash_is_ended(run):
+    source = """
+    if __name__ == "__main__":
+        print(type(torch_deploy.Pool(1).submit(score, 3).exception()).__name__, flush=True)
+        time.sleep(3600)
+    """
+    result = run(CRASHING + source)
+    assert (result.returncode, result.stdout) == (-signal.SIGSEGV, "PoolBroken\n")

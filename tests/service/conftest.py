@@ -1,3 +1,4 @@
+import concurrent.futures
 import os
 
 import pytest
@@ -24,3 +25,9 @@ def gate():
     made = Gate(*os.pipe())
     yield made
     made.open()
+
+
+@pytest.fixture
+def threads():
+    with concurrent.futures.ThreadPoolExecutor() as executor:
+        yield executor

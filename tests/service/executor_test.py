@@ -144,7 +144,7 @@ def test_a_function_that_would_lose_its_state_is_refused(lone):
         {"max_workers": 1, "interpreters": 1},
         {"initializer": "name"},
         {"mp_context": multiprocessing.get_context("spawn")},
-        {"max_tasks_per_child": 5},
+        {"max_tasks_per_child": 0},
     ],
 )
 def test_what_a_pool_cannot_honour_is_named(options):

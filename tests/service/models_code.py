@@ -1,6 +1,7 @@
 """Replicas that need no torch, so that their interpreters start quickly."""
 
 import asyncio
+import contextlib
 import contextvars
 import itertools
 import logging
@@ -24,6 +25,11 @@ def set_up(**values):
 
 def initialize(name):
     settings.setdefault("order", []).append(name)
+
+
+def note(name):
+    initialize(name)
+    return settings["order"]
 
 
 def get_settings():
@@ -62,6 +68,11 @@ class Model:
     def add(self, amount, *ballast):
         self.factor += amount
 
+    def add_and_refuse(self, amount, indexes):
+        self.add(amount)
+        if index() in indexes:
+            raise ValueError("refused")
+
     def get_next(self):
         self.factor += 100
         return self.factor
@@ -82,6 +93,32 @@ class Model:
             await asyncio.sleep(0)
             self.active -= 1
             events.append(number)
+
+    async def note_later(self, name):
+        await asyncio.sleep(0.001 * index())
+        initialize(name)
+
+    async def in_thread(self, wait):
+        self.active += 1
+        await asyncio.to_thread(wait)
+        return "done"
+
+    @contextlib.asynccontextmanager
+    async def _lingering(self):
+        self.active += 1
+        try:
+            yield
+        finally:
+            await asyncio.sleep(0.2)
+            self.active -= 1
+
+    async def linger(self):
+        async with self._lingering():
+            await asyncio.sleep(3600)
+
+    async def linger_in_stream(self):
+        async with self._lingering():
+            yield self.active
 
     async def later_rows(self, numbers):
         await asyncio.sleep(0.001)

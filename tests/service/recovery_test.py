@@ -4,7 +4,6 @@ import concurrent.futures
 import contextlib
 import ctypes
 import itertools
-import os
 import signal
 
 import pytest
@@ -43,13 +42,13 @@ def get_stuck(pool, gate, target=None):
 def test_an_interruption_ends_a_wait_and_no_later_one(lone, kind):
     lone.submit(waits_code.get_endings).result()
     interrupt(lone, lone.submit(waits_code.wait_in, kind), "in wait_in\n  File")
-    assert lone.submit(waits_code.get_endings).result(LONG) == [kind]
+    assert lone.submit(waits_code.get_endings).result(LONG) == ["caught", kind]
 
 
 def test_a_wait_ends_though_the_opening_thread_blocks_every_signal():
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     try:
-        pool = torch_deploy.Pool(shared_libraries="new interpreters")
+        pool = torch_deploy.Pool()
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     with pool:
@@ -95,10 +94,10 @@ def test_sampling_a_running_interpreter_shows_only_real_frames(lone):
 
 
 def test_a_replacement_has_every_replica_and_its_changes(watched, gate):
-    watched.lookup(models_code.set_up).call_all(colour="red")
+    watched.lookup(models_code.set_up).update(colour="red")
     model = watched.replicate(models_code.Model, (3,))
     for _ in range(2):
-        model.attr("add").call_all(1)
+        model.attr("add").update(1)
     watched.replicate(models_code.Model).close()
     get_stuck(watched, gate)
     assert model.call_all(1) == [5, 5]

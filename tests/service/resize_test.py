@@ -1,6 +1,5 @@
 """Interpreters join with every replica, and leave without losing a call."""
 
-import concurrent.futures
 import threading
 
 import pytest
@@ -9,12 +8,6 @@ import torch_deploy
 
 from tests.service import models_code, torch_code
 from tests.service.waits_code import LONG, eventually
-
-
-@pytest.fixture
-def threads():
-    with concurrent.futures.ThreadPoolExecutor() as executor:
-        yield executor
 
 
 def test_no_call_is_lost_while_the_pool_grows_shrinks_and_reloads(lone, threads):
@@ -28,7 +21,7 @@ def test_no_call_is_lost_while_the_pool_grows_shrinks_and_reloads(lone, threads)
         while not is_over.is_set():
             model.reload()
             with lone.replicate(models_code.Model) as other:
-                other.attr("add").call_all(1)
+                other.attr("add").update(1)
                 assert set(other.call_all(1)) == {3}
 
     running = [threads.submit(job) for job in (call, call, change)]
@@ -65,16 +58,6 @@ def test_a_resize_that_waits_for_its_callers_lease_is_refused(pool):
         assert (pool.size, python.eval("1")) == (2, 1)
 
 
-def test_one_that_left_is_used_again():
-    seen = set()
-    with torch_deploy.Pool(shared_libraries="unlike any other pool's") as pool:
-        for _ in range(3):
-            pool.resize(2)
-            seen.add(pool.lookup(threading.get_native_id).call_all()[1])
-            pool.resize(1)
-    assert len(seen) == 1
-
-
 def test_a_failed_factory_leaves_the_size(lone, tmp_path):
     model = lone.replicate(models_code.Model, (2, tmp_path / "forbidden"))
     (tmp_path / "forbidden").touch()
@@ -88,16 +71,6 @@ def test_a_call_that_returns_a_value_is_not_repeated(lone):
     model.attr("get_next").call_all()
     lone.resize(2)
     assert model.call_all(1) == [102, 2]
-
-
-def test_changes_too_large_to_keep_refuse_growth_until_a_reload(lone):
-    model = lone.replicate(models_code.Model)
-    model.attr("add").call_all(1, bytes(65 << 20))
-    with pytest.raises(torch_deploy.PoolError, match="would not be like the others"):
-        lone.resize(2)
-    model.reload()
-    lone.resize(2)
-    assert model.call_all(1) == [2, 2]
 
 
 @pytest.mark.parametrize("size", [0, -1, 1.5, None])

@@ -1,5 +1,6 @@
-// Calls of every kind from the C++ host, while interpreters get stuck, come and go, and code is
-// reloaded. Every call ends with its own answer, or by name if its interpreter was lost.
+// Calls of every kind from the C++ host, while interpreters get stuck, come and go, and the pool
+// restarts with new code. Every call ends with its own answer, or by name if its interpreter was
+// lost.
 #include <gtest/gtest.h>
 
 #include <atomic>
@@ -74,6 +75,9 @@ class Service {
       NoteInterpreters();
     }
     tagger_.reload();
+    WriteCode(version + 1);
+    pool.restart();
+    ++version;
     GetStuck();
     NoteInterpreters();
   }
@@ -164,7 +168,7 @@ TEST(Soak, AServiceLosesNoCallAndGrowsOnlyByInterpreters) {
   const td::Stats stats = service.pool.stats();
   const size_t count = service.interpreters.size();
   std::cout << stats.calls << " calls, " << stats.timeouts << " timed out; " << service.version
-            << " reloads, " << stats.replacements << " replacements; " << service.losses
+            << " restarts, " << stats.replacements << " replacements; " << service.losses
             << " handles, streams and coroutines were lost by name\n"
             << warm.mebibytes << " MiB with " << warm_count << " interpreters, then "
             << now.mebibytes << " with " << count << "\n";

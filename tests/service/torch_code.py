@@ -72,3 +72,9 @@ def index_out_of_range():
 
 def run_out_of_memory():
     torch.empty(1 << 42, device="cuda")
+
+
+def load_layer(path):
+    layer = torch.nn.Linear(1, 1, bias=False)
+    layer.load_state_dict(torch.load(path))
+    return layer

@@ -24,7 +24,7 @@ std::optional<Value> Stream::next() {
     close();
     throw;
   }
-  close();
+  state_->Close(/*has_ended=*/true);
   return std::nullopt;
 }
 

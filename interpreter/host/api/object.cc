@@ -8,6 +8,7 @@
 #include "interpreter/host/objects/batches.h"
 #include "interpreter/host/objects/holds.h"
 #include "interpreter/host/objects/replication.h"
+#include "interpreter/host/objects/updates.h"
 #include "interpreter/host/scheduling/pool_core.h"
 
 namespace torch_deploy {
@@ -16,6 +17,16 @@ using internal::Access;
 using internal::Decode;
 using internal::EncodeArguments;
 using internal::Target;
+
+namespace {
+
+std::vector<Value> ResultsOf(const internal::Tasks& tasks) {
+  std::vector<Value> results;
+  for (const auto& task : tasks) results.push_back(Decode(task->Result()));
+  return results;
+}
+
+}  // namespace
 
 Object Object::attr(const std::string& name) const {
   return Object(std::make_shared<const Target>(target_->Attribute(name)));
@@ -54,10 +65,12 @@ Replicated Replicated::batched(const BatchOptions& options) const {
 
 std::vector<Value> Replicated::call_all(const Args& args, const Kwargs& kwargs,
                                         const CallOptions& options) const {
-  const auto tasks = target_->CallAll(EncodeArguments(args, kwargs), options);
-  std::vector<Value> results;
-  for (const auto& task : tasks) results.push_back(Decode(task->Result()));
-  return results;
+  return ResultsOf(internal::CallAll(*target_, EncodeArguments(args, kwargs), options));
+}
+
+std::vector<Value> Replicated::update(const Args& args, const Kwargs& kwargs,
+                                      const CallOptions& options) const {
+  return ResultsOf(internal::Update(*target_, EncodeArguments(args, kwargs), options));
 }
 
 void Replicated::reload() const { internal::Reload(*target_, *internal::RecipeOf(*target_)); }

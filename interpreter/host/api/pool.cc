@@ -101,6 +101,8 @@ std::vector<std::string> Pool::stacks() const { return core()->Stacks(); }
 
 void Pool::resize(int interpreters) const { core()->Resize(interpreters); }
 
+void Pool::restart() const { core()->Restart(); }
+
 void Pool::close(Clock::duration timeout) const { core()->CloseWithin(timeout); }
 
 void Pool::close() const { core()->Close(); }

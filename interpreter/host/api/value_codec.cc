@@ -186,6 +186,8 @@ Message EncodeArguments(const Args& args, const Kwargs& kwargs) {
   return std::move(encoder).Finish();
 }
 
+bool HasValues(const Message& message) { return message.bytes[0] == kFormat; }
+
 Value Decode(const Message& message) { return Decoder(message).ReadAll(); }
 
 }  // namespace torch_deploy::internal

@@ -10,5 +10,7 @@ Message EncodeArguments(const Args& args, const Kwargs& kwargs = {});
 
 // Throws if the message is malformed.
 Value Decode(const Message& message);
+// Whether it is in this format, and not in the Python host's.
+bool HasValues(const Message& message);
 
 }  // namespace torch_deploy::internal

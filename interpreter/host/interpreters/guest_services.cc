@@ -35,19 +35,16 @@ std::optional<Message> GuestServices::Ask(int interpreter, std::string_view serv
   if (service == "count_graph_call") ++(key == "replayed" ? replays_ : eager_calls_);
   if (service == "wake_loop") wake_loop(interpreter, std::stoull(key));
   const std::lock_guard lock(mutex_);
-  if (service == "spoil") {
-    spoilt_.emplace(std::stoull(key), Decode(message).as_string());
+  if (service == "spoil" && !has_spoilt_) {
+    why_spoilt_ = Decode(message).as_string();
     has_spoilt_ = true;
   }
   return answer_if(service == "is_first" && asked_.insert(key).second);
 }
 
-std::optional<Error> GuestServices::WhySpoilt(uint64_t number) {
+std::optional<Error> GuestServices::WhySpoilt() {
   if (!has_spoilt_) return std::nullopt;
-  const std::lock_guard lock(mutex_);
-  if (spoilt_.count(0)) return Error(Error::Kind::kBroken, spoilt_[0]);
-  if (spoilt_.count(number)) return Error("RuntimeError", spoilt_[number], "");
-  return std::nullopt;
+  return Error(Error::Kind::kBroken, why_spoilt_);
 }
 
 bool GuestServices::Log(const LogRecord& record) {

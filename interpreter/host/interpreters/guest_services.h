@@ -4,7 +4,6 @@
 #include <condition_variable>
 #include <cstdint>
 #include <functional>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -27,8 +26,7 @@ class GuestServices {
       : log_sink_(std::move(log_sink)) {}
 
   // - "log" takes a record.
-  // - "spoil" takes the number of replicas that can no longer be trusted, or 0 for the whole pool,
-  //   and the reason.
+  // - "spoil" takes the reason why no call can work any more.
   // - "wake_loop" takes a serial for Scheduler::WakeLoop.
   // - "count_graph_call" has the key "replayed" or "eager".
   // - "is_first" answers only the first to ask with a key.
@@ -39,8 +37,8 @@ class GuestServices {
   std::optional<Message> Ask(int interpreter, std::string_view service, const std::string& key,
                              Message message);
   SharedValues& shared_values() { return shared_values_; }
-  // The error for every call to this object, if it or the pool has been spoilt.
-  std::optional<Error> WhySpoilt(uint64_t number);
+  // The error for every call, once the pool has been spoilt.
+  std::optional<Error> WhySpoilt();
   // To the log sink, or else to the standard error.
   void Warn(int interpreter, const std::string& message);
   // Adds what only the interpreters can count.
@@ -62,7 +60,7 @@ class GuestServices {
   std::atomic<uint64_t> eager_calls_ = 0;
   std::atomic<uint64_t> replays_ = 0;
   std::atomic<bool> has_spoilt_ = false;
-  std::map<uint64_t, std::string> spoilt_;
+  std::string why_spoilt_;
 };
 
 }  // namespace torch_deploy::internal

@@ -1,55 +1,15 @@
 #include "interpreter/host/objects/history.h"
 
 #include <algorithm>
-#include <set>
 
 namespace torch_deploy::internal {
 namespace {
 
 constexpr size_t kMostBytes = 64 << 20;
-// What any call counts for, so that repeating them all takes no more than seconds.
-constexpr size_t kBytesOfCall = 4096;
-
-using Remotes = std::vector<std::shared_ptr<Remote>>;
-
-uint64_t SubjectOf(const std::vector<std::weak_ptr<Remote>>& objects) {
-  const std::shared_ptr<Remote> first = objects.empty() ? nullptr : objects[0].lock();
-  return first ? first->number : 0;
-}
-
-size_t BytesOf(const Message& message) {
-  size_t bytes = kBytesOfCall + message.bytes.size();
-  for (const Tensor& tensor : message.tensors) {
-    bytes += tensor.numel() * tensor.dl_tensor().dtype.bits / 8;
-  }
-  return bytes;
-}
-
-Deed DeedOf(const Work& work) {
-  Deed deed;
-  const bool has_target = work.request.target != 0;
-  if (has_target) deed.objects.push_back(work.target);
-  const Remotes& objects = work.arguments.objects;
-  deed.objects.insert(deed.objects.end(), objects.begin(), objects.end());
-  deed.repeat = [has_target, request = work.request, bytes = work.arguments.bytes,
-                 tensors = work.arguments.tensors](const Member& member, const Remotes& objects) {
-    member.interpreter->Repeat(request,
-                               {bytes, tensors, {objects.begin() + has_target, objects.end()}});
-  };
-  return deed;
-}
-
-void RefuseToRepeat(const Member&, const Remotes&) {
-  throw Error(Error::Kind::kSetup,
-              "A new interpreter would not be like the others: they have been changed by too many"
-              " calls to keep, or by calls with over " +
-                  std::to_string(kMostBytes >> 20) +
-                  " MiB of arguments. Make such changes in the factory, and reload.");
-}
 
 }  // namespace
 
-void History::Spread(const std::function<Tasks(const std::vector<int>&)>& run,
+void History::Spread(const Places& places, const std::function<Tasks(const std::vector<int>&)>& run,
                      const std::function<void()>& keep) {
   std::set<std::shared_ptr<Member>> done;
   for (;;) {
@@ -57,8 +17,9 @@ void History::Spread(const std::function<Tasks(const std::vector<int>&)>& run,
     {
       const std::lock_guard lock(mutex_);
       const std::vector<Seat> seats = scheduler_.Seats();
-      for (size_t index = 0; index < seats.size(); ++index) {
-        if (!seats[index].loss && !done.count(seats[index].member)) lacking.push_back(index);
+      for (int index = 0; index < static_cast<int>(seats.size()); ++index) {
+        const auto& [member, loss] = seats[index];
+        if (Includes(places, index) && !loss && !done.count(member)) lacking.push_back(index);
       }
       if (lacking.empty()) return keep();
     }
@@ -66,67 +27,123 @@ void History::Spread(const std::function<Tasks(const std::vector<int>&)>& run,
   }
 }
 
-void History::Keep(Deed deed) {
-  const std::lock_guard lock(mutex_);
-  if (is_cleared_) return;
-  subjects_[SubjectOf(deed.objects)].entries.push_back(++last_entry_);
-  entries_[last_entry_].deed = std::move(deed);
+History::Object& History::RecordOf(const std::shared_ptr<Remote>& remote) {
+  Object& object = objects_[remote ? remote->number : 0];
+  object.remote = remote;
+  return object;
 }
 
-void History::Keep(const Work& work, bool is_essential) {
+bool History::Keep(ReplayEntry entry, size_t bytes, std::string identity) {
   const std::lock_guard lock(mutex_);
-  if (is_cleared_) return;
-  std::string identity;
-  if (work.arguments.tensors.empty() && work.arguments.objects.empty()) {
-    identity = std::to_string(work.request.target) + work.request.path + ' ' + work.arguments.bytes;
-    const auto last = entries_.find(last_entry_);
-    if (last != entries_.end() && last->second.identity == identity) {
-      ++last->second.times;
-      return;
+  if (is_cleared_) return true;
+  const auto last = entries_.find(last_entry_);
+  if (!identity.empty() && last != entries_.end() && last->second.identity == identity) {
+    ++last->second.times;
+    return true;
+  }
+  Object& object = RecordOf(entry.object ? entry.object->lock() : nullptr);
+  if ((object.bytes += bytes) > kMostBytes) return false;
+  object.entries.push_back(++last_entry_);
+  entries_[last_entry_] = {std::move(entry), std::move(identity)};
+  return true;
+}
+
+bool History::NoteGap(const std::shared_ptr<Remote>& object, Gap gap) {
+  const std::lock_guard lock(mutex_);
+  if (is_cleared_) return false;
+  std::optional<Gap>& known = RecordOf(object).gap;
+  if (known && (known->survives_restart || !gap.survives_restart)) return false;
+  known = std::move(gap);
+  return true;
+}
+
+void History::CheckNoGap(int index, bool is_for_restart) {
+  Remotes locked;  // Dropping one may change `objects_`.
+  const std::lock_guard lock(mutex_);
+  for (const auto& [id, object] : objects_) {
+    if (!object.gap || (is_for_restart && !object.gap->survives_restart)) continue;
+    const auto& remote = locked.emplace_back(object.remote.lock());
+    if (id == 0 || (remote && Includes(remote->places, index))) {
+      throw Error(Error::Kind::kSetup, object.gap->cause);
     }
   }
-  Deed deed = DeedOf(work);
-  if (!is_essential) {
-    size_t& bytes = subjects_[SubjectOf(deed.objects)].bytes;
-    if (bytes > kMostBytes) return;
-    bytes += BytesOf(work.arguments);
-    if (bytes > kMostBytes) return Keep({deed.objects, RefuseToRepeat});
-  }
-  Keep(std::move(deed));
-  entries_[last_entry_].identity = std::move(identity);
 }
 
-bool History::Join(const std::shared_ptr<Member>& member) {
-  // Until it has its seat, it would not hear that one of them has been dropped.
-  std::set<std::shared_ptr<Remote>> used;
-  for (uint64_t number = 0, times = 0;;) {
+auto History::NextFor(const Cursor& cursor) -> std::map<uint64_t, Entry>::iterator {
+  if (is_cleared_ || cursor.member->has_left) {
+    throw Error(Error::Kind::kClosed, "The pool is closed.");
+  }
+  auto next = entries_.lower_bound(cursor.entry);
+  const bool is_done =
+      next != entries_.end() && next->first == cursor.entry && next->second.times == cursor.times;
+  return is_done ? std::next(next) : next;
+}
+
+void History::CatchUp(Cursor& cursor) {
+  const int index = cursor.member->index;
+  for (;;) {
     std::unique_lock lock(mutex_);
-    auto entry = entries_.lower_bound(number);
-    if (entry != entries_.end() && entry->first == number && entry->second.times == times) ++entry;
-    if (entry == entries_.end()) return !is_cleared_ && scheduler_.Admit(member);
-    times = entry->first == number ? times + 1 : 1;
-    number = entry->first;
-    const Deed deed = entry->second.deed;
+    const auto next = NextFor(cursor);
+    if (next == entries_.end()) return;
+    cursor.times = next->first == cursor.entry ? cursor.times + 1 : 1;
+    cursor.entry = next->first;
+    const ReplayEntry entry = next->second.replay;
     lock.unlock();
-    Remotes objects;
-    for (const auto& object : deed.objects) objects.push_back(object.lock());
-    used.insert(objects.begin(), objects.end());
-    if (!std::count(objects.begin(), objects.end(), nullptr)) deed.repeat(*member, objects);
+    const std::shared_ptr<Remote> object = entry.object ? entry.object->lock() : nullptr;
+    if ((entry.object && !object) || (cursor.is_for_restart && !entry.survives_restart)) continue;
+    Remotes needed = entry.arguments;
+    if (object) needed.push_back(object);
+    const auto is_here = [&](const auto& each) { return Includes(each->places, index); };
+    if (!std::all_of(needed.begin(), needed.end(), is_here)) continue;
+    cursor.used.insert(needed.begin(), needed.end());
+    entry.repeat(*cursor.member, object);
   }
 }
 
-void History::Forget(uint64_t subject) {
+bool History::IfCaughtUp(const std::vector<Cursor*>& cursors, const std::function<void()>& seat) {
+  const std::lock_guard lock(mutex_);
+  for (const Cursor* cursor : cursors) {
+    if (NextFor(*cursor) != entries_.end()) return false;
+    CheckNoGap(cursor->member->index, cursor->is_for_restart);
+  }
+  seat();
+  return true;
+}
+
+Remotes History::Objects() {
+  Remotes remotes;
+  const std::lock_guard lock(mutex_);
+  for (const auto& [id, object] : objects_) {
+    if (auto remote = object.remote.lock()) remotes.push_back(std::move(remote));
+  }
+  return remotes;
+}
+
+void History::Supersede(uint64_t object) {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [number, entry] : entries_) {
+    for (const auto& argument : entry.replay.arguments) {
+      if (argument->number == object) return;
+    }
+  }
+  if (const auto found = objects_.find(object); found != objects_.end()) found->second.gap.reset();
+}
+
+void History::Forget(uint64_t object) {
   std::vector<decltype(entries_)::node_type> forgotten;  // They may hold objects, which call this.
   const std::lock_guard lock(mutex_);
-  if (const auto found = subjects_.extract(subject)) {
+  if (const auto found = objects_.extract(object)) {
     for (uint64_t number : found.mapped().entries) forgotten.push_back(entries_.extract(number));
   }
 }
 
-void History::ForgetInterpretersFrom(int index) {
+void History::NoteRestart() {
+  std::vector<decltype(entries_)::node_type> forgotten;
   const std::lock_guard lock(mutex_);
-  for (const auto& [number, entry] : entries_) {
-    if (entry.deed.forget_from) entry.deed.forget_from(index);
+  for (auto& [id, object] : objects_) object.gap.reset();
+  for (auto at = entries_.begin(); at != entries_.end();) {
+    const auto entry = at++;
+    if (!entry->second.replay.survives_restart) forgotten.push_back(entries_.extract(entry));
   }
 }
 
@@ -135,17 +152,16 @@ void History::Clear() {
   const std::lock_guard lock(mutex_);
   is_cleared_ = true;
   forgotten.swap(entries_);
-  subjects_.clear();
+  objects_.clear();
 }
 
 Tasks WaitForPresent(Tasks tasks) {
   WaitUntilEnded(tasks);
-  const auto is_lost = [](const std::shared_ptr<Task>& task) {
+  const auto is_absent = [](const std::shared_ptr<Task>& task) {
     const std::optional<Error>& error = task->outcome().error;
-    return error && error->kind() == Error::Kind::kInterpreterLost;
+    return !task->member && error && error->kind() == Error::Kind::kInterpreterLost;
   };
-  tasks.erase(std::remove_if(tasks.begin(), tasks.end(), is_lost), tasks.end());
-  WaitForAll(tasks);
+  tasks.erase(std::remove_if(tasks.begin(), tasks.end(), is_absent), tasks.end());
   return tasks;
 }
 

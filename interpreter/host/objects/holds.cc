@@ -12,6 +12,7 @@ std::shared_ptr<Task> LeaseState::Acquire(int interpreter, const CallOptions& op
   routing.interpreter = interpreter;
   routing.takes = hold_;
   routing.deadline = options.deadline;
+  routing.priority = options.priority;
   return pool_->Submit(std::move(nothing), std::move(routing));
 }
 
@@ -47,23 +48,35 @@ std::shared_ptr<Task> StreamState::Next() {
   routing.subject = opening_->routing.subject;
   routing.concurrency = opening_->routing.concurrency;
   routing.deadline = options_.deadline;
+  routing.priority = options_.priority;
   const Request request{"next_item", number_, "", 0, options_.stream};
   return latest_ = pool_->Submit({request, no_arguments_, {}}, std::move(routing));
 }
 
-void StreamState::Close() {
+void StreamState::Close(bool has_ended) {
   if (!pool_->IsInOwnProcess()) return;
   std::unique_lock lock(mutex_);
   const std::shared_ptr<Task> latest = std::move(latest_);
   lock.unlock();
   if (!latest) return;
   latest->Cancel();
-  // The drop is posted after whatever of ours still runs, and before anybody else's call.
-  if (const auto& member = hold_->member) {
-    member->interpreter->Post([member, number = number_] {
-      if (!member->has_left) member->interpreter->DropNow({number}, /*collects=*/false);
-    });
-  }
+  const std::shared_ptr<Member> member = hold_->member;
+  if (!member) return pool_->scheduler().EndHold(hold_);
+
+  // An async generator's `finally` blocks run in later turns of the event loop.
+  const Outcome& opened = opening_->outcome();
+  const bool is_async = !opened.error && !opened.is_none;
+  const uint64_t serial = is_async && !has_ended ? member->interpreter->NewSerial() : 0;
+  if (serial) pool_->scheduler().EndHoldAfterCleanup(hold_, serial);
+  // This runs after whatever of ours still runs, and before anybody else's call.
+  member->interpreter->Post([member, number = number_, serial, pool = pool_] {
+    try {
+      if (!member->has_left)
+        member->interpreter->CallGuest("calls.streams:close", {number, serial});
+    } catch (const Error&) {
+      if (serial) pool->scheduler().WakeLoop(member->index, serial);
+    }
+  });
   pool_->scheduler().EndHold(hold_);
 }
 

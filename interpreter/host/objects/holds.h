@@ -40,7 +40,8 @@ class StreamState {
   const std::shared_ptr<Task>& opening() const { return opening_; }
   // Its result is (item,), or () at the end. Null once the stream is closed.
   std::shared_ptr<Task> Next();
-  void Close();
+  // Say if it `has_ended`, with its last item or an exception: then it has no cleanup left.
+  void Close(bool has_ended = false);
 
  private:
   const std::shared_ptr<PoolCore> pool_;

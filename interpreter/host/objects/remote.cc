@@ -5,12 +5,13 @@
 namespace torch_deploy::internal {
 
 Remote::Remote(std::shared_ptr<PoolCore> pool, uint64_t number, std::shared_ptr<Member> only,
-               std::shared_ptr<Hold> hold, int concurrency)
+               std::shared_ptr<Hold> hold, int concurrency, Places places)
     : pool(std::move(pool)),
       number(number),
       member(std::move(only)),
       hold(std::move(hold)),
-      concurrency(concurrency) {
+      concurrency(concurrency),
+      places(std::move(places)) {
   if (member) ++member->load;
 }
 

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <thread>
+#include <vector>
 
 namespace torch_deploy::internal {
 
@@ -12,6 +14,13 @@ class PoolCore;
 struct Member;
 
 constexpr int kAnyInterpreter = -1;
+
+// Some indexes of a pool, in rising order. If empty, all of them.
+using Places = std::vector<int>;
+
+inline bool Includes(const Places& places, int index) {
+  return places.empty() || std::binary_search(places.begin(), places.end(), index);
+}
 
 // A lease's, a stream's or a coroutine's claim on one interpreter.
 struct Hold {
@@ -31,7 +40,7 @@ struct Hold {
 struct Remote {
   // The number 0 keeps nothing: it is where "module:name" is looked up.
   Remote(std::shared_ptr<PoolCore> pool, uint64_t number, std::shared_ptr<Member> member = nullptr,
-         std::shared_ptr<Hold> hold = nullptr, int concurrency = 1);
+         std::shared_ptr<Hold> hold = nullptr, int concurrency = 1, Places places = {});
   Remote(const Remote&) = delete;
   ~Remote();
 
@@ -45,6 +54,12 @@ struct Remote {
   // That under which it was made. Calls to it need not wait for this hold to end.
   const std::shared_ptr<Hold> hold;
   const int concurrency;
+  // The interpreters that have it, unless `member` is set.
+  const Places places;
+  // Whether its factory gave the first interpreters different parameters.
+  std::atomic<bool> has_unlike_replicas = false;
 };
+
+using Remotes = std::vector<std::shared_ptr<Remote>>;
 
 }  // namespace torch_deploy::internal

@@ -1,9 +1,12 @@
 #include "interpreter/host/objects/replication.h"
 
+#include <algorithm>
+
 #include "interpreter/host/api/access.h"
 #include "interpreter/host/api/require.h"
 #include "interpreter/host/api/value_codec.h"
 #include "interpreter/host/objects/byte_counts.h"
+#include "interpreter/host/objects/likeness.h"
 #include "interpreter/host/scheduling/pool_core.h"
 
 namespace torch_deploy::internal {
@@ -13,31 +16,37 @@ using Pointer = std::shared_ptr<PoolCore>;
 
 constexpr const char* kCheckName = "_torch_deploy_guest.boot.session:check_name";
 
+// Runs a task at each index, in waves of `at_once`. Returns those that have run. Throws.
+Tasks InWaves(const Work& work, const std::vector<int>& indexes, size_t at_once) {
+  Tasks done, wave;
+  for (const int index : indexes) {
+    Routing routing;
+    routing.interpreter = index;
+    routing.is_broadcast = true;
+    wave.push_back(work.target->pool->Submit(work, routing));
+    if (wave.size() < at_once && index != indexes.back()) continue;
+    for (const auto& task : WaitForPresent(std::exchange(wave, {}))) {
+      done.emplace_back(task)->Result();
+    }
+  }
+  return done;
+}
+
 // Makes the replicas of one object, also in interpreters that join later.
 class Factory {
  public:
   explicit Factory(Recipe recipe) : recipe_(std::move(recipe)) {}
 
+  // No more than `at_once` of the factories run at a time.
   Tasks RunAt(const std::vector<int>& indexes, const std::shared_ptr<Remote>& replicas,
-              bool one_at_a_time) {
+              size_t at_once) const {
     const Pointer& pool = replicas->pool;
-    Tasks running;
-    if (!one_at_a_time && ImportsFirst()) {
+    if (at_once > 1 && ImportsFirst()) {
       const Target check = Target::Named(pool, kCheckName);
-      for (const int index : indexes) {
-        running.push_back(check.Control(EncodeArguments({recipe_.factory}), index));
-      }
-      WaitForPresent(std::exchange(running, {}));
+      InWaves(check.WorkFor("control", EncodeArguments({recipe_.factory})), indexes, at_once);
     }
-    for (const int index : indexes) {
-      Routing routing;
-      routing.interpreter = index;
-      running.push_back(
-          pool->Submit({RequestFor(replicas->number), recipe_.arguments, replicas}, routing));
-      if (!Merges() && !one_at_a_time) continue;
-      for (const auto& task : WaitForPresent({running.back()})) Offer(index, task->Result());
-    }
-    return WaitForPresent(std::move(running));
+    const Request request = RequestFor(replicas->number, pool->scheduler().generation());
+    return InWaves({request, recipe_.arguments, replicas}, indexes, Merges() ? 1 : at_once);
   }
 
   void Repeat(const Member& member, const Remote& replicas) {
@@ -46,67 +55,77 @@ class Factory {
     const auto sharing = replicas.pool->services().shared_values().Open(replicas.number);
     std::unique_lock one_at_a_time(merging_mutex_, std::defer_lock);
     if (Merges()) one_at_a_time.lock();
-    Offer(member.index, interpreter.Repeat(RequestFor(replicas.number), recipe_.arguments));
-  }
-
-  void ForgetOffersFrom(int index) {
-    const std::lock_guard lock(offers_mutex_);
-    offers_.erase(offers_.lower_bound(index), offers_.end());
+    interpreter.Repeat(RequestFor(replicas.number, member.generation), recipe_.arguments);
   }
 
  private:
   bool Merges() const { return recipe_.options.share == Share::kParameters; }
-  // Factories that merge take turns, but their imports need not.
+  // Factories that merge take turns, so that only one has weights of its own. Imports need not.
   bool ImportsFirst() const { return Merges() && !recipe_.factory.empty(); }
 
   // One request makes each replica whole, so that no other call can come between its steps.
-  Request RequestFor(uint64_t number) {
-    const std::lock_guard lock(offers_mutex_);
-    List offers;
-    for (const auto& [index, own] : offers_) offers.insert(offers.end(), own.begin(), own.end());
+  Request RequestFor(uint64_t number, int generation) const {
     Request request{"create", 0, recipe_.factory, number};
     request.shares_arguments = true;
     request.settings = std::make_shared<const Message>(
-        EncodeArguments({Merges(), offers, List{}, recipe_.options.cuda_graphs}));
+        EncodeArguments({Merges(), generation, recipe_.options.cuda_graphs}));
     return request;
-  }
-
-  // Those of an interpreter that was set aside stay, as the others may share them.
-  void Offer(int index, const Message& unmatched) {
-    const std::lock_guard lock(offers_mutex_);
-    offers_.try_emplace(index, Decode(unmatched).as_list());
   }
 
   const Recipe recipe_;
   std::mutex merging_mutex_;
-  std::mutex offers_mutex_;
-  // By interpreter: the weights that later replicas may share.
-  std::map<int, std::vector<Value>> offers_;
 };
 
-std::shared_ptr<Remote> CreateReplicas(const Pointer& pool, const Recipe& recipe,
-                                       bool one_at_a_time) {
+Places PlacesFor(const PoolCore& pool, const Recipe& recipe, bool is_reload) {
+  Places places = recipe.options.interpreters;
+  std::sort(places.begin(), places.end());
+  places.erase(std::unique(places.begin(), places.end()), places.end());
+  for (const int index : is_reload ? Places{} : places) pool.CheckIndex(index);
+  for (const auto& object : recipe.arguments.objects) {
+    Require(!object->member, "A factory cannot take a handle, which lives in one interpreter.");
+    const Places& own = object->places;
+    Require(own.empty() || (!places.empty() &&
+                            std::includes(own.begin(), own.end(), places.begin(), places.end())),
+            "An object among the factory's arguments is missing from some of the interpreters that"
+            " would run the factory. Give both the same interpreters.");
+  }
+  return places;
+}
+
+// While other objects serve, one interpreter stays free for them.
+size_t FactoriesAtOnce(PoolCore& pool, bool is_reload) {
+  if (is_reload) return 1;
+  const bool is_serving = pool.stats().calls > 0 && !pool.history().Objects().empty();
+  return is_serving ? std::max(pool.size() - 1, 1) : SIZE_MAX;
+}
+
+std::shared_ptr<Remote> CreateReplicas(const Pointer& pool, const Recipe& recipe, bool is_reload) {
   pool->CheckProcess();
   pool->CheckMayWait();
   Require(recipe.options.concurrency >= 1, "concurrency must be at least 1");
-  for (const auto& object : recipe.arguments.objects) {
-    Require(!object->member, "A factory cannot take a handle, which lives in one interpreter.");
-  }
+  const Places places = PlacesFor(*pool, recipe, is_reload);
+  Broadcast broadcast{Broadcast::Kind::kFactory, {0}};
+  for (const auto& object : recipe.arguments.objects) broadcast.objects.insert(object->number);
+  const std::shared_ptr<void> ticket = pool->sequencer().Begin(std::move(broadcast));
   try {
     const uint64_t number = Remote::NewNumber();
-    const auto replicas =
-        std::make_shared<Remote>(pool, number, nullptr, nullptr, recipe.options.concurrency);
+    const auto replicas = std::make_shared<Remote>(pool, number, nullptr, nullptr,
+                                                   recipe.options.concurrency, places);
     const auto sharing = pool->services().shared_values().Open(number);
     const auto factory = std::make_shared<Factory>(recipe);
+    const size_t at_once = FactoriesAtOnce(*pool, is_reload);
     const auto run = [&](const std::vector<int>& indexes) {
-      return factory->RunAt(indexes, replicas, one_at_a_time);
+      return factory->RunAt(indexes, replicas, at_once);
     };
-    pool->history().Spread(run, [&] {
+    pool->history().Spread(places, run, [&] {
       pool->history().Keep(
-          {{replicas},
-           [factory](const Member& member, auto& objects) { factory->Repeat(member, *objects[0]); },
-           [factory](int index) { factory->ForgetOffersFrom(index); }});
+          {replicas, recipe.arguments.objects,
+           [factory](auto& member, auto& object) { factory->Repeat(member, *object); }});
     });
+    // A replacement may find only one other replica left, which cannot show this.
+    if (pool->ReplacesByItself() && pool->size() > 1) {
+      replicas->has_unlike_replicas = ParametersDiffer(pool->scheduler().Peers(), replicas);
+    }
     return replicas;
   } catch (...) {
     pool->Settle();
@@ -117,21 +136,23 @@ std::shared_ptr<Remote> CreateReplicas(const Pointer& pool, const Recipe& recipe
 }  // namespace
 
 Target Replicate(const Pointer& pool, Recipe recipe) {
-  std::shared_ptr<Remote> replicas = CreateReplicas(pool, recipe, false);
+  std::shared_ptr<Remote> replicas = CreateReplicas(pool, recipe, /*is_reload=*/false);
   return Target(std::make_shared<Binding>(std::move(replicas),
                                           std::make_shared<const Recipe>(std::move(recipe))));
 }
 
 void CheckName(const Target& named) {
   PoolCore& pool = *named.binding->pool;
-  if (pool.HasFound(named.path)) return;
+  pool.CheckOpen();
+  if (pool.names().IsFound(named.path)) return;
   Target check = named;
   check.path = kCheckName;
   const std::shared_ptr<Task> task = check.Control(EncodeArguments({named.path}));
   task->BeginWaiting();
   if (task->Cancel(/*interrupt=*/false)) return;
   WaitForAll({task});
-  if (!named.lease) pool.NoteFound(named.path);  // A lease may have made it, in one interpreter.
+  // A lease may have made it, in one interpreter.
+  if (!named.lease) pool.names().NoteFound(named.path);
 }
 
 std::shared_ptr<const Recipe> RecipeOf(const Target& target) {
@@ -144,7 +165,8 @@ void Reload(const Target& target, Recipe recipe) {
   Binding& binding = *target.binding;
   binding.pool->CheckMayWait();
   const std::shared_ptr<void> turn = TakeTurn(binding.is_reloading);
-  std::shared_ptr<Remote> replicas = CreateReplicas(binding.pool, recipe, true);
+  std::shared_ptr<Remote> replicas = CreateReplicas(binding.pool, recipe, /*is_reload=*/true);
+  binding.pool->history().Supersede(binding.Current()->number);
   // Calls already made keep the old replicas alive.
   binding.Replace(std::move(replicas), std::make_shared<const Recipe>(std::move(recipe)));
   binding.pool->Settle();

@@ -5,38 +5,6 @@
 #include "interpreter/host/scheduling/pool_core.h"
 
 namespace torch_deploy::internal {
-namespace {
-
-Tasks RunEverywhere(PoolCore& pool, Work work, Routing routing, bool is_initializer) {
-  pool.CheckProcess();
-  pool.CheckMayWait();
-  work.request.shares_arguments = true;
-  routing.is_limited = false;
-  std::map<int, std::shared_ptr<Task>> by_index;
-  bool has_effect = is_initializer;
-  const auto run = [&](const std::vector<int>& indexes) {
-    Tasks tasks;
-    for (const int index : indexes) {
-      routing.interpreter = index;
-      tasks.emplace_back(pool.Submit(work, routing))->is_direct = true;
-    }
-    tasks = WaitForPresent(std::move(tasks));
-    for (const auto& task : tasks) {
-      has_effect |= task->outcome().has_effect;
-      by_index[task->routing.interpreter] = task;
-    }
-    return tasks;
-  };
-  pool.history().Spread(run, [&] {
-    if (has_effect) pool.history().Keep(work, is_initializer);
-  });
-  if (by_index.empty()) throw Error(Error::Kind::kInterpreterLost, pool.stats().failure);
-  Tasks tasks;
-  for (const auto& [index, task] : by_index) tasks.push_back(task);
-  return tasks;
-}
-
-}  // namespace
 
 Binding::Binding(std::shared_ptr<Remote> remote, std::shared_ptr<const Recipe> recipe)
     : pool(remote->pool),
@@ -73,7 +41,9 @@ Target::Target(std::shared_ptr<Remote> remote, std::string path)
     : binding(std::make_shared<Binding>(std::move(remote))), path(std::move(path)) {}
 
 Target Target::Named(const std::shared_ptr<PoolCore>& pool, const std::string& name) {
-  return Target(std::make_shared<Remote>(pool, 0), name);
+  const auto modules = std::make_shared<Remote>(pool, 0);
+  pool->names().NoteUse(name, modules);
+  return Target(modules, name);
 }
 
 Target Target::Attribute(const std::string& name) const {
@@ -111,6 +81,7 @@ Routing Target::RoutingFor(const CallOptions& options) const {
   if (lease) routing.PinTo(lease->member);
   routing.under = lease;
   routing.deadline = options.deadline;
+  routing.priority = options.priority;
   routing.is_counted = true;
   routing.is_limited = !lease;
   routing.counts = binding->counts;
@@ -130,33 +101,13 @@ std::shared_ptr<Task> Target::Get(Message no_arguments, const CallOptions& optio
                                RoutingFor(options));
 }
 
-Tasks Target::CallAll(const Message& arguments, const CallOptions& options) const {
-  for (const auto& object : arguments.objects) {
-    if (!object->member) continue;
-    Require(binding->pool->size() == 1,
-            "A call to every replica cannot take a handle, which lives in one interpreter.");
-    const Tasks only = {Call(arguments, options)};
-    WaitForAll(only);
-    return only;
-  }
-  Work work = WorkFor(batch && batch->pad ? "warm_up" : "call", arguments, options);
-  work.request.settings = batch_settings;
-  return RunEverywhere(*binding->pool, std::move(work), RoutingFor(options),
-                       /*is_initializer=*/false);
-}
-
-void Target::Initialize(const Message& arguments) const {
-  RunEverywhere(*binding->pool, WorkFor("control", arguments), {}, /*is_initializer=*/true);
-}
-
 ObjectStats Target::stats() const {
   binding->pool->CheckProcess();
   return binding->pool->scheduler().StatsOf(*binding->counts);
 }
 
-std::shared_ptr<Task> Target::Control(Message arguments, int interpreter) const {
+std::shared_ptr<Task> Target::Control(Message arguments) const {
   Routing routing = RoutingFor({});
-  if (!lease) routing.interpreter = interpreter;
   routing.is_counted = routing.is_limited = false;
   return binding->pool->Submit(WorkFor("control", std::move(arguments)), std::move(routing));
 }

@@ -64,12 +64,8 @@ struct Target {
 
   std::shared_ptr<Task> Call(Message arguments, const CallOptions& options) const;
   std::shared_ptr<Task> Get(Message no_arguments, const CallOptions& options) const;
-  // These two wait, and throw the first error. Interpreters that join later repeat a call that has
-  // had an effect, and every initializer.
-  Tasks CallAll(const Message& arguments, const CallOptions& options) const;
-  void Initialize(const Message& arguments) const;
   // A call that is the runtime's own: not counted, never refused.
-  std::shared_ptr<Task> Control(Message arguments, int interpreter = kAnyInterpreter) const;
+  std::shared_ptr<Task> Control(Message arguments) const;
   ObjectStats stats() const;
 
   std::shared_ptr<Binding> binding;

@@ -5,6 +5,7 @@
 #include <thread>
 #include <utility>
 
+#include "interpreter/host/interpreters/crash_report.h"
 #include "interpreter/host/interpreters/polling.h"
 #include "interpreter/host/interpreters/process.h"
 
@@ -14,6 +15,7 @@ thread_local void (*while_waiting)() = nullptr;
 
 void CheckWait() {
   if (MustStopWaiting()) throw Error(Error::Kind::kClosed, "The process is exiting.");
+  if (const std::string* report = CrashReport()) throw Error(Error::Kind::kBroken, *report);
   if (while_waiting) while_waiting();
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <map>
 #include <memory>
@@ -14,19 +15,31 @@ namespace torch_deploy::internal {
 
 using Holds = std::vector<std::shared_ptr<Hold>>;
 
-// One interpreter's time in one pool.
-struct Member {
-  Member(Interpreter* interpreter, int index) : interpreter(interpreter), index(index) {}
+// A stream that has been closed, or a coroutine that has been cancelled, whose `finally` blocks
+// have yet to end. It keeps its hold until then.
+struct Cleanup {
+  std::shared_ptr<Hold> hold;
+  Clock::time_point since;
+};
+
+// An interpreter in its pool.
+struct Member : std::enable_shared_from_this<Member> {
+  Member(Interpreter* interpreter, int index, int generation)
+      : interpreter(interpreter), index(index), generation(generation) {}
 
   bool IsHeld() const { return !holds.empty() || !turns.empty(); }
+  bool IsLeased() const {
+    return std::any_of(holds.begin(), holds.end(),
+                       [](auto& hold) { return !hold->stream_subject; });
+  }
 
   Interpreter* const interpreter;
   const int index;
+  // Each restart starts a new generation.
+  const int generation;
   // Its handles and turns. Among free interpreters, a call goes to the one with the fewest.
   std::atomic<int64_t> load = 0;
   std::atomic<bool> has_left = false;
-  // Whether its session has ended cleanly.
-  std::atomic<bool> is_reusable = false;
 
   // The rest belongs to the scheduler, under its lock.
 
@@ -42,6 +55,14 @@ struct Member {
   std::map<uint64_t, std::set<std::shared_ptr<Hold>>> turns;
   // When a holder last used it. Unset while one does.
   std::optional<Clock::time_point> unused_since;
+  // By the serial with which the interpreter says that one has ended.
+  std::map<uint64_t, Cleanup> cleanups;
+  // How many have begun, for max_tasks_per_child.
+  uint64_t calls = 0;
+  // Until a newcomer is known to be like the others, it runs only broadcasts.
+  bool is_on_trial = false;
+  // Set once it has given up its seat, and only finishes what it has. It becomes `departure`.
+  std::optional<Error> retirement;
   // For the calls that can run nowhere else, once it has left.
   std::optional<Error> departure;
 };

@@ -1,44 +1,83 @@
 #include "interpreter/host/scheduling/pool_core.h"
 
+#include <algorithm>
 #include <thread>
 
 #include "interpreter/host/api/require.h"
+#include "interpreter/host/interpreters/crash_report.h"
 #include "interpreter/host/interpreters/process.h"
-#include "interpreter/host/scheduling/errand.h"
+#include "interpreter/host/scheduling/job.h"
 
 namespace torch_deploy::internal {
+namespace {
+
+// Returns the pools that exist, after adding one, if it is given.
+std::vector<std::shared_ptr<PoolCore>> PoolsOfThisProcess(
+    const std::shared_ptr<PoolCore>& added = nullptr) {
+  static auto& known = *new std::vector<std::weak_ptr<PoolCore>>;
+  static auto& mutex = *new std::mutex;
+  std::vector<std::shared_ptr<PoolCore>> pools;
+  const std::lock_guard lock(mutex);
+  if (added) known.push_back(added);
+  for (const auto& each : std::exchange(known, {})) {
+    if (auto pool = each.lock()) known.push_back(pools.emplace_back(std::move(pool)));
+  }
+  const auto is_parents = [](const auto& pool) { return !pool->IsInOwnProcess(); };
+  pools.erase(std::remove_if(pools.begin(), pools.end(), is_parents), pools.end());
+  return pools;
+}
+
+}  // namespace
 
 PoolCore::PoolCore(const Members& members, const PoolOptions& options)
     : process_(ThisProcess()),
       scheduler_(std::make_shared<Scheduler>(members, options)),
       services_(std::make_shared<GuestServices>(options.log_sink)),
-      history_(*scheduler_) {}
+      history_(*scheduler_),
+      sequencer_(*scheduler_),
+      replaces_by_itself_(options.stuck_after || options.max_tasks_per_child),
+      living_(members.begin(), members.end()) {}
 
-std::optional<Error> PoolCore::OnEach(const Members& members, const Job& job) {
-  Errands awaited;
+void PoolCore::BreakAllOnCrash() {
+  SurviveCrashes([](const std::string& report) {
+    for (const auto& pool : PoolsOfThisProcess()) {
+      pool->scheduler_->Break(Error(Error::Kind::kBroken, report));
+    }
+  });
+}
+
+void PoolCore::Register() { PoolsOfThisProcess(shared_from_this()); }
+
+std::optional<Error> PoolCore::OnEach(const Members& members, const Step& step) {
+  Jobs awaited;
   for (const std::shared_ptr<Member>& member : members) {
-    const auto errand = std::make_shared<Errand>();
-    const auto run = [job, errand, member] { errand->Run([&] { job(*member); }); };
-    if (scheduler_->Post(*member, run)) awaited.push_back(errand);
+    const auto job = std::make_shared<Job>();
+    const auto run = [step, job, member] { job->Run([&] { step(*member); }); };
+    if (scheduler_->Post(*member, run)) awaited.push_back(job);
   }
   return FirstError(awaited);
 }
 
 std::vector<Message> PoolCore::Inspect(const std::string& function, const Message& arguments) {
   CheckOpen();
-  const Members members = scheduler_->AllMembers();
+  const Places places = PlacesOf({{}, arguments, nullptr});
+  const Members seated = scheduler_->SeatedMembers();
+  Members members;
+  for (const auto& member : seated) {
+    if (Includes(places, member->index)) members.push_back(member);
+  }
   const auto answers = std::make_shared<std::vector<Message>>(members.size());
-  Errands errands;
+  Jobs jobs;
   for (size_t at = 0; at < members.size(); ++at) {
     RunAside([=, interpreter = members[at]->interpreter,
-              errand = errands.emplace_back(std::make_shared<Errand>())] {
-      errand->Run([&] { (*answers)[at] = interpreter->Inspect(function, arguments); });
+              job = jobs.emplace_back(std::make_shared<Job>())] {
+      job->Run([&] { (*answers)[at] = interpreter->Inspect(function, arguments); });
     });
   }
-  const std::optional<Error> error = FirstError(errands);
+  const std::optional<Error> error = FirstError(jobs);
   if (!error) return *answers;
   CheckOpen();
-  if (members != scheduler_->AllMembers()) return Inspect(function, arguments);
+  if (seated != scheduler_->SeatedMembers()) return Inspect(function, arguments);
   throw *error;
 }
 
@@ -59,13 +98,21 @@ std::shared_ptr<Task> PoolCore::Submit(Work work, Routing routing) {
   };
   if (work.target) follow(*work.target);
   for (const auto& object : work.arguments.objects) follow(*object);
-  if (auto error = services_->WhySpoilt(0)) throw *error;
-  // A holder waits for its calls, and nothing takes turns with them.
-  if (work.target && !routing.under && !routing.batch) {
+  if (Places places = PlacesOf(work); routing.interpreter == kAnyInterpreter) {
+    routing.places = std::move(places);
+  } else if (!Includes(places, routing.interpreter)) {
+    Refuse("The call must run in interpreter " + std::to_string(routing.interpreter) +
+           ", which does not have the object.");
+  }
+  if (auto error = services_->WhySpoilt()) throw *error;
+  // Nothing takes turns with a holder's calls, nor with those that must keep their order.
+  if (work.target && !routing.under && !routing.batch && !routing.is_broadcast) {
     routing.concurrency = work.target->concurrency;
   }
   work.request.may_suspend = routing.concurrency > 1;
-  work.request.choices = routing.interpreter == kAnyInterpreter ? size() : 0;
+  if (routing.interpreter == kAnyInterpreter) {
+    work.request.choices = routing.places.empty() ? size() : routing.places.size();
+  }
   const auto task = std::make_shared<Task>(shared_from_this(), std::move(work), std::move(routing));
   scheduler_->Submit(task);
   return task;
@@ -80,19 +127,9 @@ void PoolCore::Drop(const Remote& object) {
   }
 }
 
-void PoolCore::PostToEach(const std::function<void(Interpreter&)>& job) {
-  for (const auto& member : scheduler_->AllMembers()) {
-    member->interpreter->Post([job, member] {
-      if (!member->has_left) Errand().Run([&] { job(*member->interpreter); });
-    });
-  }
-}
-
 void PoolCore::Settle() {
-  if (!is_closing_ && !IsOwnThread() && !IsExiting()) TrimMemory(scheduler_->AllMembers());
-}
-
-void PoolCore::TrimMemory(const Members& members) {
+  if (is_closing_ || IsOwnThread() || IsExiting()) return;
+  const Members members = scheduler_->SeatedMembers();
   // A shared storage is freed by its owner, once the last borrower has let go.
   OnEach(members, [](Member&) {});
   OnEach(members, [](Member&) {});
@@ -103,7 +140,8 @@ void PoolCore::TrimMemory(const Members& members) {
 Stats PoolCore::stats() {
   CheckProcess();
   Stats stats = services_->WithGraphCounts(scheduler_->stats());
-  if (const auto error = services_->WhySpoilt(0)) stats.failure = error->message();
+  stats.kept_interpreters = kept_count_;
+  if (const auto error = services_->WhySpoilt()) stats.failure = error->message();
   return stats;
 }
 
@@ -124,7 +162,7 @@ void PoolCore::BeginClose() {
     self->history_.Clear();
     std::atomic_store(&self->setup_, {});
     try {
-      if (!IsExiting()) self->Dismiss(self->scheduler_->AllMembers());
+      if (!IsExiting() && !CrashReport()) self->Dismiss(self->Living());
     } catch (const Error&) {  // The process has begun to exit meanwhile.
     }
     self->services_->Close();
@@ -143,7 +181,7 @@ void PoolCore::CloseWithin(Clock::duration limit) {
   // Enough for calls that do stop to run their `finally` blocks.
   constexpr auto kTimeToStop = std::chrono::milliseconds(250);
   Require(limit >= limit.zero(), "The timeout of close must not be negative");
-  if (!IsInOwnProcess() || IsExiting()) return;
+  if (!IsInOwnProcess() || IsExiting() || CrashReport()) return;
   CheckMayWait();
   BeginClose();
   const Clock::time_point now = Clock::now(), never = Clock::time_point::max();
@@ -156,24 +194,11 @@ void PoolCore::Abandon() {
   if (!IsInOwnProcess() || closed_.IsSet()) return;
   BeginClose();
   for (const auto& task : scheduler_->UnendedTasks()) task->Cancel();
-  for (const auto& member : scheduler_->AllMembers()) {
-    if (!member->is_reusable) member->interpreter->Abandon();
-  }
+  for (const auto& member : Living()) member->interpreter->Abandon();
   RunAside([self = shared_from_this()] {
     std::this_thread::sleep_for(std::chrono::seconds(1));
     RunAll(self->closed_.Set());
   });
-}
-
-bool PoolCore::HasFound(const std::string& name) {
-  CheckProcess();
-  const std::lock_guard lock(names_mutex_);
-  return !is_closing_ && found_names_.count(name);
-}
-
-void PoolCore::NoteFound(const std::string& name) {
-  const std::lock_guard lock(names_mutex_);
-  found_names_.insert(name);
 }
 
 void PoolCore::CheckIndex(int index) const {
@@ -192,6 +217,7 @@ void PoolCore::CheckProcess() const {
 
 void PoolCore::CheckOpen() const {
   CheckProcess();
+  if (const std::string* report = CrashReport()) throw Error(Error::Kind::kBroken, *report);
   if (is_closing_) throw Error(Error::Kind::kClosed, "The pool is closed.");
 }
 

@@ -11,6 +11,8 @@
 
 #include "interpreter/host/interpreters/guest_services.h"
 #include "interpreter/host/objects/history.h"
+#include "interpreter/host/objects/names.h"
+#include "interpreter/host/objects/sequencer.h"
 #include "interpreter/host/scheduling/latch.h"
 #include "interpreter/host/scheduling/scheduler.h"
 #include "interpreter/host/scheduling/task.h"
@@ -29,15 +31,18 @@ class PoolCore : public std::enable_shared_from_this<PoolCore> {
   Scheduler& scheduler() { return *scheduler_; }
   GuestServices& services() { return *services_; }
   History& history() { return history_; }
+  Sequencer& sequencer() { return sequencer_; }
+  Names& names() { return names_; }
+  // With stuck_after or max_tasks_per_child.
+  bool ReplacesByItself() const { return replaces_by_itself_ && !is_closing_; }
 
   // Also sends the task to where its handles live, and throws if that is not in this pool.
   std::shared_ptr<Task> Submit(Work work, Routing routing);
-  // Calls a function of the guest in each interpreter, beside whatever runs there. Throws.
+  // Calls a function of the guest in each interpreter that has the arguments' objects, beside
+  // whatever runs there. Throws.
   std::vector<Message> Inspect(const std::string& function, const Message& arguments);
   // Has the interpreters forget an object that no task uses any more.
   void Drop(const Remote& object);
-  // Has each run a job after the tasks that it has been given so far, without waiting for that.
-  void PostToEach(const std::function<void(Interpreter&)>& job);
   // Waits until the interpreters that run no call have given back the memory of what was dropped.
   void Settle();
 
@@ -45,8 +50,18 @@ class PoolCore : public std::enable_shared_from_this<PoolCore> {
   std::vector<std::string> Stacks();
 
   void Resize(int size);
-  // For the scheduler, which has set this one aside.
-  void Replace(const std::shared_ptr<Member>& member);
+  void Restart();
+
+  // These are for the scheduler, on threads of their own.
+  // It has set this member aside. Its seat gets another, if it `had_seat`.
+  void Replace(const std::shared_ptr<Member>& member, bool had_seat);
+  // This member has run its share of calls. Unless it `ends` now, it has some to finish.
+  void Renew(const std::shared_ptr<Member>& member, bool ends);
+  void DismissQuietly(const std::shared_ptr<Member>& member);
+
+  // From now on, a crash in an interpreter breaks every pool, and the process has a few seconds to
+  // exit. For a host that can unwind.
+  static void BreakAllOnCrash();
 
   // Refuses new tasks. The pool closes once the others have ended.
   void BeginClose();
@@ -58,47 +73,60 @@ class PoolCore : public std::enable_shared_from_this<PoolCore> {
   void Abandon();
   Latch& closed() { return closed_; }
 
-  // The "module:name"s that are known to lead somewhere.
-  bool HasFound(const std::string& name);
-  void NoteFound(const std::string& name);
-
   void CheckIndex(int index) const;
+  void CheckOpen() const;
   bool IsInOwnProcess() const;
   // These throw in a forked child, and on a thread that would wait for itself.
   void CheckProcess() const;
   void CheckMayWait() const;
 
  private:
-  using Job = std::function<void(Member&)>;
+  using Step = std::function<void(Member&)>;
   // How an interpreter enters this pool.
   struct Setup;
 
   PoolCore(const Members& members, const PoolOptions& options);
-  void CheckOpen() const;
   bool IsOwnThread() const;
-  // Runs `job` on these interpreters' threads. Waits for those that run no call, and returns the
+  // Has a crash break it.
+  void Register();
+  // Runs `step` on these interpreters' threads. Waits for those that run no call, and returns the
   // first error among them.
-  std::optional<Error> OnEach(const Members& members, const Job& job);
+  std::optional<Error> OnEach(const Members& members, const Step& step);
   // If the step fails in any interpreter, closes the pool and throws.
-  void SetUpEach(const Job& step);
+  void SetUpEach(const Step& step);
+  // Starts the threads of `count` members, from the index `first` on. Each must be dismissed.
+  Members NewMembers(const Setup& setup, int first, int count, int generation);
+  Members Living();
   // Finds an interpreter for a seat that waits, or loses the seat and throws.
-  void Fill(int index);
-  // Ends their sessions, and leaves them to later pools. One that is stuck does so when it can.
+  void Fill(int index, int generation, bool is_replacement);
+  // The same, with a warning in place of the exception.
+  void Refill(const Member& old);
+  // Has a newcomer repeat the history, and take its seat if that makes it like the others. Returns
+  // false if the seat is no longer free. Throws.
+  bool Join(const std::shared_ptr<Member>& newcomer, const std::shared_ptr<const Setup>& setup,
+            bool is_replacement);
+  // Ends their interpreters. One that is stuck ends when it can.
   void Dismiss(const Members& members);
-  void TrimMemory(const Members& members);
 
   const pid_t process_;
   const std::shared_ptr<Scheduler> scheduler_;
   const std::shared_ptr<GuestServices> services_;
   History history_;
+  Sequencer sequencer_;
+  Names names_;
+  const bool replaces_by_itself_;
   // Null once the pool has closed. Use std::atomic_load.
   std::shared_ptr<const Setup> setup_;
-  std::atomic<bool> is_resizing_ = false;
+  // A resize or a restart.
+  std::atomic<bool> is_changing_ = false;
+  int last_generation_ = 0;
+  std::atomic<uint64_t> kept_count_ = 0;
   std::atomic<int> stuck_count_ = 0;
   std::atomic<bool> is_closing_ = false;
   Latch closed_;
-  std::mutex names_mutex_;
-  std::set<std::string> found_names_;
+  // Those whose interpreters have not ended, whether they have a seat or not.
+  std::mutex living_mutex_;
+  std::set<std::shared_ptr<Member>> living_;
 };
 
 }  // namespace torch_deploy::internal

@@ -1,13 +1,13 @@
-// How interpreters enter and leave a pool: as it opens, in a resize, and in place of a stuck one.
-#include <unistd.h>
-
+// How interpreters enter and leave a pool: as it opens, in a resize or a restart, and one for
+// another.
 #include <algorithm>
 
 #include "interpreter/host/api/require.h"
-#include "interpreter/host/interpreters/heap.h"
+#include "interpreter/host/interpreters/crash_report.h"
 #include "interpreter/host/interpreters/process.h"
 #include "interpreter/host/interpreters/process_state.h"
-#include "interpreter/host/scheduling/errand.h"
+#include "interpreter/host/objects/likeness.h"
+#include "interpreter/host/scheduling/job.h"
 #include "interpreter/host/scheduling/pool_core.h"
 #include "interpreter/loader/libc_overrides/environment.h"
 
@@ -29,6 +29,7 @@ void CheckOptions(const PoolOptions& options) {
   Require(options.intra_op_threads >= 0, "intra_op_threads must not be negative");
   Require(options.cuda_connections >= 0 && options.cuda_connections <= 32,
           "cuda_connections must be between 1 and 32, or 0 to leave it to CUDA");
+  Require(options.max_tasks_per_child != uint64_t{0}, "max_tasks_per_child must be at least 1");
   const auto& stuck_after = options.stuck_after;
   Require(!stuck_after || (stuck_after->count() > 0 && *stuck_after <= std::chrono::hours(24)),
           "stuck_after must be more than 0, and a day at most");
@@ -42,31 +43,26 @@ bool MayUseGpu(const PoolOptions& options) {
 
 }  // namespace
 
-struct PoolCore::Setup : std::enable_shared_from_this<Setup> {
+struct PoolCore::Setup {
   Setup(const PoolOptions& given, std::vector<std::string> python_flags)
       : options(given), has_log_sink(given.log_sink), layout(given, std::move(python_flags)) {
     options.log_sink = nullptr;
   }
 
-  std::vector<Interpreter*> Take(size_t count) const {
-    return TakeInterpreters(layout, count, [this](Interpreter& recycled) {
-      const auto errand = std::make_shared<Errand>();
-      recycled.Post([&recycled, errand, self = shared_from_this()] {
-        errand->Run([&] { recycled.CheckFits(self->layout, self->host.variables()); });
-      });
-      return !FirstError({errand});
-    });
-  }
-
-  void Enter(const Member& member, const std::shared_ptr<GuestServices>& services) const {
+  void Enter(Member& member, PoolCore& pool) const {
     Interpreter& interpreter = *member.interpreter;
-    own_services = services.get();
+    own_services = pool.services_.get();
+    interpreter.OnKilled([member = member.shared_from_this(),
+                          scheduler = pool.scheduler_](const std::string& cause) {
+      scheduler->SetAside(member, "has ended, with its handles, streams and leases: " + cause);
+    });
     host.GiveToThisThread();
-    if (!interpreter.guest().has_started()) ReserveHeap();
-    interpreter.EnsureStarted(StopInterpretersAtExit);
-    interpreter.CallGuest("boot.process_state:inherit_process_state", {SharesDirectory()});
-    interpreter.BeginSession(layout);
-    interpreter.guest().Attach(services, member.index);
+    interpreter.Start();
+    interpreter.guest().Attach(pool.services_, member.index);
+    if (member.generation > 0) interpreter.CallGuest("calls.sources:ignore_bytecode");
+    if (options.stuck_after) {
+      interpreter.CallGuest("calls.interruption:hurry", {Seconds(*options.stuck_after)});
+    }
   }
 
   void OpenSession(const Member& member) const {
@@ -93,26 +89,28 @@ struct PoolCore::Setup : std::enable_shared_from_this<Setup> {
 std::shared_ptr<PoolCore> PoolCore::Open(const PoolOptions& options,
                                          std::vector<std::string> python_flags) {
   CheckOptions(options);
+  if (const std::string* report = CrashReport()) throw Error(Error::Kind::kBroken, *report);
   const auto setup = std::make_shared<Setup>(options, std::move(python_flags));
   Members members;
-  for (Interpreter* interpreter : setup->Take(options.interpreters)) {
-    members.push_back(std::make_shared<Member>(interpreter, members.size()));
+  for (Interpreter* interpreter : StartInterpreters(setup->layout, options.interpreters)) {
+    members.push_back(std::make_shared<Member>(interpreter, members.size(), 0));
   }
   const std::shared_ptr<PoolCore> pool(new PoolCore(members, options));
   pool->setup_ = setup;
+  pool->scheduler_->BelongTo(pool);
+  pool->Register();
   pool->services_->wake_loop = [weak = pool->weak_from_this()](int index, uint64_t serial) {
-    if (const auto pool = weak.lock()) pool->scheduler_->WakeLoop(pool, index, serial);
+    if (const auto pool = weak.lock()) pool->scheduler_->WakeLoop(index, serial);
   };
-  pool->SetUpEach(
-      [setup, services = pool->services_](Member& member) { setup->Enter(member, services); });
+  pool->SetUpEach([=](Member& member) { setup->Enter(member, *pool); });
   pool->SetUpEach([setup](Member& member) { setup->OpenSession(member); });
   return pool;
 }
 
-void PoolCore::SetUpEach(const Job& step) {
+void PoolCore::SetUpEach(const Step& step) {
   std::optional<Error> error;
   try {
-    error = OnEach(scheduler_->AllMembers(), step);
+    error = OnEach(Living(), step);
   } catch (...) {
     BeginClose();
     throw;
@@ -123,76 +121,184 @@ void PoolCore::SetUpEach(const Job& step) {
   throw Error(Error::Kind::kSetup, error->message());
 }
 
+Members PoolCore::NewMembers(const Setup& setup, int first, int count, int generation) {
+  Members members;
+  for (Interpreter* interpreter : StartInterpreters(setup.layout, count)) {
+    members.push_back(std::make_shared<Member>(interpreter, first + members.size(), generation));
+  }
+  const std::lock_guard lock(living_mutex_);
+  living_.insert(members.begin(), members.end());
+  return members;
+}
+
+Members PoolCore::Living() {
+  const std::lock_guard lock(living_mutex_);
+  return {living_.begin(), living_.end()};
+}
+
 void PoolCore::Resize(int size) {
   CheckProcess();
   CheckMayWait();
   CheckSize(size);
-  const std::shared_ptr<void> turn = TakeTurn(is_resizing_);
+  const std::shared_ptr<void> turn = TakeTurn(is_changing_);
   const int old_size = this->size();
-  Errands errands;
+  for (int index = old_size; index < size; ++index) history_.CheckNoGap(index, false);
+  for (const auto& object : history_.Objects()) {
+    Require(object->places.empty() || object->places[0] < size,
+            "An object lives only in the interpreters that would leave. Close it first.");
+  }
+  Jobs jobs;
   for (const int index : scheduler_->OpenSeats(size)) {
-    RunAside([self = shared_from_this(), index,
-              errand = errands.emplace_back(std::make_shared<Errand>())] {
-      errand->Run([&] { self->Fill(index); });
+    RunAside([self = shared_from_this(), index, generation = scheduler_->generation(),
+              job = jobs.emplace_back(std::make_shared<Job>())] {
+      job->Run([&] { self->Fill(index, generation, /*is_replacement=*/false); });
     });
   }
-  const std::optional<Error> error = FirstError(errands);
+  const std::optional<Error> error = FirstError(jobs);
   if (const int kept = error ? old_size : size; kept < this->size()) {
-    const Members leaving = scheduler_->CloseSeats(kept);
-    history_.ForgetInterpretersFrom(kept);
-    Dismiss(leaving);
+    Dismiss(scheduler_->CloseSeats(kept));
   }
   CheckOpen();
   if (error) throw *error;
 }
 
-void PoolCore::Replace(const std::shared_ptr<Member>& member) try {
+void PoolCore::Restart() {
+  CheckProcess();
+  CheckMayWait();
+  const std::shared_ptr<void> turn = TakeTurn(is_changing_);
+  const std::shared_ptr<const Setup> setup = std::atomic_load(&setup_);
+  CheckOpen();
+  if (auto error = services_->WhySpoilt()) throw *error;
+  for (int index = 0; index < size(); ++index) history_.CheckNoGap(index, true);
+
+  const Members members = NewMembers(*setup, 0, size(), ++last_generation_);
+  const auto cursors = std::make_shared<std::vector<History::Cursor>>();
+  for (const auto& member : members) cursors->push_back({member, /*is_for_restart=*/true});
+  const auto self = shared_from_this();
+  const auto on_each = [&](const Step& step) {
+    const std::optional<Error> error = OnEach(members, step);
+    CheckOpen();
+    if (error) throw *error;
+  };
+  const Step catch_up = [=](Member& member) { self->history_.CatchUp((*cursors)[member.index]); };
+  try {
+    on_each([=](Member& member) { setup->Enter(member, *self); });
+    on_each([=](Member& member) { setup->OpenSession(member); });
+    StopInterpretersAtExit();
+    on_each(catch_up);
+    on_each([modules = names_.ModulesInUse()](Member& member) {
+      member.interpreter->CallGuest("calls.sources:import_if_present", {modules});
+    });
+    // A broadcast that is under way belongs to the old interpreters, so it must end first.
+    const std::shared_ptr<void> ticket = sequencer_.Begin({Broadcast::Kind::kRestart});
+    std::vector<History::Cursor*> all;
+    for (History::Cursor& cursor : *cursors) all.push_back(&cursor);
+    const auto reseat = [&] {
+      scheduler_->Reseat(members);
+      history_.NoteRestart();
+      names_.ForgetFound();
+    };
+    while (!history_.IfCaughtUp(all, reseat)) on_each(catch_up);
+  } catch (...) {
+    for (const auto& member : members) member->has_left = true;
+    Dismiss(members);
+    throw;
+  }
+}
+
+void PoolCore::Replace(const std::shared_ptr<Member>& member, bool had_seat) {
   services_->Warn(member->index, member->departure->message());
   const bool has_room = ++stuck_count_ <= kMostStuck;
   member->interpreter->Post([self = shared_from_this()] { --self->stuck_count_; });
-  Dismiss({member});
-  if (has_room) return Fill(member->index);
-  scheduler_->Lose(member->index, "it is stuck, and " + std::to_string(kMostStuck) +
-                                      " others still are, which is the limit for replacements."
-                                      " Restart the process.");
-} catch (const Error& error) {
-  if (IsExiting() || is_closing_) return;
-  services_->Warn(member->index, std::string("It has no replacement: ") + error.what());
+  RunAside([self = shared_from_this(), member] { self->DismissQuietly(member); });
+  if (!had_seat) return;
+  if (has_room) return Refill(*member);
+  scheduler_->Lose(member->index, member->generation,
+                   "it is stuck, and " + std::to_string(kMostStuck) +
+                       " others still are, which is the limit for replacements."
+                       " Restart the process.");
 }
 
-void PoolCore::Fill(int index) try {
+void PoolCore::Renew(const std::shared_ptr<Member>& member, bool ends) {
+  // As with a worker process, its files and locks are free before the next one starts.
+  if (ends) DismissQuietly(member);
+  Refill(*member);
+}
+
+void PoolCore::Refill(const Member& old) try {
+  Fill(old.index, old.generation, /*is_replacement=*/true);
+} catch (const Error& error) {
+  if (IsExiting() || is_closing_ || old.generation != scheduler_->generation()) return;
+  services_->Warn(old.index, "Interpreter " + std::to_string(old.index) +
+                                 " has no replacement: " + error.what());
+}
+
+void PoolCore::Fill(int index, int generation, bool is_replacement) {
   const std::shared_ptr<const Setup> setup = std::atomic_load(&setup_);
   if (!setup) return;
-  const Members newcomer = {std::make_shared<Member>(setup->Take(1)[0], index)};
-  const auto has_joined = std::make_shared<bool>();
+  Members newcomer;
+  try {
+    history_.CheckNoGap(index, false);
+    newcomer = NewMembers(*setup, index, 1, generation);
+    if (Join(newcomer[0], setup, is_replacement)) return;
+  } catch (const Error& error) {
+    scheduler_->Lose(index, generation, std::string("a new one failed with ") + error.what(),
+                     newcomer.empty() ? nullptr : newcomer[0].get());
+    Dismiss(newcomer);
+    throw;
+  }
+  Dismiss(newcomer);
+}
+
+bool PoolCore::Join(const std::shared_ptr<Member>& newcomer,
+                    const std::shared_ptr<const Setup>& setup, bool is_replacement) {
+  const auto is_seated = std::make_shared<bool>();
   const auto join = [=, self = shared_from_this()](Member& member) {
-    setup->Enter(member, self->services_);
+    setup->Enter(member, *self);
     setup->OpenSession(member);
     StopInterpretersAtExit();
-    *has_joined = self->history_.Join(newcomer[0]);
+    History::Cursor cursor{newcomer};
+    const auto seat = [&] { *is_seated = self->scheduler_->Admit(newcomer); };
+    while (!self->history_.IfCaughtUp({&cursor}, seat)) self->history_.CatchUp(cursor);
   };
-  const std::optional<Error> error = OnEach(newcomer, join);
-  if (!*has_joined) Dismiss(newcomer);
-  if (error) throw *error;
-} catch (const Error& error) {
-  scheduler_->Lose(index, std::string("a new one failed with ") + error.what());
-  throw;
+  if (const std::optional<Error> error = OnEach({newcomer}, join)) throw *error;
+  if (!*is_seated) return false;
+
+  std::optional<std::shared_ptr<void>> ticket;
+  while (newcomer->generation == scheduler_->generation()) {
+    const Members peers = scheduler_->Peers();
+    const Remotes objects = history_.Objects();
+    // With no replicas, a replacement takes the code on disk, as a process pool's worker does.
+    const std::optional<std::string> how =
+        is_replacement && objects.empty() ? std::nullopt : FindDifference(newcomer, peers, objects);
+    if (!how && scheduler_->Confirm(*newcomer, !peers.empty())) break;
+    if (how && ticket) {
+      throw Error(Error::Kind::kSetup, "A new interpreter would not be like the others: " + *how);
+    }
+    // An update may have reached only some of them. Look again while none is under way.
+    if (how) ticket = sequencer_.Begin({Broadcast::Kind::kCall});
+  }
+  return true;
 }
 
 void PoolCore::Dismiss(const Members& members) {
-  OnEach(members, [](Member& member) {
-    const EndOfProcess end;
+  OnEach(members, [self = shared_from_this()](Member& member) {
     member.has_left = true;
+    const std::optional<std::string> why_kept = member.interpreter->End();
     own_services = nullptr;
-    member.interpreter->EndSession();
-    member.interpreter->guest().Attach(nullptr, 0);
-    CheckNeverLackedDescriptors();
-    member.is_reusable = true;
+    if (why_kept) {
+      ++self->kept_count_;
+      self->services_->Warn(member.index, "Interpreter " + std::to_string(member.index) +
+                                              " could not end, and keeps its memory: " + *why_kept);
+    }
+    const std::lock_guard lock(self->living_mutex_);
+    self->living_.erase(member.shared_from_this());
   });
-  TrimMemory(members);
-  OnEach(members, [](Member& member) {
-    if (member.is_reusable) RecycleInterpreter(member.interpreter);
-  });
+}
+
+void PoolCore::DismissQuietly(const std::shared_ptr<Member>& member) try {
+  Dismiss({member});
+} catch (const Error&) {  // The process is on its way out.
 }
 
 bool PoolCore::IsOwnThread() const { return own_services == services_.get(); }

@@ -4,6 +4,7 @@
 
 #include "interpreter/host/interpreters/polling.h"
 #include "interpreter/host/interpreters/process.h"
+#include "interpreter/host/objects/updates.h"
 #include "interpreter/host/scheduling/pool_core.h"
 
 namespace torch_deploy::internal {
@@ -17,14 +18,17 @@ bool HasEnded(const std::shared_ptr<Task>& task) { return task->phase == Task::P
 }  // namespace
 
 Scheduler::Scheduler(const Members& members, const PoolOptions& options)
-    : queue_limit_(options.queue_limit), stuck_after_(options.stuck_after), size_(members.size()) {
+    : queue_limit_(options.queue_limit),
+      stuck_after_(options.stuck_after),
+      max_tasks_(options.max_tasks_per_child),
+      size_(members.size()) {
   for (const auto& member : members) seats_.push_back({member, {}});
   SpinBeforeSleeping(mutex_);
-  queue_.Reserve(size_);
   stats_.busy_seconds.resize(size_);
 }
 
 void Scheduler::CheckOpen() const {
+  if (breakage_) throw *breakage_;
   if (is_closed_) throw Error(Error::Kind::kClosed, "The pool is closed.");
 }
 
@@ -42,8 +46,9 @@ void Scheduler::Submit(const std::shared_ptr<Task>& task) {
   Enqueue(task);
   std::optional<Error> error = WhyUnreachable(*task);
   const bool is_held = routing.under && !routing.under->has_ended;
-  if (!error && routing.member && routing.interpreter >= size_ && !is_held) {
-    error = LeftInResize(routing.interpreter);
+  if (!error && routing.member && !is_held) {
+    error = routing.member->retirement;
+    if (!error && routing.interpreter >= size_) error = LeftInResize(routing.interpreter);
   }
   if (routing.deadline && *routing.deadline <= task->submitted) error = DeadlineExceeded(*task);
   if (error) {
@@ -81,7 +86,7 @@ bool Scheduler::HasRoom() {
          std::any_of(seats_.begin(), seats_.begin() + size_, would_end_or_run);
 }
 
-void Scheduler::StartWhatCanRun(Manner manner, int preferred) {
+void Scheduler::StartWhatCanRun(StreamRule rule, int preferred) {
   free_seats_.clear();
   bool all_are_held = true;
   for (int index = 0; index < static_cast<int>(seats_.size()) && !queue_.empty(); ++index) {
@@ -99,17 +104,26 @@ void Scheduler::StartWhatCanRun(Manner manner, int preferred) {
     if (queue_.empty()) break;
     queue_.ReleaseBatches(now);
     const std::shared_ptr<Member>& member = seats_[index].member;
-    const bool takes_any = index < size_ && (member->holds.empty() || all_are_held);
-    Tasks tasks;
-    if (!member->holds.empty()) tasks = queue_.TakeForHolders(*member, takes_any);
-    if (!tasks.empty()) {
-      member->unused_since.reset();
-    } else if (member->holds.empty() || manner == kShareWithStreams) {
-      tasks = queue_.Take(*member, takes_any);
-    }
-    if (!tasks.empty()) Start(member, std::move(tasks));
+    Reach reach = member->holds.empty() || all_are_held ? Reach::kAny : Reach::kItsObjects;
+    if (index >= size_) reach = Reach::kItsIndex;
+    Feed(member, member->is_on_trial ? Reach::kBroadcasts : reach, rule);
   }
+  for (const auto& member : retired_) {
+    if (member->running.empty()) Feed(member, Reach::kNothingElse, rule);
+  }
+  if (!retired_.empty()) DismissIdleRetired();
   WakeTimer();
+}
+
+void Scheduler::Feed(const std::shared_ptr<Member>& member, Reach reach, StreamRule rule) {
+  Tasks tasks;
+  if (!member->holds.empty()) tasks = queue_.TakeForHolders(*member, reach);
+  if (!tasks.empty()) {
+    member->unused_since.reset();
+  } else if (member->holds.empty() || rule == kShareWithStreams) {
+    tasks = queue_.Take(*member, reach);
+  }
+  if (!tasks.empty()) Start(member, std::move(tasks));
 }
 
 void Scheduler::Start(const std::shared_ptr<Member>& member, Tasks tasks) {
@@ -122,6 +136,7 @@ void Scheduler::Start(const std::shared_ptr<Member>& member, Tasks tasks) {
     task->member = member;
     task->serial = serial;
     task->started = member->started;
+    member->calls += routing.is_counted && !routing.is_broadcast;
     if (routing.takes) {
       if (task->work.request.operation) routing.takes->stream_subject = routing.subject;
       routing.takes->takes_turns = routing.concurrency > 1;
@@ -166,13 +181,15 @@ void Scheduler::Run(const std::shared_ptr<Member>& member, const Tasks& tasks) {
   for (size_t at = 0; at < tasks.size(); ++at) {
     Task& task = *tasks[at];
     Outcome& outcome = replies[at].outcome;
-    if (outcome.has_effect && task.work.request.choices == 1) task.pool->history().Keep(task.work);
+    if (outcome.has_effect && task.work.request.choices == 1) {
+      KeepLoneUpdate(*task.pool, *member, task.work);
+    }
     task.work = {};
     for (uint64_t number : replies[at].handles) {
       outcome.result.objects.push_back(
           std::make_shared<Remote>(task.pool, number, member, task.routing.under));
     }
-    if (auto error = task.pool->services().WhySpoilt(task.routing.subject)) {
+    if (auto error = task.pool->services().WhySpoilt()) {
       outcome = {{}, std::move(error)};
     }
   }
@@ -184,7 +201,10 @@ void Scheduler::Run(const std::shared_ptr<Member>& member, const Tasks& tasks) {
     for (size_t at = 0; at < tasks.size(); ++at) {
       if (tasks[at]->routing.resumes && !HasEnded(tasks[at])) MarkEnded(*tasks[at], {});
       const std::shared_ptr<Task>& caller = CallerOf(tasks[at]);
-      if (HasEnded(caller)) continue;
+      if (HasEnded(caller)) {
+        if (!replies[at].is_pending) EndCleanup(*member, caller->serial);
+        continue;
+      }
       if (replies[at].is_pending) {
         Suspend(caller);
       } else {
@@ -193,11 +213,12 @@ void Scheduler::Run(const std::shared_ptr<Member>& member, const Tasks& tasks) {
       }
     }
     const Clock::time_point now = Clock::now();
-    if (!member->departure) stats_.busy_seconds[member->index] += Seconds(now - member->started);
+    if (IsSeated(*member)) stats_.busy_seconds[member->index] += Seconds(now - member->started);
     stats_.batches += tasks[0]->routing.batch != nullptr;
     member->running.clear();
     member->interrupted_since.reset();
     if (!member->unused_since) member->unused_since = now;
+    RetireIfWornOut(member);
     StartWhatCanRun(kShareWithStreams, member->index);
     if (is_closed_) idle_.notify_all();
   }
@@ -209,7 +230,7 @@ void Scheduler::Run(const std::shared_ptr<Member>& member, const Tasks& tasks) {
 }
 
 void Scheduler::MarkEnded(Task& task, const std::optional<Error>& error) {
-  if (task.phase == Task::Phase::kSuspended) EndSuspension(task);
+  if (task.phase == Task::Phase::kSuspended) EndSuspension(task, /*is_aborted=*/false);
   task.phase = Task::Phase::kEnded;
   --unended_count_;
   const Routing& routing = task.routing;
@@ -230,6 +251,10 @@ Scheduler::Aftermath Scheduler::Abort(Task& task, Error error) {
   if (phase == Task::Phase::kQueued) {
     queue_.Remove(task);
     aftermath.work = std::exchange(task.work, {});
+  }
+  if (phase == Task::Phase::kSuspended) {
+    EndSuspension(task, /*is_aborted=*/true);
+    task.phase = Task::Phase::kRunning;
   }
   MarkEnded(task, error);
   if (Member* member = task.member.get()) {
@@ -271,6 +296,22 @@ void Scheduler::NoteWaiter(Task& task) {
   StartWhatCanRun();
 }
 
+void Scheduler::LetBroadcastsIntoOwnLeases() {
+  const std::thread::id waiter = std::this_thread::get_id();
+  const auto is_own = [&](const auto& hold) { return hold->holder == waiter; };
+  const std::lock_guard lock(mutex_);
+  for (const auto& [member, loss] : seats_) {
+    if (!member || std::none_of(member->holds.begin(), member->holds.end(), is_own)) continue;
+    for (const auto& task : queue_.All()) {
+      const Routing& routing = task->routing;
+      if (routing.is_broadcast && routing.interpreter == member->index) {
+        queue_.SetWaiter(*task, waiter);
+      }
+    }
+  }
+  StartWhatCanRun();
+}
+
 bool Scheduler::IsRunning(const Task& task) {
   const std::lock_guard lock(mutex_);
   return task.phase != Task::Phase::kQueued && !task.HasEnded();
@@ -279,10 +320,9 @@ bool Scheduler::IsRunning(const Task& task) {
 Tasks Scheduler::UnendedTasks() {
   const std::lock_guard lock(mutex_);
   Tasks tasks = queue_.All();
-  for (const Seat& seat : seats_) {
-    if (!seat.member) continue;
-    tasks.insert(tasks.end(), seat.member->running.begin(), seat.member->running.end());
-    for (const auto& [serial, task] : seat.member->suspended) tasks.push_back(task);
+  for (const auto& member : Present()) {
+    tasks.insert(tasks.end(), member->running.begin(), member->running.end());
+    for (const auto& [serial, task] : member->suspended) tasks.push_back(task);
   }
   const auto is_no_call = [](const auto& task) {
     return HasEnded(task) || task->routing.IsOfLoop();
@@ -302,9 +342,7 @@ bool Scheduler::TryHold(const std::shared_ptr<Hold>& hold) {
   CheckOpen();
   for (int index = 0; index < size_; ++index) {
     const std::shared_ptr<Member>& member = seats_[index].member;
-    if (!member || !member->running.empty() || member->IsHeld() || !member->suspended.empty()) {
-      continue;
-    }
+    if (!member || member->is_on_trial || HasWork(*member)) continue;
     Grant(member, hold);
     member->unused_since = Clock::now();
     StartWhatCanRun();  // All may be held now.
@@ -317,6 +355,7 @@ void Scheduler::EndHold(const std::shared_ptr<Hold>& hold) {
   const std::lock_guard lock(mutex_);
   if (hold->has_ended.exchange(true)) return;
   Release(hold);
+  if (hold->member) RetireIfWornOut(hold->member);
   StartWhatCanRun();
 }
 
@@ -332,6 +371,7 @@ Stats Scheduler::stats() {
     if (member->running.empty()) continue;
     stats.busy_seconds[member->index] += Seconds(Clock::now() - member->started);
   }
+  if (breakage_) stats.failure = breakage_->message();
   return stats;
 }
 
@@ -343,10 +383,9 @@ ObjectStats Scheduler::StatsOf(const ObjectCounts& counts) {
 void Scheduler::RefuseNewTasks() {
   const std::lock_guard lock(mutex_);
   is_closed_ = true;
-  for (const Seat& seat : seats_) {
-    if (!seat.member) continue;
-    Holds holds = seat.member->holds;
-    for (const auto& [subject, turns] : seat.member->turns) {
+  for (const auto& member : Present()) {
+    Holds holds = member->holds;
+    for (const auto& [subject, turns] : member->turns) {
       holds.insert(holds.end(), turns.begin(), turns.end());
     }
     for (const auto& hold : holds) {
@@ -361,9 +400,9 @@ void Scheduler::Drain() {
   while (unended_count_ > 0 && !IsExiting()) idle_.wait_for(lock, kCheckInterval);
   is_drained_ = true;
   idle_.wait_for(lock, kTimeToStop, [this] {
-    return std::all_of(seats_.begin(), seats_.end(), [](const Seat& seat) {
-      return !seat.member || seat.member->running.empty();
-    });
+    const Members members = Present();
+    return std::all_of(members.begin(), members.end(),
+                       [](const auto& member) { return member->running.empty(); });
   });
   timer_changed_.notify_all();
 }

@@ -21,6 +21,7 @@ void Scheduler::QueueResumption(const std::shared_ptr<Task>& task, std::shared_p
   routing.PinTo(task->member);
   routing.subject = task->routing.subject;
   routing.concurrency = task->routing.concurrency;
+  routing.priority = task->routing.priority;
   routing.is_limited = takes && task->routing.is_limited;
   routing.takes = std::move(takes);
   routing.resumes = task;
@@ -30,31 +31,62 @@ void Scheduler::QueueResumption(const std::shared_ptr<Task>& task, std::shared_p
   Enqueue(resumption);
 }
 
-void Scheduler::EndSuspension(Task& task) {
+void Scheduler::EndSuspension(Task& task, bool is_aborted) {
   task.member->suspended.erase(task.serial);
   task.member->unused_since = Clock::now();
-  if (task.turn) Release(task.turn);
+  if (task.turn && task.turn->member) {
+    is_aborted ? BeginCleanup(*task.member, task.serial, task.turn) : Release(task.turn);
+  }
   const std::shared_ptr<Task> resumption = task.resumption.lock();
   if (!resumption || resumption->phase != Task::Phase::kQueued) return;
   queue_.Remove(*resumption);
   MarkEnded(*resumption, {});
 }
 
-void Scheduler::WakeLoop(const std::shared_ptr<PoolCore>& pool, int index, uint64_t serial) {
+void Scheduler::EndHoldAfterCleanup(const std::shared_ptr<Hold>& hold, uint64_t serial) {
   const std::lock_guard lock(mutex_);
-  if (index >= static_cast<int>(seats_.size()) || !seats_[index].member) return;
-  const std::shared_ptr<Member>& member = seats_[index].member;
-  if (serial) {
-    const auto found = member->suspended.find(serial);
-    if (found != member->suspended.end()) QueueResumption(found->second, nullptr);
-  } else if (!is_closed_ || !member->suspended.empty()) {
-    Routing routing;
-    routing.PinTo(member);
-    routing.subject = kEventLoop;
-    Work work{{"control", 0, "_torch_deploy_guest.coroutines.event_loop:take_turn"},
-              EncodeArguments({}),
-              nullptr};
-    Enqueue(std::make_shared<Task>(pool, std::move(work), std::move(routing)));
+  if (hold->has_ended.exchange(true)) return;
+  hold->holder = std::thread::id();
+  BeginCleanup(*hold->member, serial, hold);
+  WakeTimer();
+}
+
+void Scheduler::BeginCleanup(Member& member, uint64_t serial, std::shared_ptr<Hold> hold) {
+  const Clock::time_point now = Clock::now();
+  member.cleanups[serial] = {std::move(hold), now};
+  if (stuck_after_) stuck_checks_.push_back(now + *stuck_after_);
+}
+
+void Scheduler::EndCleanup(Member& member, uint64_t serial) {
+  if (const auto cleanup = member.cleanups.extract(serial)) {
+    Release(cleanup.mapped().hold);
+    member.unused_since = Clock::now();
+  }
+}
+
+void Scheduler::WakeLoop(int index, uint64_t serial) {
+  const std::shared_ptr<PoolCore> pool = pool_.lock();
+  if (!pool) return;
+  const std::lock_guard lock(mutex_);
+  for (const auto& member : Present()) {
+    if (member->index != index) continue;
+    const bool has_coroutines = !member->suspended.empty() || !member->cleanups.empty();
+    if (serial) {
+      const auto found = member->suspended.find(serial);
+      if (found != member->suspended.end()) QueueResumption(found->second, nullptr);
+      EndCleanup(*member, serial);
+    } else if (has_coroutines || (!is_closed_ && (!member->retirement || member->IsHeld()))) {
+      Routing routing;
+      routing.PinTo(member);
+      routing.subject = kEventLoop;
+      for (const auto& [each, task] : member->suspended) {
+        routing.priority = std::max(routing.priority, task->routing.priority);
+      }
+      Work work{{"control", 0, "_torch_deploy_guest.coroutines.event_loop:take_turn"},
+                EncodeArguments({}),
+                nullptr};
+      Enqueue(std::make_shared<Task>(pool, std::move(work), std::move(routing)));
+    }
   }
   StartWhatCanRun();
 }

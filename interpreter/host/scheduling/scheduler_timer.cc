@@ -15,7 +15,8 @@ constexpr auto kPatience = std::chrono::seconds(5);
 constexpr auto kLongestSleep = std::chrono::seconds(1);
 
 bool IsStalled(const Member& member, Clock::time_point now) {
-  return member.IsHeld() && member.unused_since && now - *member.unused_since >= kPatience &&
+  return member.IsHeld() && member.cleanups.empty() && member.unused_since &&
+         now - *member.unused_since >= kPatience &&
          std::all_of(member.suspended.begin(), member.suspended.end(),
                      [](const auto& each) { return each.second->AwaitsTurn(); });
 }
@@ -93,28 +94,38 @@ void Scheduler::NoteInterrupted(Member& member) {
 
 void Scheduler::SetAsideStuck(Clock::time_point now, Aftermaths& aftermaths) {
   for (; !stuck_checks_.empty() && stuck_checks_.front() <= now; stuck_checks_.pop_front()) {
-    for (Seat& seat : seats_) {
-      if (seat.member && now - seat.member->interrupted_since.value_or(now) >= *stuck_after_) {
-        SetAside(seat, aftermaths);
-      }
+    for (const auto& member : Present()) {
+      Clock::time_point since = member->interrupted_since.value_or(now);
+      for (const auto& [serial, cleanup] : member->cleanups) since = std::min(since, cleanup.since);
+      if (now - since < *stuck_after_) continue;
+      const std::string stack = member->interpreter->guest().Stack();
+      SetAside(member,
+               "did not stop when it was interrupted, and was set aside with its handles, streams"
+               " and leases." +
+                   (stack.empty() ? "" : " It was at:\n" + stack),
+               aftermaths);
     }
   }
 }
 
 void Scheduler::RefuseStalledTasks(Clock::time_point now, Aftermaths& aftermaths) {
-  const auto is_stalled = [&](const Seat& seat) {
-    return seat.member && IsStalled(*seat.member, now);
-  };
-  if (std::none_of(seats_.begin(), seats_.end(), is_stalled)) return;
+  const Members members = Present();
+  const auto is_stalled = [&](const auto& member) { return member && IsStalled(*member, now); };
+  if (std::none_of(members.begin(), members.end(), is_stalled)) return;
   for (const std::shared_ptr<Task>& task : queue_.All()) {
     Task& caller = *CallerOf(task);
     if (caller.routing.deadline || caller.awaited_since.load() > now - kPatience) continue;
-    const auto blocks = [&](const Seat& seat) {
-      return seat.loss || (is_stalled(seat) && !MayRunBeside(*task, *seat.member));
+    const auto blocks = [&](const auto& member) {
+      return is_stalled(member) && !MayRunBeside(*task, *member);
     };
-    const int place = task->routing.interpreter;
-    if (place == kAnyInterpreter ? std::all_of(seats_.begin(), seats_.end(), blocks)
-                                 : blocks(seats_[place])) {
+    const Routing& routing = task->routing;
+    const Places places =
+        routing.interpreter == kAnyInterpreter ? routing.places : Places{routing.interpreter};
+    bool is_blocked = !routing.member || blocks(routing.member);
+    for (int index = 0; !routing.member && index < static_cast<int>(seats_.size()); ++index) {
+      is_blocked &= !Includes(places, index) || seats_[index].loss || blocks(seats_[index].member);
+    }
+    if (is_blocked) {
       aftermaths.push_back(
           Abort(caller, Deadlock("Every interpreter that could run this call",
                                  ", or add interpreters. A call with a timeout waits for that"

@@ -1,5 +1,6 @@
 #include "interpreter/host/scheduling/task.h"
 
+#include "interpreter/host/api/require.h"
 #include "interpreter/host/scheduling/pool_core.h"
 
 namespace torch_deploy::internal {
@@ -9,6 +10,20 @@ namespace {
 constexpr auto kShortestWait = std::chrono::seconds(1);
 
 }  // namespace
+
+Places PlacesOf(const Work& work) {
+  Places places = work.target ? work.target->places : Places{};
+  for (const auto& object : work.arguments.objects) {
+    if (object->places.empty()) continue;
+    Places common;
+    for (const int index : object->places) {
+      if (Includes(places, index)) common.push_back(index);
+    }
+    Require(!common.empty(), "No interpreter has all the objects of this call.");
+    places = std::move(common);
+  }
+  return places;
+}
 
 void Routing::PinTo(std::shared_ptr<Member> only) {
   interpreter = only->index;

@@ -31,6 +31,9 @@ struct Work {
   std::shared_ptr<Remote> target;
 };
 
+// The interpreters that have all its objects. Throws if there are none.
+Places PlacesOf(const Work& work);
+
 struct Routing {
   void PinTo(std::shared_ptr<Member> only);
   bool IsOfLoop() const { return resumes || subject == kEventLoop; }
@@ -38,6 +41,8 @@ struct Routing {
   int interpreter = kAnyInterpreter;
   // If set, no other that takes over that index will do.
   std::shared_ptr<Member> member;
+  // If it is not pinned: the interpreters that have its objects.
+  Places places;
   // The hold that it may run under, and one that it takes as it starts.
   std::shared_ptr<Hold> under;
   std::shared_ptr<Hold> takes;
@@ -48,6 +53,9 @@ struct Routing {
   // The suspended call that it runs for.
   std::shared_ptr<Task> resumes;
   std::optional<Clock::time_point> deadline;
+  int priority = 0;
+  // Whether it is one interpreter's part of a call_all, an update or a replicate.
+  bool is_broadcast = false;
   // Tasks with the same one of these, and the same target, may run as one.
   std::shared_ptr<const BatchOptions> batch;
   // A user's call shows in the stats, and can be refused by a full queue. The runtime's cannot.

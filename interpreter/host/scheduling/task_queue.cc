@@ -7,10 +7,37 @@ namespace {
 
 bool IsLease(const Task& task) { return !task.work.request.operation; }
 
+Pin PinOf(const Task& task) { return {task.routing.member.get(), task.routing.interpreter}; }
+
+std::pair<int64_t, uint64_t> RankOf(const Lane& lane) {
+  const Task& first = *lane.tasks.front();
+  return {-int64_t{first.routing.priority}, first.order};
+}
+
+bool IsWithin(Reach reach, const Task& task, const Member& member) {
+  const Routing& routing = task.routing;
+  if (routing.member) return routing.member.get() == &member;
+  if (routing.interpreter != kAnyInterpreter) {
+    const Reach needed = routing.is_broadcast ? Reach::kBroadcasts : Reach::kItsIndex;
+    return routing.interpreter == member.index && reach >= needed;
+  }
+  const Reach needed = routing.places.empty() ? Reach::kAny : Reach::kItsObjects;
+  return reach >= needed && Includes(routing.places, member.index);
+}
+
+// Whether it would enter a replica that a paused stream has to itself.
+bool WouldEnterStream(const Task& task, const Member& member) {
+  return std::any_of(member.holds.begin(), member.holds.end(), [&](const auto& hold) {
+    return task.routing.subject != 0 && hold->stream_subject == task.routing.subject;
+  });
+}
+
 Lane::Key KeyOf(const Task& task) {
   const Routing& routing = task.routing;
   const Request& request = task.work.request;
-  Lane::Key key{{routing.interpreter, routing.subject, !!routing.takes, IsLease(task)}, {}};
+  Lane::Key key{{PinOf(task), routing.subject, !!routing.takes, IsLease(task), routing.priority,
+                 routing.places},
+                {}};
   if (routing.batch && routing.interpreter == kAnyInterpreter) {
     key.second = {routing.batch.get(), request.target, request.path, request.stream};
   }
@@ -80,25 +107,25 @@ bool MayRunBeside(const Task& task, const Member& member) {
   });
 }
 
-void TaskQueue::Reserve(size_t interpreters) {
-  under_holds_.resize(std::max(under_holds_.size(), interpreters));
-  ready_.resize(under_holds_.size() + 1);
-}
-
 void TaskQueue::Index(Lane& lane) {
   if (lane.tasks.empty()) {
     lanes_.erase(lanes_.find(*lane.key));
   } else if (IsFilling(lane)) {
     filling_[DueOf(lane)] = &lane;
   } else {
-    Ready(lane.tasks.front()->routing.interpreter)[lane.tasks.front()->order] = &lane;
+    const Pin pin = PinOf(*lane.tasks.front());
+    (pin.second == kAnyInterpreter ? unpinned_ : pinned_[pin])[RankOf(lane)] = &lane;
   }
 }
 
 void TaskQueue::Unindex(Lane& lane) {
   if (lane.tasks.empty()) return;
-  const Task& first = *lane.tasks.front();
-  if (!Ready(first.routing.interpreter).erase(first.order)) filling_.erase(DueOf(lane));
+  if (const auto found = pinned_.find(PinOf(*lane.tasks.front())); found != pinned_.end()) {
+    found->second.erase(RankOf(lane));
+    if (found->second.empty()) pinned_.erase(found);
+  } else if (!unpinned_.erase(RankOf(lane))) {
+    filling_.erase(DueOf(lane));
+  }
 }
 
 void TaskQueue::Push(const std::shared_ptr<Task>& task) {
@@ -112,14 +139,17 @@ void TaskQueue::Push(const std::shared_ptr<Task>& task) {
   lane.rows += RowsOf(*task);
   Index(lane);
   if (task->routing.under && !task->routing.under->takes_turns) {
-    under_holds_[task->routing.interpreter][task->order] = task.get();
+    under_holds_[task->routing.member.get()][task->order] = task.get();
   }
   limited_count_ += task->routing.is_limited;
 }
 
 void TaskQueue::Remove(Task& task) {
   limited_count_ -= task.routing.is_limited;
-  if (task.routing.under) under_holds_[task.routing.interpreter].erase(task.order);
+  if (const auto found = under_holds_.find(PinOf(task).first); found != under_holds_.end()) {
+    found->second.erase(task.order);
+    if (found->second.empty()) under_holds_.erase(found);
+  }
   SetWaiter(task, {});
   Lane& lane = *std::exchange(task.lane, nullptr);
   Unindex(lane);
@@ -140,7 +170,8 @@ void TaskQueue::SetWaiter(Task& task, std::thread::id waiter) {
 
 void TaskQueue::ReleaseBatches(Clock::time_point now) {
   while (!filling_.empty() && filling_.begin()->first.first <= now) {
-    Ready(kAnyInterpreter)[filling_.begin()->first.second] = filling_.begin()->second;
+    Lane* lane = filling_.begin()->second;
+    unpinned_[RankOf(*lane)] = lane;
     filling_.erase(filling_.begin());
   }
 }
@@ -155,36 +186,40 @@ Tasks TaskQueue::TakeOut(Tasks tasks) {
   return tasks;
 }
 
-Tasks TaskQueue::Take(const Member& member, bool takes_any) {
-  const Holds& holds = member.holds;
-  const auto is_lease = [](const std::shared_ptr<Hold>& hold) { return !hold->stream_subject; };
-  if (std::any_of(holds.begin(), holds.end(), is_lease)) return {};
-  const Lane* oldest = nullptr;
-  for (const int place : {member.index, kAnyInterpreter}) {
-    if (place == kAnyInterpreter && !takes_any) break;
-    for (const auto& [order, lane] : Ready(place)) {
-      if (oldest && oldest->tasks.front()->order < order) break;
-      if (MayRunBeside(*lane->tasks.front(), member)) oldest = lane;
+Tasks TaskQueue::Take(const Member& member, Reach reach) {
+  if (member.IsLeased()) return {};
+  const Lane* best = nullptr;
+  const auto search = [&](const Ranked& lanes) {
+    for (const auto& [rank, lane] : lanes) {
+      if (best && RankOf(*best) < rank) break;
+      const Task& first = *lane->tasks.front();
+      if (IsWithin(reach, first, member) && MayRunBeside(first, member)) best = lane;
     }
+  };
+  for (const Pin& pin : {Pin{&member, member.index}, Pin{nullptr, member.index}}) {
+    if (const auto found = pinned_.find(pin); found != pinned_.end()) search(found->second);
   }
-  if (!oldest) return {};
-  return TakeOut(oldest->batch() ? NextBatch(*oldest) : Tasks{oldest->tasks.front()});
+  if (reach >= Reach::kItsObjects) search(unpinned_);
+  if (!best) return {};
+  return TakeOut(best->batch() ? NextBatch(*best) : Tasks{best->tasks.front()});
 }
 
-Tasks TaskQueue::TakeForHolders(const Member& member, bool takes_any) {
-  const Holds& holds = member.holds;
-  for (ByOrder<Task>& under = under_holds_[member.index]; !under.empty();) {
-    Task& task = *under.begin()->second;
-    if (!task.routing.under->has_ended) return TakeOut({*task.place});
-    under.erase(under.begin());
+Tasks TaskQueue::TakeForHolders(const Member& member, Reach reach) {
+  if (const auto found = under_holds_.find(&member); found != under_holds_.end()) {
+    for (ByOrder<Task>& under = found->second; !under.empty(); under.erase(under.begin())) {
+      Task& task = *under.begin()->second;
+      if (!task.routing.under->has_ended) return TakeOut({*task.place});
+    }
+    under_holds_.erase(found);
   }
-  for (size_t at = 0; at < holds.size() && !by_waiter_.empty(); ++at) {
-    const auto found = by_waiter_.find(holds[at]->holder);
+  for (const auto& hold : member.holds) {
+    const auto found = by_waiter_.find(hold->holder);
     if (found == by_waiter_.end()) continue;
     for (const auto& [order, task] : found->second) {
-      const int place = task->routing.interpreter;
-      const bool fits = place == kAnyInterpreter ? takes_any : place == member.index;
-      if (fits && !IsLease(*task)) return TakeOut({*task->place});
+      // A thread may work for several users, so it is no proof that the call is the stream's own.
+      if (IsWithin(reach, *task, member) && !IsLease(*task) && !WouldEnterStream(*task, member)) {
+        return TakeOut({*task->place});
+      }
     }
   }
   return {};

@@ -18,7 +18,7 @@ class Error : public std::runtime_error {
     kDeadlineExceeded,  // "TimeoutError"
     kCancelled,         // "CancelledError"
     kDeadlock,  // "Deadlock": idle leases or streams hold every interpreter that could run it
-    kInterpreterLost,  // "InterpreterLost": the one that the call needs is stuck, or has left
+    kInterpreterLost,  // "InterpreterLost": the one that the call needs is stuck, or is gone
     kBroken,           // "PoolBroken": no call can work any more, as after a sticky CUDA error
   };
 

@@ -79,18 +79,22 @@ class Replicated : public Object {
  public:
   // That attribute of whichever replica takes the call.
   Replicated attr(const std::string& name) const;
-  // Calls every replica, as for a warm-up. The results are in the order of the interpreters. One
-  // that joins later repeats a call that returned None, or was one of a module's mutators.
+  // Calls every replica, as for a warm-up. The results are in the order of the interpreters. A new
+  // interpreter does not repeat it, so after one that returns None or throws, none can join.
   // With a Pad and cuda_graphs, it captures the graph of every bucket up to this call's length.
   std::vector<Value> call_all(const Args& args = {}, const Kwargs& kwargs = {},
                               const CallOptions& options = {}) const;
+  // Like call_all, for a change that a new interpreter must repeat. Each replica gets a copy of the
+  // tensors. All replicas see the pool's updates and call_alls in the same order.
+  std::vector<Value> update(const Args& args = {}, const Kwargs& kwargs = {},
+                            const CallOptions& options = {}) const;
   // Calls through the returned object, and its copies, are joined into batches: tensors along
   // their first dimension, lists end to end. Each caller gets a copy of its own rows.
   Replicated batched(const BatchOptions& options = {}) const;
 
   // Runs the factory again, with the same or with new arguments, in one interpreter after another
   // while the rest serve. Then new calls go to the new replicas. If it fails, the old ones stay.
-  // Keywords that are not given again keep their values.
+  // Keywords that are not given again keep their values. The new replicas have had no update.
   void reload() const;
   void reload(const Args& args, const Kwargs& kwargs = {}) const;
   // Of the calls to it and its attributes, across reloads.

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <optional>
@@ -65,6 +66,8 @@ struct PoolOptions {
   bool save_memory = false;
   // An interpreter that is still busy this long after it was interrupted is replaced.
   std::optional<Clock::duration> stuck_after;
+  // An interpreter that has run this many calls ends, and a new one takes its place.
+  std::optional<uint64_t> max_tasks_per_child;
 };
 
 // For one call.
@@ -78,6 +81,8 @@ struct CallOptions {
   // It must outlive the results. If unset, kernels follow the default stream, and have finished
   // when the call returns.
   std::optional<void*> stream;
+  // Among the calls that wait, those with a higher number go first.
+  int priority = 0;
 };
 
 // With kParameters, the factories run one after another, and equal parameters become one copy.
@@ -91,6 +96,8 @@ struct ReplicateOptions {
   bool cuda_graphs = false;
   // How many of its streams and coroutines may take turns in one interpreter.
   int concurrency = 1;
+  // The indexes of the interpreters that hold it. If empty, all do.
+  std::vector<int> interpreters = {};
 };
 
 // Names an argument or a result.
@@ -122,7 +129,8 @@ struct BatchOptions {
   bool retry_alone = false;
   // No batch has more rows, unless one call does.
   std::optional<size_t> max_rows = {};
-  // Lets calls of different lengths share a batch.
+  // Lets calls of different lengths share a batch. To check the padding, a few calls also run
+  // alone, so the function must be safe to repeat.
   std::optional<Pad> pad = {};
 };
 

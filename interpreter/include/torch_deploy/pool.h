@@ -80,8 +80,12 @@ class Pool {
   // New interpreters get every replica. Those that leave, from the highest index down, first finish
   // their calls, leases and streams. If it throws, the size is as it was.
   void resize(int interpreters) const;
+  // New interpreters load the code as it is on disk, and run the factories and the updates. Then
+  // all new calls go to them, and this returns. The old ones end after their calls, leases and
+  // streams. If it throws, nothing has changed.
+  void restart() const;
   // Refuses new calls, ends leases and streams, and waits for the calls already made. The
-  // interpreters then serve a later pool, as good as new. The destructor calls this.
+  // interpreters then end. The destructor calls this.
   void close() const;
   // Likewise, but after `timeout` it cancels what is left, and returns.
   void close(Clock::duration timeout) const;

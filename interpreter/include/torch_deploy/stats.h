@@ -47,8 +47,10 @@ struct Stats {
   std::vector<double> busy_seconds;
   // From a call's submission to its end, in seconds.
   Histogram latency;
-  // Interpreters that have been set aside as stuck.
+  // Interpreters that have been set aside, as stuck or killed.
   uint64_t replacements = 0;
+  // Interpreters that have left and could not end, so that they keep some memory.
+  uint64_t kept_interpreters = 0;
   // Empty, or why the process should be restarted: the GPU's context is spoilt, or an interpreter
   // could not be replaced.
   std::string failure;

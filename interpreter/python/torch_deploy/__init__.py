@@ -2,7 +2,13 @@
 
 import importlib
 
-from _torch_deploy_wire.context import AllModels, current_device, interpreter_index, shared
+from _torch_deploy_wire.context import (
+    AllModels,
+    current_device,
+    interpreter_index,
+    share_models,
+    shared,
+)
 from _torch_deploy_wire.errors import (
     GuestError,
     InterpreterLost,
@@ -11,6 +17,7 @@ from _torch_deploy_wire.errors import (
     PoolError,
     QueueFull,
 )
+from _torch_deploy_wire.interruptions import CallInterrupted
 from _torch_deploy_wire.lending import lend
 
 TYPE_CHECKING = False
@@ -25,6 +32,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AllModels",
+    "CallInterrupted",
     "Future",
     "GuestError",
     "Handle",
@@ -46,6 +54,7 @@ __all__ = [
     "current_device",
     "interpreter_index",
     "lend",
+    "share_models",
     "shared",
 ]
 

@@ -28,7 +28,7 @@ class Handle(Reference):
         self._target = target
         # If set, the target has no name, and this travels with each call.
         self._function = function
-        self._options: native.CallOptions = None, None
+        self._options: native.CallOptions = None, None, 0
         self._cuda_stream: Any = None
         # Set if the queue needs the size of each call: the arguments that are likely to hold rows.
         self._measured_keys: list[Key] | None = None
@@ -74,16 +74,22 @@ class Handle(Reference):
         self._check_is_not_function("attr()")
         return self._at(self._target.attribute(name))
 
-    def with_options(self, *, timeout: float | None = None, cuda_stream: Any = None) -> Self:
+    def with_options(
+        self, *, timeout: float | None = None, cuda_stream: Any = None, priority: int | None = None
+    ) -> Self:
         """The same object, with options for each call to it.
 
         After `timeout` seconds a call raises TimeoutError, whether it is waiting or running.
         With a `cuda_stream`, results are ordered on that stream rather than waited for.
+        Among the calls that wait, those with a higher `priority` go first. The default is 0.
         """
+        priority = self._options[2] if priority is None else priority
+        if not isinstance(priority, int) or abs(priority) >= 2**31:
+            raise ValueError(f"priority must be a whole number of 32 bits at most: {priority!r}")
         changed = self._at(self._target)
         stream = changed._cuda_stream = self._cuda_stream if cuda_stream is None else cuda_stream
         timeout = self._options[0] if timeout is None else timeout
-        changed._options = timeout, getattr(stream, "cuda_stream", stream)
+        changed._options = timeout, getattr(stream, "cuda_stream", stream), priority
         return changed
 
     def get(self) -> Any:
@@ -127,11 +133,24 @@ class Replicated(Handle):
     def call_all(self, /, *args: Any, **kwargs: Any) -> list[Any]:
         """Calls every replica, as for a warm-up. Results are in the order of the interpreters.
 
-        One that joins later repeats a call that returned None, or was one of a module's mutators.
+        A new interpreter does not repeat it, so after one that returns None or raises, none can
+        join. A module's own mutators, such as `eval`, count as updates.
         With a Pad and cuda_graphs, it captures the graph of every bucket up to this call's length.
         """
-        tasks = relaying(self._target.call_all, self._pack(args, kwargs), self._options)
-        return [self._read(task) for task in tasks]
+        return self._broadcast(self._target.call_all, self._pack(args, kwargs))
+
+    def update(self, /, *args: Any, **kwargs: Any) -> list[Any]:
+        """Like call_all, for a change that a new interpreter must repeat.
+
+        Each replica gets a copy of the arguments, even of lent ones. All replicas see the pool's
+        updates and call_alls in the same order.
+        """
+        return self._broadcast(self._target.update, self._pack(args, kwargs))
+
+    def _broadcast(self, send: Callable[..., list[native.Task]], arguments: Message) -> list[Any]:
+        function = self._function
+        name = getattr(function, "__qualname__", type(function).__name__) if function else ""
+        return [self._read(task) for task in relaying(send, arguments, self._options, name)]
 
     def batched(
         self,
@@ -157,7 +176,8 @@ class Replicated(Handle):
                 and calls whose options differ run apart. By default every tensor and array holds
                 rows, or else the only list.
             retry_alone: if a batch raises, runs each call again alone. Otherwise they all fail.
-            pad: lets calls of different lengths share a batch.
+            pad: lets calls of different lengths share a batch. To check the padding, a few calls
+                also run alone, so the function must be safe to repeat.
         """
         keys = [] if batch_args is None else as_keys(batch_args, "batch_args")
         if batch_args is not None and not keys:
@@ -179,7 +199,8 @@ class Replicated(Handle):
         """Runs the factory again while the old replicas serve. Then new calls go to the new ones.
         If it fails, the old ones stay. `args`, and each keyword, stay as they were unless given.
 
-        The code stays as it was imported. For new code, use Pool.restart.
+        The new replicas have had no update, and the code stays as it was imported.
+        For new code, use Pool.restart.
         """
         arguments = None
         if args is not None or kwargs:

@@ -31,6 +31,15 @@ def _listed(items: Any) -> list[Any]:
     return list(items) if isinstance(items, Iterable) and not isinstance(items, str) else [items]
 
 
+def _indexes(interpreters: Iterable[int]) -> list[int]:
+    indexes = list(interpreters) if isinstance(interpreters, Iterable) else []
+    if not indexes or not all(isinstance(each, int) and abs(each) < 2**31 for each in indexes):
+        raise ValueError(
+            f"interpreters must be a list of indexes, such as [0, 1]: {interpreters!r}"
+        )
+    return indexes
+
+
 def _import_path() -> tuple[list[str], list[str]]:
     """What this process has before its standard library, and after it."""
     stdlib = os.path.dirname(os.__file__)
@@ -93,7 +102,7 @@ class Pool(concurrent.futures.Executor):
             tensors only when they are first named, or something traces. Until then an operator
             with no C++ kernel for "meta" raises: import torch._meta_registrations first.
         mp_context: refused, as there are no processes to start.
-        max_tasks_per_child: refused, as an interpreter cannot be unloaded.
+        max_tasks_per_child: one that has run this many calls ends, and a new one takes its place.
     """
 
     def __init__(
@@ -115,16 +124,13 @@ class Pool(concurrent.futures.Executor):
         cuda_connections: int = 32,
         save_memory: bool = False,
         mp_context: None = None,
-        max_tasks_per_child: None = None,
+        max_tasks_per_child: int | None = None,
     ) -> None:
         size = _size_from(interpreters, max_workers)
         if mp_context is not None:
             raise ValueError("mp_context cannot be honoured: a Pool starts no processes. Omit it.")
         if max_tasks_per_child is not None:
-            raise ValueError(
-                "max_tasks_per_child cannot be honoured: an interpreter cannot be unloaded, so a"
-                " new one would give no memory back. Use reload to renew a model."
-            )
+            check_count("max_tasks_per_child", max_tasks_per_child)
         if initializer is not None and not callable(initializer):
             raise TypeError(f"initializer must be callable, and is {initializer!r}")
         if stuck_after is not None and not (
@@ -150,6 +156,7 @@ class Pool(concurrent.futures.Executor):
                 cuda_connections,
                 save_memory,
                 stuck_after,
+                max_tasks_per_child and min(max_tasks_per_child, 1 << 62),
                 subprocess._args_from_interpreter_flags(),  # type: ignore[attr-defined]
             )
 
@@ -232,6 +239,7 @@ class Pool(concurrent.futures.Executor):
         share: Literal["parameters"] | None = None,
         cuda_graphs: bool = False,
         concurrency: int = 1,
+        interpreters: Iterable[int] | None = None,
     ) -> Replicated:
         """Calls the factory in every interpreter, and keeps the results, or none if one fails.
 
@@ -239,14 +247,16 @@ class Pool(concurrent.futures.Executor):
         bytes become one copy. A write to one stays private on the CPU, and is an error on a GPU.
         With cuda_graphs, on a GPU, the outermost torch.nn.Modules of each replica replay their
         forward as CUDA graphs. Up to `concurrency` of a replica's streams and coroutines take
-        turns, with each other and with plain calls.
+        turns, with each other and with plain calls. With `interpreters`, only those that have these
+        indexes hold the object.
         """
         check_count("concurrency", concurrency)
         if share not in (None, "parameters"):
             raise ValueError(f'Unknown share {share!r}. Choose "parameters" or None.')
+        places = [] if interpreters is None else _indexes(interpreters)
         name, function = (factory, None) if isinstance(factory, str) else ("", factory)
         arguments = pack(as_args(args), kwargs, function)
-        options = share is not None, cuda_graphs, min(concurrency, 1 << 30)
+        options = share is not None, cuda_graphs, min(concurrency, 1 << 30), places
         return Replicated(self._owner, relaying(self._core.replicate, name, arguments, *options))
 
     def acquire(self, timeout: float | None = None) -> Lease:
@@ -261,7 +271,7 @@ class Pool(concurrent.futures.Executor):
     def _acquire(self, index: int, timeout: float | None) -> Lease:
         lease = native.Lease(self._core)
         try:
-            native.wait_directly([lease.acquire(index, (timeout, None))])
+            native.wait_directly([lease.acquire(index, (timeout, None, 0))])
         except BaseException:
             lease.end()
             raise
@@ -285,6 +295,15 @@ class Pool(concurrent.futures.Executor):
         finish their calls, leases and streams. If it fails, the size is as it was."""
         check_count("interpreters", interpreters)
         relaying(self._core.resize, interpreters)
+
+    def restart(self) -> None:
+        """Replaces every interpreter, with no failed call. If it raises, nothing has changed.
+
+        The new ones load the code as it is on disk, and run the initializer, the factories and the
+        updates. Then all new calls go to them, and this returns. The old ones end after their
+        calls, leases and streams.
+        """
+        relaying(self._core.restart)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Refuses new calls. `cancel_futures` cancels those that have not begun."""

@@ -43,7 +43,8 @@ class Stats:
     latency_buckets: list[tuple[float, int]]  # a bound, and the calls that took no longer
     latency_p50: float  # the median, estimated from the buckets
     latency_p99: float  # the 99th percentile, likewise
-    replacements: int  # interpreters that have been set aside as stuck
+    replacements: int  # interpreters that have been set aside, as stuck or killed
+    kept_interpreters: int  # that have left and could not end, so that they keep some memory
     failure: str | None  # why the process should be restarted
 
 

@@ -60,13 +60,13 @@ class Stream:
     def _only(self, item: tuple[Any, ...], end: type[Exception]) -> Any:
         if item:
             return item[0]
-        self.close()
+        self._stream.close(True)
         raise end
 
     def close(self) -> None:
         """Interrupts the item under way, and runs the generator's `finally` blocks."""
         self._opening = None
-        self._stream.close()
+        self._stream.close(False)
 
     def __enter__(self) -> Self:
         return self

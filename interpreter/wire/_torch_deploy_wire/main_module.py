@@ -4,6 +4,7 @@ interpreter runs that module again under another name, though only once it needs
 import functools
 import os
 import sys
+from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -16,6 +17,8 @@ NAMES = ("__main__", GUEST_NAME)
 Description = tuple[str | None, str]
 _description: Description | None = None
 _script: ModuleType | None = None
+# An interpreter's hook, which gets the script's path as it begins to run.
+before_run: Callable[[str], object] = bool
 
 
 @functools.cache
@@ -49,6 +52,7 @@ def _run(name: str | None, path: str) -> ModuleType:
     import multiprocessing  # noqa: F401 - its import takes GUEST_NAME over, so it goes first
     import runpy
 
+    before_run(path)
     if name:
         contents = runpy.run_module(name, run_name=GUEST_NAME, alter_sys=True)
     else:

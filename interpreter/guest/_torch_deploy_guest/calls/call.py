@@ -23,7 +23,7 @@ from _torch_deploy_guest.calls.request import Request
 from _torch_deploy_guest.devices.chosen import device
 
 # The kinds of reply in abi.h.
-FAILURE, RESULT, EFFECT, PENDING = range(4)
+FAILURE, RESULT, EFFECT, PENDING, NONE = range(5)
 Reply = tuple[int, Message]
 _NO_DEVICES: frozenset[int] = frozenset()
 
@@ -58,7 +58,9 @@ class Call:
         if tensors or request.stream is not None:
             self._devices = device.receive(tensors, request.stream)
         for tensor, (_, flags) in zip(tensors, self._capsules, strict=True):
-            if not self._is_pickled:  # C++ lends, but torch cannot keep a tensor from writes.
+            if request.operation == "update":  # The host keeps these, to repeat it.
+                flags = GIVEN
+            elif not self._is_pickled:  # C++ lends, but torch cannot keep a tensor from writes.
                 is_at_risk = flags & (READ_ONLY | NUMPY) == READ_ONLY
                 tensor, flags = (tensor.clone(), GIVEN) if is_at_risk else (tensor, 0)
             if not flags & GIVEN:
@@ -97,7 +99,7 @@ class Call:
         if self._has_effect and request.choices > 1:
             raise TypeError(
                 f"{function.__name__}() would change one replica, and leave the others as they are."
-                " Use call_all to change them all, or a lease to change one."
+                " Use update or call_all to change them all, or a lease to change one."
             )
         return function(*self.args, **self.kwargs)
 
@@ -107,8 +109,7 @@ class Call:
     def succeed(self, result: Any, passing: Passing) -> None:
         """Hold no other reference to `result`: memory that nothing else holds needs no copy."""
         self.args, self.kwargs, self.function = (), {}, None
-        has_effect = self._has_effect or (result is None and self.request.shares_arguments)
-        kind = EFFECT if has_effect else RESULT
+        kind = EFFECT if self._has_effect else NONE if result is None else RESULT
         if self.answers_with_pickle and not self._devices and is_builtin_data(result):
             self.reply = kind, (_wire("framing").frame_data(result), [], [])
             return

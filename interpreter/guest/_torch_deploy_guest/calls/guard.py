@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import _torch_deploy_native as native
+from _torch_deploy_wire.interruptions import Interrupted
 
-from _torch_deploy_guest.calls import interruption, objects, thread_state
+from _torch_deploy_guest.calls import thread_state
 from _torch_deploy_guest.devices.chosen import device
 
 Scope = contextlib.AbstractContextManager[Any]
@@ -40,13 +41,11 @@ def run(serial: int, function: Callable[[], Any], scope: Scope) -> Any:
         if native.was_interrupted(serial):
             device.abandon_captures()
             thread_state.write(before)
-        for check in tuple(objects.checks.values()) if serial else ():
-            check()
 
 
 def _unless_interrupted(serial: int, function: Callable[[], Any]) -> Any:
     if native.was_interrupted(serial):
-        raise interruption.Interrupted
+        raise Interrupted
     return function()
 
 

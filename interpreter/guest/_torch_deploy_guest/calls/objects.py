@@ -3,16 +3,14 @@
 import importlib
 import itertools
 import sys
-from collections.abc import Callable
 from typing import Any
 
 from _torch_deploy_wire import main_module
+from _torch_deploy_wire.errors import InterpreterLost
 
 # The host numbers what it asks us to keep. Our own numbers start where its never reach.
 _handle_numbers = itertools.count(1 << 62)
 kept: dict[int, Any] = {}
-# For some of them: what must hold after anything has run. It raises if that does not.
-checks: dict[int, Callable[[], None]] = {}
 
 
 def keep(number: int, value: Any) -> None:
@@ -24,14 +22,20 @@ def keep_as_handle(value: Any) -> int:
     return number
 
 
+def copy(tensor: Any) -> Any:
+    """The host calls this for a tensor on a GPU."""
+    return tensor.clone()
+
+
 def drop(number: int) -> None:
-    checks.pop(number, None)
     kept.pop(number, None)
 
 
 def root_of(number: int, path: str) -> tuple[Any, str]:
     """A kept object or, if the number is 0, the module of "module:path". And the path from it."""
     if number:
+        if number not in kept:
+            raise InterpreterLost("This interpreter was replaced before that object was made.")
         return kept[number], path
     module, colon, rest = path.partition(":")
     if not colon or not module:

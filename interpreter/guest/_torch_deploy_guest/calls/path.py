@@ -5,10 +5,12 @@ from typing import Any
 
 from _torch_deploy_wire.tensors import Message
 
-from _torch_deploy_guest.calls import guard, steps, streams
+from _torch_deploy_guest.calls import guard, sources, steps, streams
 from _torch_deploy_guest.calls.call import Call, Reply
 from _torch_deploy_guest.calls.request import Request
 from _torch_deploy_guest.calls.steps import Step
+
+sources.watch()
 
 
 def _plan_batches(calls: list[Call]) -> list[Step]:
@@ -39,6 +41,7 @@ _OPERATIONS: dict[str, Callable[[list[Call]], list[Step]]] = {
     "next_item": streams.NextItem.plan,
     "open_stream": streams.OpenStream.plan,
     "resume": steps.Resume.plan,
+    "update": Step.plan,
     "warm_up": _plan_warm_up,
 }
 

@@ -17,15 +17,21 @@ class _Stream:
         self._iterator: Any = None
         self._producer: Any = None
 
-    def open(self, call: Call) -> None:
+    def open(self, call: Call) -> bool | None:
+        """Returns None unless it is asynchronous."""
         source = call.invoke()
         if hasattr(type(source), "__aiter__") or isinstance(source, types.CoroutineType):
             with interruption.only_if():
                 from _torch_deploy_guest.coroutines.producer import Producer
 
                 self._producer = Producer(source, iterates=True)
-        else:
-            self._iterator = iter(source)
+            return True
+        self._iterator = iter(source)
+        return None
+
+    def report_end(self, serial: int) -> None:
+        self._producer.close()
+        self._producer.report_end(serial)
 
     def next_item(self, call: Call) -> Any:
         """(item,), or () at the end."""
@@ -47,6 +53,13 @@ class _Stream:
                     self.context.run(self._iterator.close)
             finally:
                 self._iterator = None
+
+
+def close(number: int, serial: int) -> None:
+    """The host calls this. With a serial, it is told once the stream's cleanup has ended."""
+    if serial:
+        objects.kept[number].report_end(serial)
+    objects.drop(number)
 
 
 class OpenStream(Step):

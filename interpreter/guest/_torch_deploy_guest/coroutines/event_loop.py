@@ -59,7 +59,7 @@ class Loop(asyncio.SelectorEventLoop):
         self._selector.end_of_turn = None
         try:
             # An interruption lands only in the code of the call that it is for.
-            with interruption.only_if(stepping.take_interruption), guard.PrivateState().entered():
+            with interruption.only_if(stepping.escalation), guard.PrivateState().entered():
                 self.run_forever()
         except _EndOfTurn as end:
             return end.args[0]  # type: ignore[no-any-return]

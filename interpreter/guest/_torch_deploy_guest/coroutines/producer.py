@@ -66,12 +66,19 @@ class Producer(stepping.Origin):
         """On the interpreter's thread. Its `finally` blocks run in later turns."""
         if self._is_cancelled:
             return
-        self._is_cancelled, self._must_wake_host, self.must_be_interrupted = True, False, False
+        self._is_cancelled, self._must_wake_host, self.escalation = True, False, None
         self._forget()
         if self._task:
             self._task.cancel()
         else:
             self._on_done(None)
+
+    def report_end(self, serial: int) -> None:
+        """Wakes the host with this serial, once the task has ended."""
+        if self._task and not self._task.done():
+            self._task.add_done_callback(lambda _: event_loop.wake_host(serial))
+        else:
+            event_loop.wake_host(serial)
 
     def close(self) -> None:
         """Cancels it, and lets its `finally` blocks begin."""
@@ -89,11 +96,16 @@ class Producer(stepping.Origin):
         """On another thread. If the loop does not get to the cancellation, this task blocks it."""
         if not self._was_asked_to_stop:
             self._was_asked_to_stop = True
-            self._loop.call_soon_threadsafe(self.cancel)
-        elif stepping.is_stepping(self) and not self.was_interrupted:
-            self.must_be_interrupted = True
-            interruption.wake()
+            self._loop.call_soon_threadsafe(self._interrupt, self._serial)
+        elif stepping.is_stepping(self):
+            self.escalation = self.escalation or interruption.Escalation()
+            self.escalation.prod()
         return True
+
+    def _interrupt(self, serial: int) -> None:
+        self.is_interrupted = True
+        self.cancel()
+        self.report_end(serial)
 
     def _deliver(self, value: Any, *, is_error: bool = False) -> None:
         self._outcome = value, is_error
@@ -128,6 +140,8 @@ class Producer(stepping.Origin):
                 async for item in source:
                     self._deliver((item,))
                     del item
+                    if self._is_cancelled:  # The generator has caught that, and gone on.
+                        break
                     await self._is_wanted.wait()
             finally:
                 if close := getattr(source, "aclose", None):

@@ -17,7 +17,7 @@ from _torch_deploy_guest.replicas.sharing import share_parameters
 class Create(Control):
     def __init__(self, call: Call) -> None:
         super().__init__([call])
-        self._shares, *_, self._generation, self._cuda_graphs = settings_of(call.request)
+        self._shares, self._generation, self._cuda_graphs = settings_of(call.request)
         call.decode()
 
     @classmethod
@@ -48,7 +48,7 @@ class Create(Control):
 
             replay_modules(replica)
         objects.keep(number, replica)
-        return [[]]
+        return [None]
 
 
 def _refuse_meta_tensors(inventory: Inventory) -> None:

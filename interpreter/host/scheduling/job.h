@@ -10,11 +10,11 @@
 
 namespace torch_deploy::internal {
 
-// A job on another thread, which its waiter may give up on.
-struct Errand {
-  void Run(const std::function<void()>& job) {
+// Work on another thread, which its waiter may give up on.
+struct Job {
+  void Run(const std::function<void()>& function) {
     try {
-      job();
+      function();
     } catch (const Error& thrown) {
       error = thrown;
     } catch (const std::exception& thrown) {
@@ -27,14 +27,14 @@ struct Errand {
   std::optional<Error> error;
 };
 
-using Errands = std::vector<std::shared_ptr<Errand>>;
+using Jobs = std::vector<std::shared_ptr<Job>>;
 
 // Waits for them all.
-inline std::optional<Error> FirstError(const Errands& errands) {
+inline std::optional<Error> FirstError(const Jobs& jobs) {
   std::optional<Error> first;
-  for (const auto& errand : errands) {
-    errand->done.WaitUntil();
-    if (!first) first = errand->error;
+  for (const auto& job : jobs) {
+    job->done.WaitUntil();
+    if (!first) first = job->error;
   }
   return first;
 }
