@@ -1,11 +1,13 @@
-"""The host keeps its signals, and an interpreter's children get those of plain Python."""
+"""The host keeps its signals, and an interpreter and its children have those of plain Python."""
 
+import resource
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from tests.interpreter.scripts import output, run
+from tests.interpreter.scripts import HOST, output, run
 
 SHOW_MASK = ["grep", "SigBlk", "/proc/self/status"]
 
@@ -91,10 +93,26 @@ def test_a_handler_of_the_host_stays(number):
     source = f"""
         import os, signal, time
         signal.signal({number}, lambda *_: print("the guest's handler"))
-        os.kill(os.getpid(), {number})
+        os.kill(os.getppid(), {number})
         time.sleep(0.2)
+        os.kill(os.getpid(), {number})
     """
-    assert output(source, env=handling(number)) == f"the host got {number}\n"
+    assert output(source, env=handling(number)) == f"the host got {number}\nthe guest's handler\n"
+
+
+def test_each_interpreter_has_a_pid_timers_and_children_of_its_own():
+    source = """
+        import os, signal
+        numbers = {signal.SIGALRM, signal.SIGCHLD, signal.SIGTERM}
+        signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+        signal.setitimer(signal.ITIMER_REAL, 0.1)
+        child = os.fork() or os._exit(os.kill(os.getppid(), signal.SIGTERM) or 0)
+        assert {signal.sigwait(numbers) for _ in numbers} == numbers
+        assert os.wait() == (child, 0)
+        assert os.getppid() == int(os.readlink("/proc/self"))
+        os.write(1, b"%d %d " % (os.getpid(), os.getppid()))
+    """
+    assert len(set(output(source, 3).split())) == 4
 
 
 def test_an_alarm_wakes_the_interpreter_that_set_it():
@@ -118,13 +136,13 @@ def test_a_host_can_wait_for_its_signals_once_a_pool_is_open():
 
 
 def test_a_file_over_the_size_limit_is_an_exception(tmp_path):
-    source = """
-        import resource
-        resource.setrlimit(resource.RLIMIT_FSIZE, (1, 1))
-        with open("file", "w") as file:
-            file.write("too long")
-    """
-    assert "OSError: [Errno 27] File too large" in run(source, cwd=tmp_path).stderr
+    source = "print(flush=True); input(); import pathlib; pathlib.Path('file').write_text('long')"
+    with subprocess.Popen(
+        [HOST, "1", source], cwd=tmp_path, stdin=-1, stdout=-1, stderr=-1
+    ) as host:
+        host.stdout.readline()
+        resource.prlimit(host.pid, resource.RLIMIT_FSIZE, (1, 1))
+        assert b"OSError: [Errno 27] File too large" in host.communicate(b"\n")[1]
 
 
 def test_the_workers_of_an_executor_end_with_the_host():

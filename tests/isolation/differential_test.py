@@ -1,7 +1,6 @@
 """Code that is right in a spawned ProcessPoolExecutor is right in a Pool."""
 
 import contextlib
-import functools
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
@@ -10,15 +9,8 @@ from unittest import mock
 import pytest
 import torch_deploy
 
-from tests.isolation import (  # noqa: F401
-    directory_programs,
-    environment_programs,
-    locale_programs,
-    lock_programs,
-    reuse_programs,
-    worker_programs,
-)
-from tests.isolation.table import PROGRAMS, Worker
+from tests.isolation.all_programs import PROGRAMS, REFUSED
+from tests.isolation.table import Worker
 
 
 def spawned():
@@ -38,6 +30,16 @@ def outcome(program, open_executor, folder):
 def test_outcomes_agree(program, tmp_path):
     expected = outcome(program, spawned, tmp_path / "processes")
     assert expected is not None
-    # With its own pattern, a program's pools get each other's interpreters, and no others.
-    open_pool = functools.partial(torch_deploy.Pool, shared_libraries=program.__name__)
-    assert outcome(program, open_pool, tmp_path / "interpreters") == expected
+    assert outcome(program, torch_deploy.Pool, tmp_path / "interpreters") == expected
+
+
+@pytest.fixture(scope="module")
+def pool():
+    with torch_deploy.Pool(1) as pool:
+        yield pool
+
+
+@pytest.mark.parametrize(("change", "words"), REFUSED)
+def test_a_change_to_the_host_is_refused_by_name(pool, change, words):
+    with pytest.raises((PermissionError, ValueError), match=words):
+        pool.submit(change).result()

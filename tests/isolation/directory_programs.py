@@ -5,7 +5,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.isolation.table import program
+from tests.isolation.table import row
 
 
 def place():
@@ -34,7 +34,7 @@ def create(name):
     return Path(name).resolve().parent.name, os.stat(name).st_mode
 
 
-@program
+@row("working directory, umask")
 def each_worker_has_a_directory_and_umask_for_its_threads_and_children(start):
     move("home", 0o022)
     first, second, third = start(), start(), start()
@@ -47,7 +47,7 @@ def each_worker_has_a_directory_and_umask_for_its_threads_and_children(start):
     return seen, place()
 
 
-@program
+@row("working directory, umask")
 def a_pool_starts_where_the_host_is_when_it_opens(start):
     move("early", 0o027)
     first = start()

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from tests.isolation.directory_programs import in_thread
-from tests.isolation.table import attempt, program
+from tests.isolation.table import attempt, row
 from tests.loader.generated_libraries import link
 
 SHOW = b'echo "$OWNER" > shown'
@@ -73,7 +73,7 @@ def views(name):
     )
 
 
-@program
+@row("environment")
 def children_get_their_own_workers_variables(start):
     first, second = start(), start()
     first(export, "OWNER", "first")
@@ -81,7 +81,7 @@ def children_get_their_own_workers_variables(start):
     return first(what_children_see), second(what_children_see), views("OWNER")
 
 
-@program
+@row("environment")
 def native_code_sees_its_own_workers_variables(start):
     export("OWNER", "host")
     first, second, third = start(), start(), start()
@@ -90,7 +90,7 @@ def native_code_sees_its_own_workers_variables(start):
     return [worker(in_thread, views, "OWNER") for worker in (first, second, third)], views("OWNER")
 
 
-@program
+@row("environment")
 def a_pool_starts_with_the_hosts_variables_and_no_closed_pools(start):
     seen = []
     for value in ("small", "large=\udcff", None):
@@ -106,7 +106,7 @@ def spawn_tool():
     return attempt(lambda: os.waitpid(os.posix_spawnp("tool", ["tool"], {}), 0)[1])
 
 
-@program
+@row("environment")
 def programs_are_found_on_the_workers_path(start):
     for folder, mode in (("forbidden", 0o644), ("allowed", 0o755)):
         os.mkdir(folder)
@@ -126,10 +126,11 @@ def enter_zone(zone):
 
 def clock():
     summer = time.localtime(1_720_000_000)
-    return time.strftime("%H:%M %Z %z", summer), time.mktime(summer), time.tzname, time.timezone
+    texts = time.strftime("%H:%M %Z %z %s %%s", summer), time.strftime("%Z %s", tuple(summer))
+    return texts, time.mktime(summer), time.tzname, time.timezone
 
 
-@program
+@row("time zone")
 def each_worker_has_a_time_zone(start):
     first, second = start(), start()
     first(enter_zone, "EST5EDT,M3.2.0,M11.1.0")
@@ -176,7 +177,7 @@ def shared_reader():
     return path
 
 
-@program
+@row("shared libraries")
 def a_shared_library_reads_the_variables_of_the_worker_that_calls_it(start):
     library, first, second = shared_reader(), start(), start()
     first(export, "OWNER", "first")
@@ -188,7 +189,7 @@ def a_shared_library_reads_the_variables_of_the_worker_that_calls_it(start):
     return seen, views("OWNER"), views("SET_BY_LIBRARY")
 
 
-@program
+@row("shared libraries")
 def a_library_that_a_shared_one_opens_reads_the_workers_variables(start):
     shared_reader()
     source = """
@@ -202,7 +203,7 @@ def a_library_that_a_shared_one_opens_reads_the_workers_variables(start):
     return worker(ask, opener, "now", "next"), ask(opener, "now", "next")
 
 
-@program
+@row("shared libraries")
 def a_library_that_the_host_has_loaded_reads_the_workers_variables(start):
     library, worker = shared_reader(), start()
     export("OWNER", "host")

@@ -11,7 +11,7 @@ import pytest
 
 from tests.isolation.directory_programs import in_thread
 from tests.isolation.environment_programs import export
-from tests.isolation.table import program
+from tests.isolation.table import row
 
 GERMAN = "de_DE.UTF-8"
 
@@ -42,7 +42,7 @@ def habits():
     )
 
 
-@program
+@row("locale")
 def each_worker_has_a_locale(start):
     export("LOCPATH", folder_with_german())
     first, second, third = start(), start(), start()
@@ -53,7 +53,7 @@ def each_worker_has_a_locale(start):
     return [*seen, start()(habits)]
 
 
-@program
+@row("locale")
 def a_locale_comes_from_the_workers_variables_and_can_be_put_back(start):
     export("LOCPATH", folder_with_german())
     worker = start()

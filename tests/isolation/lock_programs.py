@@ -5,12 +5,13 @@ import fcntl
 import os
 import sqlite3
 import struct
+import subprocess
 import time
 from concurrent.futures import wait
 from pathlib import Path
 
 from tests.isolation.directory_programs import in_thread
-from tests.isolation.table import attempt, program
+from tests.isolation.table import attempt, row
 
 NOW = fcntl.LOCK_EX | fcntl.LOCK_NB
 RECORD = "hhqqi"
@@ -39,7 +40,7 @@ def conflict(descriptor):
     return struct.unpack(RECORD, fcntl.fcntl(descriptor, fcntl.F_GETLK, question))
 
 
-@program
+@row("file locks")
 def a_lock_excludes_other_workers_and_the_host_but_not_its_owner(start):
     owner, other = start(), start()
     first = owner(hold)
@@ -55,7 +56,7 @@ def replace(descriptor):
     os.close(null)
 
 
-@program
+@row("file locks")
 def closing_any_descriptor_drops_only_the_owners_locks(start):
     owner, other, seen = start(), start(), []
     for close in (os.close, replace):
@@ -67,7 +68,7 @@ def closing_any_descriptor_drops_only_the_owners_locks(start):
     return seen
 
 
-@program
+@row("file locks")
 def ranges_and_their_owner_are_reported(start):
     owner, other = start(), start()
     held, asking = owner(open_file), other(open_file)
@@ -81,7 +82,7 @@ def ranges_and_their_owner_are_reported(start):
     return [*seen, other(conflict, asking)]
 
 
-@program
+@row("file locks")
 def a_lock_needs_a_descriptor_of_the_right_mode(start):
     worker = start()
     reader, writer = worker(open_file, os.O_RDONLY), worker(open_file, os.O_WRONLY)
@@ -89,7 +90,7 @@ def a_lock_needs_a_descriptor_of_the_right_mode(start):
     return [worker(lock, each, how) for each in (reader, writer, 9999) for how in kinds]
 
 
-@program
+@row("file locks")
 def a_worker_waits_for_a_lock(start):
     owner, other = start(), start()
     held = owner(hold)
@@ -109,7 +110,7 @@ def fork_and_try(descriptor):
     return child, os.read(reader, 100)
 
 
-@program
+@row("file locks")
 def a_forked_child_neither_has_nor_keeps_its_parents_lock(start):
     owner, other = start(), start()
     held = owner(hold)
@@ -126,7 +127,7 @@ def hold_with_flock():
     fcntl.flock(open_file(), NOW)
 
 
-@program
+@row("file locks")
 def a_closed_pools_locks_are_gone(start):
     owner, other = start(), start()
     owner(hold)
@@ -144,7 +145,7 @@ def rewrite_often():
     return len(os.listdir("/proc/self/fd")) - before < 5
 
 
-@program
+@row("file locks")
 def the_hosts_lock_outlasts_a_worker_that_closes_the_file(start):
     worker, other = start(), start()
     held = hold()
@@ -153,6 +154,64 @@ def the_hosts_lock_outlasts_a_worker_that_closes_the_file(start):
     seen.append(other(probe))
     os.close(held)
     return [*seen, other(probe)]
+
+
+def write_beside_child():
+    with open("file", "r+b") as file:
+        script = "printf AAAA; echo >&2; read line; printf BBBB"
+        child = subprocess.Popen(script, shell=True, stdin=-1, stdout=file, stderr=-1)
+    child.stderr.readline()
+    open("file", "r+b").close()
+    child.communicate(b"\n")
+    return Path("file").read_bytes()
+
+
+def read_beside_duplicate():
+    duplicate = os.dup(first := open_file())
+    os.close(first)
+    os.read(duplicate, 2)
+    os.close(open_file())
+    return os.lseek(duplicate, 0, os.SEEK_CUR)
+
+
+def try_flock():
+    with open("file") as file:
+        return attempt(fcntl.flock, file, NOW)
+
+
+def leave_flock_to_child():
+    with open("file") as file:
+        fcntl.flock(file, NOW)
+        child = subprocess.Popen("cat", stdin=subprocess.PIPE, pass_fds=[file.fileno()])
+    while_it_runs = try_flock()
+    child.communicate()
+    return while_it_runs, try_flock()
+
+
+def open_and_close(names):
+    before = len(os.listdir("/proc/self/fd"))
+    for name in names:
+        open(name).close()
+    return len(os.listdir("/proc/self/fd")) - before
+
+
+def hold_all(names):
+    for name in names:
+        fcntl.lockf(os.open(name, os.O_RDWR | os.O_CREAT), NOW)
+
+
+@row("file locks")
+def a_locked_file_opens_and_closes_as_any_other(start):
+    worker, other, names = start(), start(), [f"file{number}" for number in range(20)]
+    cases = write_beside_child, read_beside_duplicate, leave_flock_to_child
+    other(hold_all, names)
+    held = other(hold)
+    seen = [worker(open_and_close, names), *map(worker, cases)]
+    other(os.close, held)
+    held = hold()
+    seen += [*map(worker, cases), other(probe)]
+    os.close(held)
+    return seen
 
 
 def connect():
@@ -187,11 +246,11 @@ def summary():
         return [db.execute(query).fetchone() for query in queries]
 
 
-@program
+@row("file locks")
 def sqlite_keeps_every_commit(start):
     return commit_together(start, "delete")
 
 
-@program
+@row("file locks")
 def sqlite_keeps_every_commit_with_a_write_ahead_log(start):
     return commit_together(start, "wal")

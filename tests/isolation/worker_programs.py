@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.shared_memory import SharedMemory
 from pathlib import Path
 
-from tests.isolation.table import program
+from tests.isolation.table import program, row
 
 SPAWN = multiprocessing.get_context("spawn")
 kept = []
@@ -71,7 +71,7 @@ def leave_work():
     kept[-1].submit(log, "executor", 0.1)
 
 
-@program
+@row("threads, exit handlers")
 def closing_finishes_threads_and_then_exit_handlers(start):
     for _ in range(2):
         worker = start()

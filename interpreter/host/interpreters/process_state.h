@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "interpreter/loader/elf/descriptor.h"
+#include "torch_deploy/value.h"
 
 namespace torch_deploy::internal {
 
@@ -17,7 +18,7 @@ class HostState {
   HostState();
 
   const std::vector<std::string>& variables() const { return variables_; }
-  // On an interpreter's thread, before its Python starts or joins a pool. Throws.
+  // On an interpreter's thread, once, before its Python starts. Throws.
   void GiveToThisThread() const;
 
  private:
@@ -31,6 +32,9 @@ class HostState {
 
 // Whether the system has refused it a working directory and a umask of its own.
 bool SharesDirectory();
+
+// The arguments of the guest's inherit_process_state.
+Args InheritedState();
 
 // The interpreter's file locks end with this object.
 struct EndOfProcess {

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#include <utmp.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -17,9 +18,27 @@
 #include <map>
 #include <mutex>
 
+#include "interpreter/loader/libc_overrides/descriptors.h"
 #include "interpreter/loader/libc_overrides/process_state.h"
-#include "interpreter/loader/libc_overrides/signals.h"
 #include "interpreter/loader/linking/library.h"
+
+// vfork() returns twice on one stack, so its wrapper can have no frame. It keeps its return address
+// in a thread-local variable instead.
+extern "C" [[gnu::visibility("hidden")]] void torch_deploy_vfork();
+asm(R"(
+  .pushsection .text
+  .globl torch_deploy_vfork
+  .hidden torch_deploy_vfork
+torch_deploy_vfork:
+  endbr64
+  pop %rdi
+  call torch_deploy_before_vfork
+  call vfork@PLT
+  mov %eax, %edi
+  call torch_deploy_after_vfork
+  jmp *%rdx
+  .popsection
+)");
 
 namespace torch_deploy::loader {
 namespace {
@@ -55,32 +74,73 @@ class Program {
   char found_[PATH_MAX];
 };
 
-pid_t ReleasedInChild(bool was_in_host, pid_t child) {
-  if (child == 0 && was_in_host) ReleaseHostSignals();
+// Makes real what the namespace had in place of the process's.
+void BecomeProcess(const ProcessState& state, bool keeps_handlers) {
+  state.streams.InstallInChild();
+  state.limits.InstallInChild();
+  state.signals.InstallInChild(keeps_handlers);
+}
+
+// Between these two, no signal gets in. It could find the child with the host's handlers.
+struct Forking {
+  void Begin(Caller caller) {
+    state = caller.state().IsInHost() ? &caller.state() : nullptr;
+    const sigset_t all = SetOf(~kFaults);
+    if (state) pthread_sigmask(SIG_BLOCK, &all, &mask);
+  }
+
+  pid_t Finish(pid_t child, bool keeps_handlers) const {
+    if (!state) return child;
+    const KeepErrno scope;
+    if (child == 0) return BecomeProcess(*state, keeps_handlers), 0;
+    if (child > 0) state->children.Add(child);
+    pthread_sigmask(SIG_SETMASK, &mask, nullptr);
+    return child;
+  }
+
+  ProcessState* state;
+  sigset_t mask;
+};
+
+pid_t Fork(Caller caller) {
+  Forking forking;
+  forking.Begin(caller);
+  return forking.Finish(fork(), true);
+}
+
+pid_t Forkpty(Caller caller, int* master, char* name, const termios* modes, const winsize* size) {
+  int terminal;
+  if (openpty(master, &terminal, name, modes, size) != 0) return -1;
+  const pid_t child = Fork(caller);
+  if (child == 0) {
+    close(*master);
+    if (login_tty(terminal) != 0) _exit(1);
+    return 0;
+  }
+  const KeepErrno scope;
+  close(terminal);
+  child < 0 ? close(*master) : NoteOpened(caller.state(), *master);
   return child;
 }
 
-pid_t Fork() {
-  const bool was_in_host = IsInHost();
-  return ReleasedInChild(was_in_host, fork());
-}
+thread_local Forking vforking;
+thread_local void* after_vfork;
 
-pid_t Forkpty(int* master, char* name, const termios* modes, const winsize* size) {
-  const bool was_in_host = IsInHost();
-  return ReleasedInChild(was_in_host, forkpty(master, name, modes, size));
-}
+// Returned in rax and rdx.
+struct VforkResult {
+  long child;
+  void* return_address;
+};
 
-// In the host: lets its signals in on this thread for a moment, for a program to inherit.
+// In the host: gives this thread the mask that private code has asked for, for a program to
+// inherit.
 class OpenMask {
  public:
   OpenMask() {
     // A broken pipe has left its signal pending.
-    sigset_t stale;
-    sigemptyset(&stale);
-    for (int number : {SIGPIPE, SIGXFSZ}) sigaddset(&stale, number);
+    const sigset_t stale = SetOf(Bits(SIGPIPE, SIGXFSZ)), mask = SetOf(Signals::Blocked());
     for (const timespec no_wait{}; sigtimedwait(&stale, nullptr, &no_wait) > 0;) {
     }
-    const sigset_t mask = MaskForChildren();
     pthread_sigmask(SIG_SETMASK, &mask, &before_);
   }
   OpenMask(const OpenMask&) = delete;
@@ -90,29 +150,23 @@ class OpenMask {
   sigset_t before_;
 };
 
-// Mostly called after vfork(), which cannot be wrapped.
 template <auto Function, class... Arguments>
-int Exec(Arguments... arguments) {
-  if (IsInHost()) {
-    const OpenMask mask;
-    return Function(arguments...);
-  }
-  sigset_t blocked;
-  pthread_sigmask(SIG_BLOCK, nullptr, &blocked);
-  if (sigismember(&blocked, SIGPIPE)) ReleaseHostSignals();  // unless Fork() has done that
+int Exec(Caller caller, Arguments... arguments) {
+  if (!caller.state().IsInHost()) return Function(arguments...);
+  const OpenMask mask;
   return Function(arguments...);
 }
 
 int Execv(Caller caller, const char* path, Strings arguments) {
-  return Exec<execve>(path, arguments, VariablesOf(caller));
+  return Exec<execve>(caller, path, arguments, VariablesOf(caller));
 }
 
-int Execve(Caller, const char* path, Strings arguments, Strings variables) {
-  return Exec<execve>(path, arguments, variables);
+int Execve(Caller caller, const char* path, Strings arguments, Strings variables) {
+  return Exec<execve>(caller, path, arguments, variables);
 }
 
 int Execvpe(Caller caller, const char* name, Strings arguments, Strings variables) {
-  return Exec<execvpe>(Program(caller, name).path(), arguments, variables);
+  return Exec<execvpe>(caller, Program(caller, name).path(), arguments, variables);
 }
 
 int Execvp(Caller caller, const char* name, Strings arguments) {
@@ -137,39 +191,60 @@ int ExecList(Caller caller, const char* program, char* first, ...) {
   return Function(caller, program, arguments, variables);
 }
 
-int Spawn(pid_t* child, const char* program, const posix_spawn_file_actions_t* actions,
-          const posix_spawnattr_t* given, Strings arguments, Strings variables) {
+// The actions begin with the namespace's own redirections.
+int InitActions(Caller caller, posix_spawn_file_actions_t* actions) {
+  int error = posix_spawn_file_actions_init(actions);
+  for (int standard = 0; !error && IsStandard(standard); ++standard) {
+    const int real = caller.state().streams.Real(standard);
+    if (real != standard) error = posix_spawn_file_actions_adddup2(actions, real, standard);
+  }
+  return error;
+}
+
+int Spawn(Caller caller, pid_t* child, const char* program,
+          const posix_spawn_file_actions_t* actions, const posix_spawnattr_t* given,
+          Strings arguments, Strings variables) {
+  ProcessState& state = caller.state();
+  if (!state.IsInHost()) return posix_spawn(child, program, actions, given, arguments, variables);
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   if (given) attributes = *given;
   short flags;
   posix_spawnattr_getflags(&attributes, &flags);
-  if (IsInHost() && !(flags & POSIX_SPAWN_SETSIGMASK)) {
-    const sigset_t mask = MaskForChildren();
-    posix_spawnattr_setsigmask(&attributes, &mask);
-    posix_spawnattr_setflags(&attributes, flags | POSIX_SPAWN_SETSIGMASK);
-  }
-  return posix_spawn(child, program, actions, &attributes, arguments, variables);
+  const sigset_t mask = SetOf(Signals::Blocked());
+  if (!(flags & POSIX_SPAWN_SETSIGMASK)) posix_spawnattr_setsigmask(&attributes, &mask);
+  posix_spawnattr_setflags(&attributes, flags | POSIX_SPAWN_SETSIGMASK);
+  posix_spawn_file_actions_t redirections;
+  pid_t started;
+  int error = InitActions(caller, &redirections);
+  if (!actions) actions = &redirections;
+  if (!error) error = posix_spawn(&started, program, actions, &attributes, arguments, variables);
+  posix_spawn_file_actions_destroy(&redirections);
+  if (error) return error;
+  state.children.Add(started);
+  if (child) *child = started;
+  return 0;
 }
 
 int SpawnFromPath(Caller caller, pid_t* child, const char* name,
                   const posix_spawn_file_actions_t* actions, const posix_spawnattr_t* attributes,
                   Strings arguments, Strings variables) {
-  return Spawn(child, Program(caller, name).path(), actions, attributes, arguments, variables);
+  return Spawn(caller, child, Program(caller, name).path(), actions, attributes, arguments,
+               variables);
 }
 
 // Returns the child, or -1 with errno.
 pid_t StartShell(Caller caller, const char* command, const posix_spawn_file_actions_t* actions) {
   const char* arguments[] = {"sh", "-c", command, nullptr};
   pid_t child;
-  errno = Spawn(&child, "/bin/sh", actions, nullptr, const_cast<char**>(arguments),
+  errno = Spawn(caller, &child, "/bin/sh", actions, nullptr, const_cast<char**>(arguments),
                 VariablesOf(caller));
   return errno ? -1 : child;
 }
 
-int StatusOf(pid_t child) {
+int StatusOf(Caller caller, pid_t child) {
   int status;
-  while (waitpid(child, &status, 0) < 0) {
+  while (Waitpid(caller, child, &status, 0) < 0) {
     if (errno != EINTR) return -1;
   }
   return status;
@@ -178,12 +253,12 @@ int StatusOf(pid_t child) {
 // The C library's has the whole process ignore Ctrl-C while it waits.
 int System(Caller caller, const char* command) {
   if (!command) return system(command);
-  if (!IsInHost()) {
+  if (!caller.state().IsInHost()) {
     environ = caller.state().environment.entries();
     return system(command);
   }
   const pid_t child = StartShell(caller, command, nullptr);
-  return child < 0 ? W_EXITCODE(127, 0) : StatusOf(child);
+  return child < 0 ? W_EXITCODE(127, 0) : StatusOf(caller, child);
 }
 
 // The children of Popen(). Use under LoaderMutex().
@@ -199,7 +274,7 @@ FILE* Popen(Caller caller, const char* command, const char* mode) {
   if (reads == writes || pipe2(ends, O_CLOEXEC) != 0) return nullptr;
   Descriptor ours(ends[writes]), theirs(ends[reads]);
   posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
+  InitActions(caller, &actions);
   posix_spawn_file_actions_adddup2(&actions, theirs.number(), reads ? STDOUT_FILENO : STDIN_FILENO);
   const pid_t child = StartShell(caller, command, &actions);
   posix_spawn_file_actions_destroy(&actions);
@@ -211,16 +286,28 @@ FILE* Popen(Caller caller, const char* command, const char* mode) {
   return stream;
 }
 
-int Pclose(FILE* stream) {
+int Pclose(Caller caller, FILE* stream) {
   std::unique_lock lock(LoaderMutex());
   const auto entry = Piped().extract(stream);
   lock.unlock();
   if (!entry) return pclose(stream);
   fclose(stream);
-  return StatusOf(entry.mapped());
+  return StatusOf(caller, entry.mapped());
 }
 
 }  // namespace
+
+extern "C" [[gnu::used, gnu::visibility("hidden")]] void torch_deploy_before_vfork(
+    Caller caller, void* return_address) {
+  vforking.Begin(caller);
+  after_vfork = return_address;
+}
+
+extern "C" [[gnu::used, gnu::visibility("hidden")]] VforkResult torch_deploy_after_vfork(
+    pid_t child) {
+  void* const return_address = after_vfork;
+  return {vforking.Finish(child, false), return_address};
+}
 
 Replacements ChildReplacements() {
   return {{"execl", AddressOf(ExecList<Execve, false>)},
@@ -236,8 +323,10 @@ Replacements ChildReplacements() {
           {"pclose", AddressOf(Pclose)},
           {"popen", AddressOf(Popen)},
           {"posix_spawn", AddressOf(Spawn)},
+          {"posix_spawn_file_actions_init", AddressOf(InitActions)},
           {"posix_spawnp", AddressOf(SpawnFromPath)},
-          {"system", AddressOf(System)}};
+          {"system", AddressOf(System)},
+          {"vfork", AddressOf(torch_deploy_vfork)}};
 }
 
 }  // namespace torch_deploy::loader

@@ -4,8 +4,8 @@
 
 namespace torch_deploy::loader {
 
-// For the functions that start a process. The child has the namespace's environment. It has neither
-// the host's signal handlers, nor the mask that keeps the host's signals from private libraries.
+// For the functions that start a process. The child inherits what the namespace has: its variables,
+// signal actions and mask, standard streams and limits.
 Replacements ChildReplacements();
 
 }  // namespace torch_deploy::loader

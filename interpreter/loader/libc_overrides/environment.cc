@@ -12,6 +12,7 @@
 #include <unordered_set>
 
 #include "interpreter/loader/libc_overrides/process_state.h"
+#include "interpreter/loader/linking/instance.h"
 #include "interpreter/loader/linking/library.h"
 
 namespace torch_deploy::loader {
@@ -43,6 +44,14 @@ template <auto Method, auto OfProcess, class... Arguments>
 auto OfThread(Arguments... arguments) {
   ProcessState* const state = ProcessState::OfThisThread();
   return state ? (state->environment.*Method)(arguments...) : OfProcess(arguments...);
+}
+
+// OpenBLAS sizes its thread pool as it loads, by default for all the cores in every interpreter.
+const char* Getenv(Caller caller, const char* name) {
+  const char* const value = caller.state().environment.Get(name);
+  const bool is_blas_asking = !value && strcmp(name, "OPENBLAS_NUM_THREADS") == 0 &&
+                              strstr(caller.instance().found.path.c_str(), "openblas");
+  return is_blas_asking ? "1" : value;
 }
 
 int Clear(Caller caller) {
@@ -146,7 +155,7 @@ bool IsNameOfEnviron(std::string_view symbol) {
 Replacements EnvironmentReplacements() {
   using Text = const char*;
   Replacements all = {{"clearenv", AddressOf(Clear)},
-                      {"getenv", AddressOf(OfCaller<&Environment::Get, Text>)},
+                      {"getenv", AddressOf(Getenv)},
                       {"putenv", AddressOf(OfCaller<&Environment::Put, char*>)},
                       {"setenv", AddressOf(OfCaller<&Environment::Set, Text, Text, int>)},
                       {"unsetenv", AddressOf(OfCaller<&Environment::Unset, Text>)}};

@@ -1,5 +1,6 @@
 #include "interpreter/loader/libc_overrides/file_locks.h"
 
+#include <dirent.h>
 #include <pthread.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -8,6 +9,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
+#include <cstdlib>
 #include <iterator>
 #include <map>
 #include <mutex>
@@ -17,7 +19,7 @@
 #include <vector>
 
 #include "interpreter/loader/elf/descriptor.h"
-#include "interpreter/loader/libc_overrides/signals.h"
+#include "interpreter/loader/libc_overrides/descriptors.h"
 
 namespace torch_deploy::loader {
 namespace {
@@ -35,11 +37,16 @@ struct Holder {
   int waiting = 0;
 };
 
+struct Parked {
+  int descriptor;
+  Opened opened;
+  // Whether no other descriptor has its description, so that open() may take it.
+  bool is_free = false;
+};
+
 struct File {
   std::map<Owner, Holder> holders;
-  std::vector<int> parked;
-  // The owners' descriptors that have locks of their own.
-  std::map<int, Owner> self_locked;
+  std::vector<Parked> parked;
 };
 
 // Lets the many files that nobody locks pass without the mutex.
@@ -56,7 +63,7 @@ std::map<FileId, File>& Files() {
 // A child has none of its parent's record locks, and must not keep them alive.
 void ForgetInChild() {
   for (const auto& [id, file] : Files()) {
-    for (const int descriptor : file.parked) close(descriptor);
+    for (const Parked& each : file.parked) close(each.descriptor);
   }
   Files().clear();
   has_files = false;
@@ -67,11 +74,6 @@ std::unique_lock<std::recursive_mutex> Guard() {
   [[maybe_unused]] static const int registered =
       pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, ForgetInChild);
   return std::unique_lock(mutex);
-}
-
-int Fail(int code) {
-  errno = code;
-  return -1;
 }
 
 std::optional<FileId> IdOf(int descriptor) {
@@ -125,31 +127,75 @@ void ReleaseDescription(int descriptor) {
   SetWholeFile(descriptor, F_UNLCK);
 }
 
-// Closes our descriptors of the file, unless it may have a lock.
-void CloseIfUnlocked(File& file) {
-  const auto is_in_use = [](const auto& entry) { return entry.second.is_in_use; };
-  if (std::any_of(file.holders.begin(), file.holders.end(), is_in_use)) return;
-  if (file.holders.empty()) {
-    if (!file.parked.empty() && IsLockedByOthers(file.parked[0])) return;
-  } else {
-    // Its lock keeps the host from taking one, until it is closed as the last.
-    const Holder& first = file.holders.begin()->second;
-    if (IsLockedByOthers(first.description.number())) return;
-    if (!first.is_borrowed && SetWholeFile(first.description.number(), F_WRLCK) != 0 &&
-        errno == EAGAIN) {
-      return;
-    }
-  }
-  for (const int descriptor : std::exchange(file.parked, {})) close(descriptor);
-  while (!file.holders.empty()) file.holders.erase(std::prev(file.holders.end()));
+// Whether a child or a duplicate may use the same description, with its position and its flock().
+bool IsShared(const Opened& opened) {
+  if (!opened.description || opened.owner->children.MayShare(opened.description)) return true;
+  return IsDescriptionOpen(opened.description);
 }
 
-void CloseAllUnlocked() {
+bool IsParked(const File& file, int descriptor) {
+  return std::any_of(file.parked.begin(), file.parked.end(),
+                     [&](const Parked& each) { return each.descriptor == descriptor; });
+}
+
+// The host can have a record lock only on a file that it has open.
+bool HostHasOpen(FileId id, const File& file) {
+  DIR* const folder = opendir("/proc/self/fd");
+  if (!folder) return true;
+  bool is_found = false;
+  for (const dirent* entry; !is_found && (entry = readdir(folder));) {
+    const int descriptor = atoi(entry->d_name);
+    const auto is_it = [&](const auto& each) {
+      return each.second.description.number() == descriptor;
+    };
+    is_found = !WhoOpened(descriptor).owner && IdOf(descriptor) == id &&
+               !IsParked(file, descriptor) &&
+               std::none_of(file.holders.begin(), file.holders.end(), is_it);
+  }
+  closedir(folder);
+  return is_found;
+}
+
+// If so and the file has a holder, that now keeps the host from taking a lock until it is closed.
+bool IsUnlocked(File& file) {
+  const auto is_in_use = [](const auto& entry) { return entry.second.is_in_use; };
+  if (std::any_of(file.holders.begin(), file.holders.end(), is_in_use)) return false;
+  if (file.holders.empty())
+    return file.parked.empty() || !IsLockedByOthers(file.parked[0].descriptor);
+  const Holder& first = file.holders.begin()->second;
+  return !IsLockedByOthers(first.description.number()) &&
+         (first.is_borrowed || SetWholeFile(first.description.number(), F_WRLCK) == 0 ||
+          errno != EAGAIN);
+}
+
+// Closes the descriptors that nobody uses, unless that may cost the host a lock.
+void CloseUnused(FileId id, File& file) {
+  const auto is_unused = [](const auto& entry) { return !entry.second.is_in_use; };
+  if (file.parked.empty() && std::none_of(file.holders.begin(), file.holders.end(), is_unused))
+    return;
+  if (IsUnlocked(file) || !HostHasOpen(id, file)) {
+    for (const Parked& each : std::exchange(file.parked, {})) close(each.descriptor);
+    for (auto entry = file.holders.end(); entry != file.holders.begin();) {  // the first one last
+      if (is_unused(*--entry)) entry = file.holders.erase(entry);
+    }
+  }
+  for (Parked& each : file.parked) {
+    if (each.is_free || IsShared(each.opened)) continue;
+    // Of two that are duplicates of each other, only one may be handed out.
+    const auto is_twin = [&](const Parked& other) {
+      return &other != &each && other.opened.description == each.opened.description;
+    };
+    ReleaseDescription(each.descriptor);
+    each.is_free = std::none_of(file.parked.begin(), file.parked.end(), is_twin);
+    if (!each.is_free) each.opened.description = 0;
+  }
+}
+
+void CloseAllUnused() {
   for (auto entry = Files().begin(); entry != Files().end();) {
     File& file = entry->second;
-    CloseIfUnlocked(file);
-    const bool is_done = file.holders.empty() && file.parked.empty() && file.self_locked.empty();
-    entry = is_done ? Files().erase(entry) : std::next(entry);
+    CloseUnused(entry->first, file);
+    entry = file.holders.empty() && file.parked.empty() ? Files().erase(entry) : std::next(entry);
   }
   has_files = !Files().empty();
 }
@@ -170,12 +216,10 @@ int FindConflict(File* file, Owner owner, int descriptor, struct flock range,
     return 0;
   }
   // Linux names no process for the lock of a description.
-  const auto is_rival = [&](const auto& each) {
-    return each.first != owner && each.second.is_in_use;
-  };
-  if (range.l_pid < 0 && file &&
-      std::any_of(file->holders.begin(), file->holders.end(), is_rival)) {
-    range.l_pid = getpid();
+  if (range.l_pid < 0 && file) {
+    for (const auto& [rival, holder] : file->holders) {
+      if (rival != owner && holder.is_in_use) range.l_pid = rival->pid();
+    }
   }
   *answer = range;
   return 0;
@@ -185,7 +229,7 @@ int FindConflict(File* file, Owner owner, int descriptor, struct flock range,
 
 int LockRecord(const ProcessState& owner, int descriptor, int command, struct flock* request) {
   const std::optional<FileId> id = IdOf(descriptor);
-  if (!id || !request || !IsInHost()) return fcntl(descriptor, command, request);
+  if (!id || !request || !owner.IsInHost()) return fcntl(descriptor, command, request);
   struct flock range = *request;
   range.l_pid = 0;
   if (range.l_whence == SEEK_CUR) {  // The holder has a position of its own.
@@ -213,18 +257,13 @@ int LockRecord(const ProcessState& owner, int descriptor, int command, struct fl
   return result;
 }
 
-void NoteDescriptionLock(const ProcessState& owner, int descriptor) {
-  const std::optional<FileId> id = IdOf(descriptor);
-  if (!id || !IsInHost()) return;
-  const auto guard = Guard();
-  Track(*id).self_locked[descriptor] = &owner;
-}
-
 int CloseFile(const ProcessState& owner, int descriptor) {
+  if (!owner.IsInHost()) return close(descriptor);
   const int error_before = errno;
+  const Opened opened = ForgetDescriptor(descriptor);
   const bool is_locked = IsLockedByOthers(descriptor);
   errno = error_before;
-  if (!(is_locked || has_files) || !IsInHost()) return close(descriptor);
+  if (!is_locked && !has_files) return close(descriptor);
   const std::optional<FileId> id = IdOf(descriptor);
   std::unique_lock guard = Guard();
   if (!id || !(is_locked || Tracked(id))) {
@@ -232,67 +271,70 @@ int CloseFile(const ProcessState& owner, int descriptor) {
     return close(descriptor);
   }
   File& file = Track(*id);
-  if (std::count(file.parked.begin(), file.parked.end(), descriptor)) return Fail(EBADF);
+  if (IsParked(file, descriptor)) return Fail(EBADF);
   ReleaseRecords(file, &owner);
-  const bool is_self_locked = file.self_locked.erase(descriptor);
   if (IsRegular(descriptor)) {
-    file.parked.push_back(descriptor);
+    fcntl(descriptor, F_SETFD, FD_CLOEXEC);
+    file.parked.push_back({descriptor, opened});
   } else {
     close(descriptor);
   }
-  CloseAllUnlocked();
-  if (File* left = Tracked(id);
-      left && !left->parked.empty() && left->parked.back() == descriptor) {
-    fcntl(descriptor, F_SETFD, FD_CLOEXEC);
-    if (is_self_locked) ReleaseDescription(descriptor);
-  }
+  CloseAllUnused();
   errno = error_before;
   return 0;
 }
 
 void PrepareToClose(const ProcessState& owner, int descriptor) {
-  if (!has_files || !IsInHost()) return;
+  if (!owner.IsInHost()) return;
+  ForgetDescriptor(descriptor);
+  if (!has_files) return;
   const std::optional<FileId> id = IdOf(descriptor);
   const auto guard = Guard();
   File* const file = Tracked(id);
   if (!file) return;
   ReleaseRecords(*file, &owner);
-  file->self_locked.erase(descriptor);
-  file->parked.erase(std::remove(file->parked.begin(), file->parked.end(), descriptor),
+  const auto is_it = [&](const Parked& each) { return each.descriptor == descriptor; };
+  file->parked.erase(std::remove_if(file->parked.begin(), file->parked.end(), is_it),
                      file->parked.end());
-  CloseAllUnlocked();
+  CloseAllUnused();
 }
 
-int TakeParked(int folder, const char* path, int flags) {
+int TakeParked(const ProcessState& owner, int folder, const char* path, int flags) {
   constexpr int kLasting = O_ACCMODE | O_APPEND | O_DIRECT | O_NOATIME | O_NONBLOCK | O_SYNC;
-  if (!has_files || flags & (O_EXCL | O_DIRECTORY | O_PATH) || !IsInHost()) return -1;
+  if (!has_files || flags & (O_EXCL | O_DIRECTORY | O_PATH) || !owner.IsInHost()) return -1;
   struct stat status;
   if (fstatat(folder, path, &status, flags & O_NOFOLLOW ? AT_SYMLINK_NOFOLLOW : 0)) return -1;
   const auto guard = Guard();
   File* const file = Tracked(FileId{status.st_dev, status.st_ino});
   if (!file) return -1;
-  const auto found = std::find_if(file->parked.begin(), file->parked.end(), [&](int each) {
-    return (fcntl(each, F_GETFL) & kLasting) == (flags & kLasting);
-  });
-  if (found == file->parked.end() || (flags & O_TRUNC && ftruncate(*found, 0) != 0)) return -1;
-  const int descriptor = *found;
+  const auto found =
+      std::find_if(file->parked.begin(), file->parked.end(), [&](const Parked& each) {
+        return each.is_free && (fcntl(each.descriptor, F_GETFL) & kLasting) == (flags & kLasting);
+      });
+  if (found == file->parked.end()) return -1;
+  const int descriptor = found->descriptor;
+  if (flags & O_TRUNC && ftruncate(descriptor, 0) != 0) return -1;
   file->parked.erase(found);
   lseek(descriptor, 0, SEEK_SET);
   fcntl(descriptor, F_SETFD, flags & O_CLOEXEC ? FD_CLOEXEC : 0);
   return descriptor;
 }
 
-void ReleaseLocksOf(const ProcessState& owner) {
+void CloseParked() {
+  if (!has_files) return;
+  const KeepErrno scope;
   const auto guard = Guard();
-  for (auto& [id, file] : Files()) {
-    ReleaseRecords(file, &owner);
-    for (auto entry = file.self_locked.begin(); entry != file.self_locked.end();) {
-      const bool is_owners = entry->second == &owner;
-      if (is_owners && IdOf(entry->first) == id) ReleaseDescription(entry->first);
-      entry = is_owners ? file.self_locked.erase(entry) : std::next(entry);
-    }
+  CloseAllUnused();
+}
+
+void ReleaseLocksOf(const ProcessState& owner) {
+  for (const int descriptor : DescriptorsOf(owner)) {
+    const uint64_t description = WhoOpened(descriptor).description;
+    if (description && !owner.children.MayShare(description)) ReleaseDescription(descriptor);
   }
-  CloseAllUnlocked();
+  const auto guard = Guard();
+  for (auto& [id, file] : Files()) ReleaseRecords(file, &owner);
+  CloseAllUnused();
 }
 
 }  // namespace torch_deploy::loader

@@ -2,8 +2,8 @@
 //
 // A namespace locks a file through a description of its own, the holder, with the locks that Linux
 // ties to a description. The host's locks are still the process's, and closing any descriptor of
-// the file would drop them. So while anybody has a lock on a file, its descriptors are parked, not
-// closed, and opening the file takes a parked one.
+// the file would drop them. So while the host has a locked file open, its descriptors are parked,
+// not closed, and opening the file takes a parked one that nothing else shares.
 #pragma once
 
 #include <fcntl.h>
@@ -14,15 +14,15 @@ namespace torch_deploy::loader {
 
 // As fcntl() with F_GETLK, F_SETLK or F_SETLKW.
 int LockRecord(const ProcessState& owner, int descriptor, int command, struct flock* request);
-// Notes that `descriptor` has a lock of its own description, as from flock().
-void NoteDescriptionLock(const ProcessState& owner, int descriptor);
 
 // As close().
 int CloseFile(const ProcessState& owner, int descriptor);
 // Drops the locks that closing `descriptor` would, where something else will close it.
 void PrepareToClose(const ProcessState& owner, int descriptor);
 // As openat(), if a parked descriptor will do. Otherwise -1.
-int TakeParked(int folder, const char* path, int flags);
+int TakeParked(const ProcessState& owner, int folder, const char* path, int flags);
+// Closes those that need stay parked no longer, and frees those that a child has ceased to share.
+void CloseParked();
 
 // As when a process ends.
 void ReleaseLocksOf(const ProcessState& owner);

@@ -8,44 +8,121 @@
 
 #include <cerrno>
 #include <cstdio>
+#include <cstring>
 
+#include "interpreter/loader/elf/descriptor.h"
+#include "interpreter/loader/libc_overrides/descriptors.h"
 #include "interpreter/loader/libc_overrides/file_locks.h"
+#include "interpreter/loader/libc_overrides/identity.h"
 #include "interpreter/loader/libc_overrides/openssl_config.h"
 
 namespace torch_deploy::loader {
 namespace {
 
+// Where the caller has redirected a standard stream, its name leads to the new target.
+class Path {
+ public:
+  Path(Caller caller, const char* path) : path_(path) {
+    if (!path || strncmp(path, "/dev/", 5) != 0) return;
+    constexpr const char* kNames[][2] = {
+        {"/dev/stdin", "/dev/fd/0"}, {"/dev/stdout", "/dev/fd/1"}, {"/dev/stderr", "/dev/fd/2"}};
+    for (int standard = 0; IsStandard(standard); ++standard) {
+      if (strcmp(path, kNames[standard][0]) != 0 && strcmp(path, kNames[standard][1]) != 0)
+        continue;
+      const int real = caller.state().streams.Real(standard);
+      snprintf(own_, sizeof own_, "/proc/self/fd/%d", real);
+      if (real != standard) path_ = own_;
+    }
+  }
+
+  const char* get() const { return path_; }
+
+ private:
+  const char* path_;
+  char own_[32];
+};
+
 int OpenAt(Caller caller, int folder, const char* path, int flags, mode_t mode) {
-  if (const int parked = TakeParked(folder, path, flags); parked >= 0) return parked;
-  const int descriptor = openat(folder, path, flags, mode);
-  if (descriptor < 0) caller.state().NoteError(errno);
-  return descriptor;
+  int descriptor = TakeParked(caller.state(), folder, path, flags);
+  if (descriptor < 0) descriptor = OpenProcessFile(path, flags);
+  if (descriptor < 0) descriptor = openat(folder, Path(caller, path).get(), flags, mode);
+  return NoteOpened(caller.state(), descriptor);
 }
 
 int Open(Caller caller, const char* path, int flags, mode_t mode) {
   return OpenAt(caller, AT_FDCWD, path, flags, mode);
 }
 
+int Creat(Caller caller, const char* path, mode_t mode) {
+  return Open(caller, path, O_CREAT | O_WRONLY | O_TRUNC, mode);
+}
+
+FILE* NoteOpenedStream(Caller caller, FILE* stream) {
+  const int descriptor = NoteOpened(caller.state(), stream ? fileno(stream) : -1);
+  if (stream) NoteStream(descriptor, stream);
+  return stream;
+}
+
 FILE* OpenStream(Caller caller, const char* path, const char* mode) {
-  FILE* const stream = fopen(path, mode);
-  if (!stream) caller.state().NoteError(errno);
-  return stream && IsOpensslConfig(caller, path, mode) ? WithoutRedHatOptions(stream) : stream;
+  FILE* const stream = fopen(Path(caller, path).get(), mode);
+  if (stream && IsOpensslConfig(caller, path, mode)) return WithoutRedHatOptions(stream);
+  return NoteOpenedStream(caller, stream);
+}
+
+FILE* TemporaryStream(Caller caller) { return NoteOpenedStream(caller, tmpfile()); }
+
+FILE* StreamOf(Caller caller, int descriptor, const char* mode) {
+  const int real = caller.state().streams.Real(descriptor);
+  FILE* const stream = fdopen(real, mode);
+  if (stream) NoteStream(real, stream);
+  return stream;
+}
+
+FILE* ReopenStream(Caller caller, const char* path, const char* mode, FILE* stream) {
+  ProcessState& state = caller.state();
+  if (!state.IsInHost()) return freopen(path, mode, stream);
+  if (stream != stdout && stream != stderr) {
+    ForgetDescriptor(fileno(stream));
+    return NoteOpenedStream(caller, freopen(path, mode, stream));
+  }
+  if (!path) return stream;
+  FILE* const target = fopen(path, mode);
+  if (!target) return nullptr;
+  const int result = state.streams.Redirect(fileno(target), fileno(stream));
+  fclose(target);
+  return result < 0 ? nullptr : stream;
 }
 
 DIR* OpenFolder(Caller caller, const char* path) {
   DIR* const folder = opendir(path);
-  if (!folder) caller.state().NoteError(errno);
+  const int descriptor = NoteOpened(caller.state(), folder ? dirfd(folder) : -1);
+  NoteStream(descriptor, nullptr, folder);
   return folder;
 }
 
+DIR* FolderOf(int descriptor) {
+  DIR* const folder = fdopendir(descriptor);
+  if (folder) NoteStream(descriptor, nullptr, folder);
+  return folder;
+}
+
+int CloseFolder(Caller caller, DIR* folder) {
+  if (folder) PrepareToClose(caller.state(), dirfd(folder));
+  return folder ? closedir(folder) : Fail(EINVAL);
+}
+
 int Fcntl(Caller caller, int descriptor, int command, void* argument) {
+  ProcessState& state = caller.state();
+  const int real = state.streams.Real(descriptor);
   if (command == F_GETLK || command == F_SETLK || command == F_SETLKW) {
-    return LockRecord(caller.state(), descriptor, command, static_cast<struct flock*>(argument));
+    return LockRecord(state, real, command, static_cast<struct flock*>(argument));
   }
-  if (command == F_OFD_SETLK || command == F_OFD_SETLKW) {
-    NoteDescriptionLock(caller.state(), descriptor);
+  if (command == F_DUPFD || command == F_DUPFD_CLOEXEC) {
+    return NoteDuplicate(state, real, fcntl(real, command, argument));
   }
-  return fcntl(descriptor, command, argument);
+  // A child inherits a redirected stream under its standard number only.
+  if (real != descriptor && (command == F_GETFD || command == F_SETFD)) return 0;
+  return fcntl(real, command, argument);
 }
 
 int Lockf(Caller caller, int descriptor, int action, off_t size) {
@@ -70,25 +147,59 @@ int Lockf(Caller caller, int descriptor, int action, off_t size) {
   }
 }
 
-int Flock(Caller caller, int descriptor, int action) {
-  const int result = flock(descriptor, action);
-  if (result == 0) NoteDescriptionLock(caller.state(), descriptor);
-  return result;
+bool IsOwnStandard(Caller caller, int descriptor) {
+  return IsStandard(descriptor) && !WhoOpened(descriptor).owner && caller.state().IsInHost();
 }
 
-int Close(Caller caller, int descriptor) { return CloseFile(caller.state(), descriptor); }
+int Close(Caller caller, int descriptor) {
+  if (!IsOwnStandard(caller, descriptor)) return CloseFile(caller.state(), descriptor);
+  // Reading and writing this fail as they do with a closed descriptor.
+  const Descriptor unusable(open("/dev/null", O_PATH | O_CLOEXEC));
+  return caller.state().streams.Redirect(unusable.number(), descriptor) < 0 ? -1 : 0;
+}
 
 int CloseStream(Caller caller, FILE* stream) {
+  if ((stream == stdin || stream == stdout || stream == stderr) && caller.state().IsInHost()) {
+    return Close(caller, fileno(stream));
+  }
   // What is still in the buffer must be written under the lock.
   const bool is_flushed = __fpending(stream) == 0 || fflush(stream) == 0;
   PrepareToClose(caller.state(), fileno(stream));
   return fclose(stream) == 0 && is_flushed ? 0 : EOF;
 }
 
+int Duplicate(Caller caller, int descriptor) { return Fcntl(caller, descriptor, F_DUPFD, nullptr); }
+
 template <auto Function, class... Flags>
 int DuplicateOnto(Caller caller, int from, int to, Flags... flags) {
-  if (from != to && fcntl(from, F_GETFD) >= 0) PrepareToClose(caller.state(), to);
-  return Function(from, to, flags...);
+  ProcessState& state = caller.state();
+  if (from == to) return Function(from, to, flags...);
+  from = state.streams.Real(from);
+  if (IsOwnStandard(caller, to)) return state.streams.Redirect(from, to);
+  if (fcntl(from, F_GETFD) >= 0) PrepareToClose(state, to);
+  return NoteDuplicate(state, from, Function(from, to, flags...));
+}
+
+// Some libraries go round the C library, as libuv does to close a file.
+long Syscall(Caller caller, long number, long a, long b, long c, long d, long e, long f) {
+  constexpr long kIoUringSetup = 425, kPidfdOpen = 434;
+  switch (number) {
+    case SYS_close:
+      return Close(caller, a);
+    case SYS_getpid:
+      return caller.state().IsInHost() ? caller.state().pid() : getpid();
+    case SYS_tgkill:
+      return syscall(number, pid_t(a) == caller.state().pid() ? caller.state().host : a, b, c);
+    case SYS_accept4:
+    case SYS_epoll_create1:
+    case SYS_eventfd2:
+    case SYS_memfd_create:
+    case kIoUringSetup:
+    case kPidfdOpen:
+      return NoteOpened(caller.state(), syscall(number, a, b, c, d));
+    default:
+      return syscall(number, a, b, c, d, e, f);
+  }
 }
 
 }  // namespace
@@ -97,21 +208,31 @@ Replacements FileReplacements() {
   return {{"__open64_2", AddressOf(Open)},
           {"__open_2", AddressOf(Open)},
           {"close", AddressOf(Close)},
+          {"closedir", AddressOf(CloseFolder)},
+          {"creat", AddressOf(Creat)},
+          {"creat64", AddressOf(Creat)},
+          {"dup", AddressOf(Duplicate)},
           {"dup2", AddressOf(DuplicateOnto<dup2>)},
           {"dup3", AddressOf(DuplicateOnto<dup3, int>)},
           {"fclose", AddressOf(CloseStream)},
           {"fcntl", AddressOf(Fcntl)},
           {"fcntl64", AddressOf(Fcntl)},
-          {"flock", AddressOf(Flock)},
+          {"fdopen", AddressOf(StreamOf)},
+          {"fdopendir", AddressOf(FolderOf)},
           {"fopen", AddressOf(OpenStream)},
           {"fopen64", AddressOf(OpenStream)},
+          {"freopen", AddressOf(ReopenStream)},
+          {"freopen64", AddressOf(ReopenStream)},
           {"lockf", AddressOf(Lockf)},
           {"lockf64", AddressOf(Lockf)},
           {"open", AddressOf(Open)},
           {"open64", AddressOf(Open)},
           {"openat", AddressOf(OpenAt)},
           {"openat64", AddressOf(OpenAt)},
-          {"opendir", AddressOf(OpenFolder)}};
+          {"opendir", AddressOf(OpenFolder)},
+          {"syscall", AddressOf(Syscall)},
+          {"tmpfile", AddressOf(TemporaryStream)},
+          {"tmpfile64", AddressOf(TemporaryStream)}};
 }
 
 }  // namespace torch_deploy::loader

@@ -4,7 +4,6 @@
 
 #include <cstdlib>
 #include <cstring>
-#include <ctime>
 #include <cwchar>
 #include <map>
 #include <mutex>
@@ -67,16 +66,6 @@ const char* SetLocale(Caller caller, int category, const char* name) {
   return state.locale.Name(category);
 }
 
-// A thread that has chosen a locale with uselocale() keeps it.
-template <auto Function, class... Arguments>
-auto InOwnLocale(Caller caller, Arguments... arguments) {
-  const locale_t before = uselocale(nullptr);
-  if (before == LC_GLOBAL_LOCALE) uselocale(caller.state().locale.Get());
-  const auto result = Function(arguments...);
-  uselocale(before);
-  return result;
-}
-
 // The C library fills one struct for all callers.
 lconv* Conventions(Caller caller) {
   static thread_local lconv conventions;
@@ -112,6 +101,8 @@ const char* OwnLocale::Name(int category) const {
       .first->c_str();
 }
 
+locale_t LocaleOf(Caller caller) { return caller.state().locale.Get(); }
+
 Replacements LocaleReplacements() {
   using Text = const char*;
   using Wide = const wchar_t*;
@@ -121,9 +112,7 @@ Replacements LocaleReplacements() {
       {"mbstowcs", AddressOf(InOwnLocale<mbstowcs, wchar_t*, Text, size_t>)},
       {"nl_langinfo", AddressOf(InOwnLocale<nl_langinfo, nl_item>)},
       {"setlocale", AddressOf(SetLocale)},
-      {"strftime", AddressOf(InOwnLocale<strftime, char*, size_t, Text, const tm*>)},
       {"wcscoll", AddressOf(InOwnLocale<wcscoll, Wide, Wide>)},
-      {"wcsftime", AddressOf(InOwnLocale<wcsftime, wchar_t*, size_t, Wide, const tm*>)},
       {"wcstombs", AddressOf(InOwnLocale<wcstombs, char*, Wide, size_t>)},
       {"wcsxfrm", AddressOf(InOwnLocale<wcsxfrm, wchar_t*, Wide, size_t>)},
   };

@@ -25,6 +25,19 @@ class OwnLocale {
   std::atomic<locale_t> current_;
 };
 
+locale_t LocaleOf(Caller caller);
+
+// Calls the function in the caller's locale. A thread that has chosen one with uselocale() keeps
+// it.
+template <auto Function, class... Arguments>
+auto InOwnLocale(Caller caller, Arguments... arguments) {
+  const locale_t before = uselocale(nullptr);
+  if (before == LC_GLOBAL_LOCALE) uselocale(LocaleOf(caller));
+  const auto result = Function(arguments...);
+  uselocale(before);
+  return result;
+}
+
 // For setlocale, and for the functions through which Python follows it.
 Replacements LocaleReplacements();
 

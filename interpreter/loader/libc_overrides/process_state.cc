@@ -7,12 +7,15 @@
 #include <cerrno>
 #include <memory>
 
+#include "interpreter/loader/libc_overrides/descriptors.h"
 #include "interpreter/loader/libc_overrides/file_locks.h"
 #include "interpreter/loader/libc_overrides/sanitizers.h"
-#include "interpreter/loader/libc_overrides/signals.h"
 
 namespace torch_deploy::loader {
 namespace {
+
+// The head of a list of them all, which only grows.
+std::atomic<ProcessState*> newest;
 
 using ThreadFunction = void* (*)(void*);
 
@@ -20,11 +23,14 @@ struct ThreadStart {
   ProcessState* state;
   ThreadFunction function;
   void* argument;
+  SignalBits blocked = Signals::Blocked();
 };
 
 void* RunThread(void* given) {
   const ThreadStart start = *std::unique_ptr<ThreadStart>(static_cast<ThreadStart*>(given));
   ProcessState::OfThisThread() = start.state;
+  Signals::Blocked() = start.blocked;
+  const ProcessorTime::Thread counted(start.state->processor_time);
   return start.function(start.argument);
 }
 
@@ -55,7 +61,7 @@ int CreateSharedThread(pthread_t* thread, const pthread_attr_t* attributes, Thre
 
 template <class Place, int (*Change)(Place), int (*Stat)(Place, struct stat*)>
 int ChangeDirectory(Caller caller, Place place) {
-  if (!caller.state().shares_directory || !IsInHost()) return Change(place);
+  if (!caller.state().shares_directory || !caller.state().IsInHost()) return Change(place);
   struct stat here, there;
   if (Stat(place, &there) != 0 || stat(".", &here) != 0) return -1;
   if (here.st_dev == there.st_dev && here.st_ino == there.st_ino) return 0;
@@ -64,6 +70,28 @@ int ChangeDirectory(Caller caller, Place place) {
 }
 
 }  // namespace
+
+ProcessState::ProcessState(SignalHooks hooks) {
+  listener.Start(&signals, std::move(hooks));
+  older_ = newest;
+  while (!newest.compare_exchange_weak(older_, this)) {
+  }
+}
+
+template <class Test>
+ProcessState* ProcessState::FindLive(Test test) {
+  ProcessState* each = newest;
+  while (each && !(each->is_live_ && test(*each))) each = each->older_;
+  return each;
+}
+
+ProcessState* ProcessState::WithPid(pid_t pid) {
+  return FindLive([pid](const ProcessState& each) { return each.pid() == pid; });
+}
+
+ProcessState* ProcessState::WithChild(pid_t child) {
+  return FindLive([child](const ProcessState& each) { return each.children.Has(child); });
+}
 
 ProcessState*& ProcessState::OfThisThread() {
   static thread_local ProcessState* state = nullptr;
@@ -74,9 +102,21 @@ void ProcessState::NoteError(int code) {
   if (code == EMFILE || code == ENFILE) lacked_descriptors = true;
 }
 
-void ProcessState::Silence() { ReleaseLocksOf(*this); }
+void ProcessState::Silence() {
+  signals.Silence();
+  timers.DeleteAll();
+  is_live_ = false;
+  listener.Stop();
+  children.ReapEnded();
+  ReleaseLocksOf(*this);
+}
 
-void ProcessState::End() { ReleaseLocksOf(*this); }
+void ProcessState::End() {
+  Silence();
+  CloseDescriptorsOf(*this);
+  streams.Close();
+  environment.Assign({});  // putenv() keeps the caller's own strings.
+}
 
 Replacements ThreadReplacements() {
   return {{"chdir", AddressOf(ChangeDirectory<const char*, chdir, stat>)},

@@ -3,11 +3,13 @@
 #include <dlfcn.h>
 
 #include "interpreter/loader/libc_overrides/children.h"
+#include "interpreter/loader/libc_overrides/descriptors.h"
 #include "interpreter/loader/libc_overrides/environment.h"
 #include "interpreter/loader/libc_overrides/files.h"
+#include "interpreter/loader/libc_overrides/identity.h"
 #include "interpreter/loader/libc_overrides/own_locale.h"
 #include "interpreter/loader/libc_overrides/process_state.h"
-#include "interpreter/loader/libc_overrides/signals.h"
+#include "interpreter/loader/libc_overrides/signal_calls.h"
 #include "interpreter/loader/libc_overrides/time_zone.h"
 
 namespace torch_deploy::loader {
@@ -23,29 +25,35 @@ char* Dlerror() {
   return returned.empty() ? from_system : returned.data();
 }
 
-// Other threads may still be running the library while exit() destroys its statics.
-int IgnoreAtExit(void (*)(void*), void*, void*) { return 0; }
-
 }  // namespace
 
 const Replacements& ProcessReplacements() {
   static const Replacements* const replacements = [] {
-    auto* all = new Replacements{{"__cxa_atexit", AddressOf(IgnoreAtExit)},
-                                 {"dlerror", AddressOf(Dlerror)}};
+    auto* all = new Replacements{{"dlerror", AddressOf(Dlerror)}};
     all->merge(ChildReplacements());
+    all->merge(DescriptorReplacements());
     all->merge(EnvironmentReplacements());
     all->merge(FileReplacements());
+    all->merge(HiddenStateReplacements());
+    all->merge(IdentityReplacements());
     all->merge(LocaleReplacements());
+    all->merge(ResourceReplacements());
     all->merge(SignalReplacements());
     all->merge(ThreadReplacements());
+    all->merge(TimerReplacements());
     all->merge(TimeZoneReplacements());
+    all->merge(WaitReplacements());
     return all;
   }();
   return *replacements;
 }
 
 const Replacements& DirectReplacements() {
-  static const Replacements* const replacements = new Replacements;
+  static const Replacements* const replacements = [] {
+    auto* all = new Replacements(StandardStreamReplacements());
+    all->merge(SyslogReplacements());
+    return all;
+  }();
   return *replacements;
 }
 

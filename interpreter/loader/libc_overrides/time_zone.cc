@@ -8,7 +8,9 @@
 #include <cstdlib>
 #include <cstring>
 #include <ctime>
+#include <cwchar>
 #include <mutex>
+#include <string>
 
 #include "interpreter/loader/libc_overrides/process_state.h"
 #include "interpreter/loader/linking/library.h"
@@ -22,7 +24,7 @@ bool HasZoneOfProcess(Caller caller) {
 }
 
 // A C library has one time zone, so other zones take turns in a second copy of it. Returns that
-// copy's function, set to the caller's zone, or null. Use under LoaderMutex().
+// copy's symbol, set to the caller's zone, or null. Use under LoaderMutex().
 template <class Function>
 Function* InZoneOf(Caller caller, const char* name) {
   static void* libc = nullptr;
@@ -57,12 +59,49 @@ time_t MakeTime(Caller caller, tm* fields) {
   return convert ? convert(fields) : -1;
 }
 
+template <class Character>
+std::basic_string<Character> WithSeconds(Caller caller, const Character* format, tm fields) {
+  std::basic_string<Character> result;
+  while (*format) {
+    const Character* end = format + 1;
+    if (*format == '%') {
+      while (*end > 0 && *end < 128 && strchr("_-^#EO0123456789", *end)) ++end;
+      if (*end) ++end;
+    }
+    if (*format == '%' && end[-1] == 's') {
+      const std::string digits = std::to_string(MakeTime(caller, &fields));
+      result.append(digits.begin(), digits.end());
+    } else {
+      result.append(format, end);
+    }
+    format = end;
+  }
+  return result;
+}
+
+// The C library would use the host's zone for %s, and for %Z if the fields name none.
+template <auto Function, class Character>
+size_t FormatTime(Caller caller, Character* text, size_t size, const Character* format,
+                  const tm* given) {
+  if (HasZoneOfProcess(caller)) return InOwnLocale<Function>(caller, text, size, format, given);
+  tm fields = *given;
+  if (!fields.tm_zone && fields.tm_isdst >= 0) {
+    const std::lock_guard lock(LoaderMutex());
+    if (char** const names = InZoneOf<char*>(caller, "tzname")) {
+      fields.tm_zone = names[fields.tm_isdst > 0];
+    }
+  }
+  return InOwnLocale<Function>(caller, text, size, WithSeconds(caller, format, fields).c_str(),
+                               &fields);
+}
+
 }  // namespace
 
 Replacements TimeZoneReplacements() {
-  return {{"localtime", AddressOf(LocalTime)},
-          {"localtime_r", AddressOf(LocalTimeInto)},
-          {"mktime", AddressOf(MakeTime)}};
+  return {
+      {"localtime", AddressOf(LocalTime)}, {"localtime_r", AddressOf(LocalTimeInto)},
+      {"mktime", AddressOf(MakeTime)},     {"strftime", AddressOf(FormatTime<strftime, char>)},
+      {"timelocal", AddressOf(MakeTime)},  {"wcsftime", AddressOf(FormatTime<wcsftime, wchar_t>)}};
 }
 
 }  // namespace torch_deploy::loader

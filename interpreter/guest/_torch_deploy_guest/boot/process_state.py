@@ -1,21 +1,52 @@
-"""Python's view of the environment, working directory and umask that the host has handed down."""
+"""Python's side of what the loader gives an interpreter in place of a process's own."""
 
-import ctypes
-import itertools
+import _signal
+import functools
 import os
+import posix
 import time
+from types import FrameType
+from typing import NoReturn
+
+import _torch_deploy_native as native
+
+from _torch_deploy_guest.boot import family, refusals
+
+# The loader's kKilledSignal.
+_KILLED = 16
 
 
-def inherit_process_state(shares_directory: bool) -> None:
-    entries = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.CDLL(None), "environ")
-    variables = os.environ._data  # type: ignore[attr-defined]  # os.environb has the same
-    variables.clear()
-    for entry in itertools.takewhile(lambda each: each is not None, iter(entries)):
-        name, equals, value = entry.partition(b"=")
-        if equals:
-            variables.setdefault(name, value)
+class Killed(BaseException):
+    """Unwinds the call of an interpreter that has just ended itself."""
+
+
+def inherit_process_state(shares_directory: bool, number: int = 1) -> None:
+    """Before any of the user's code. `number` counts the interpreters that the host has started."""
+    if _signal.getsignal(_KILLED) is _unwind:
+        return
     time.tzset()
+    for ignored in (_signal.SIGPIPE, _signal.SIGXFSZ):
+        _signal.signal(ignored, _signal.SIG_IGN)
+    _signal.signal(_KILLED, _unwind)
+    os._exit = posix._exit = _exit
+    family.join(number)
+    refusals.explain()
     if shares_directory:
-        from _torch_deploy_guest.boot import shared_directory
+        from _torch_deploy_guest.boot import shared_directory  # noqa: F401
 
-        shared_directory.forget_umask()
+
+def run_signal_handlers() -> None:
+    """The host calls this in an idle interpreter. Python has run them by the time it gets here."""
+
+
+def _unwind(number: int, frame: FrameType | None) -> None:
+    if native.running_serial():
+        raise Killed
+
+
+@functools.wraps(os._exit)
+def _exit(status: int) -> NoReturn:
+    if not family.is_in_host():
+        _exit.__wrapped__(status)
+    _signal.raise_signal(_KILLED)
+    raise SystemExit(status)  # On the main thread, _unwind has raised already.

@@ -6,8 +6,9 @@ import operator
 import os
 import posix
 import sys
-from collections.abc import Callable
 from typing import Any
+
+from _torch_deploy_guest.boot import family, refusals
 
 _CAUSE = (
     "this system forbids unshare(CLONE_FS), so interpreters share the host's {}. Allow that call in"
@@ -22,38 +23,16 @@ _EVENTS_THAT_USE_THE_UMASK = {
     "subprocess.Popen",
 }
 
-_host = os.getpid()
 _set_umask = os.umask
 # What os.umask() was given, while that is not the host's.
 _wanted_umask: int | None = None
-
-
-def forget_umask() -> None:
-    global _wanted_umask
-    _wanted_umask = None
-
-
-def _naming_the_cause(change: Callable[..., None]) -> Callable[..., None]:
-    """The loader refuses the change, but has only a number to say why."""
-
-    @functools.wraps(change)
-    def explained(*args: Any, **kwargs: Any) -> None:
-        try:
-            change(*args, **kwargs)
-        except PermissionError as error:
-            if error.errno != errno.EPERM:
-                raise
-            cause = _CAUSE.format("working directory", "use absolute paths")
-            raise PermissionError(errno.EPERM, f"Cannot change the directory: {cause}") from None
-
-    return explained
 
 
 @functools.wraps(_set_umask)
 def _umask(mask: int, /) -> int:
     """Programs read the umask by setting it twice. So only the use of another is refused."""
     global _wanted_umask
-    if os.getpid() != _host:
+    if not family.is_in_host():
         return _set_umask(mask)
     with open("/proc/self/status", "rb") as status:
         hosts = int(status.read().partition(b"\nUmask:")[2].split()[0], 8)
@@ -78,13 +57,15 @@ def _refuse_new_files(event: str, args: tuple[Any, ...]) -> None:
 
 
 def _apply_umask_in_child() -> None:
+    global _wanted_umask
     if _wanted_umask is not None:
         _set_umask(_wanted_umask)
-    forget_umask()
+    _wanted_umask = None
 
 
-for _function in (_naming_the_cause(os.chdir), _naming_the_cause(os.fchdir), _umask):
-    setattr(os, _function.__name__, _function)
-    setattr(posix, _function.__name__, _function)
+for _name in ("chdir", "fchdir"):
+    _cause = _CAUSE.format("working directory", "use absolute paths")
+    refusals.name_the_cause([os, posix], _name, f"Cannot change the directory: {_cause}")
+os.umask = posix.umask = _umask
 os.supports_fd.add(os.chdir)
 os.register_at_fork(after_in_child=_apply_umask_in_child)
