@@ -4,7 +4,7 @@ import re
 
 from tests.e2e import rulesets
 from tests.e2e.probe_project import write_project
-from tests.e2e.second_bazel import ODD_NAME, OFFLINE
+from tests.e2e.second_bazel import CHECKOUT, ODD_NAME, OFFLINE
 
 BUILD = """
 load("@rules_cc//cc:defs.bzl", "cc_library")
@@ -12,7 +12,7 @@ load("@rules_python//python:defs.bzl", "py_library")
 load("@rules_pytorch//rules:defs.bzl", "torch_library", "torch_pytest")
 cc_library(name = "plain", srcs = ["plain.c"])
 torch_library(name = "kernel", srcs = ["kernel.cc", "kernel.h"], deps = [":plain"])
-torch_extension(name = "ops", srcs = ["ops.c"], deps = [":kernel"])
+torch_extension(name = "ops", srcs = ["ops.c"] + PROBE, deps = [":kernel"])
 py_library(name = "api", srcs = ["api.py", "unused.py"], deps = [":ops"])
 torch_pytest(name = "api_test", srcs = ["api_test.py"], deps = [":api"])
 """
@@ -59,6 +59,8 @@ def test_it_reports_python_and_native_lines_and_keeps_a_failure(tmp_path, start_
     bazel = start_bazel(project, rulesets.for_workspace(tmp_path) + OFFLINE[1:] + NO_GENERATOR)
     bazel.options += bazel.borrow("pytorch_python", "pytorch_tools", *bazel.wheel_repositories())
     command = ["coverage", "--nobuild_runfile_links", "--test_output=errors", ":api_test"]
+    # The sandbox would hide a checkout in /tmp.
+    command.append(f"--sandbox_add_mount_pair={CHECKOUT}")
     bazel.succeed(*command)
     records = (project / "bazel-testlogs/api_test/coverage.dat").read_text().split("SF:")[1:]
     reported = {
@@ -66,6 +68,7 @@ def test_it_reports_python_and_native_lines_and_keeps_a_failure(tmp_path, start_
             int(line): count != "0" for line, count in re.findall(r"DA:(\d+),(\d+)", record)
         }
         for record in records
+        if not record.startswith("tests/extension/probe")
     }
     assert reported == {name: marked_lines(text) for name, text in SOURCES.items()}
 

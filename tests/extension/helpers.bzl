@@ -87,3 +87,16 @@ replayable = rule(
     attrs = {"target": attr.label(providers = [BuildStepsInfo])},
     doc = "NAME.json, and an execution root NAME in the runfiles, without torch's headers.",
 )
+
+def _link_steps_impl(ctx):
+    steps = [step for target in ctx.attr.targets for step in target[BuildStepsInfo].steps.to_list() if step.mnemonic == "TorchLink"]
+    description = ctx.actions.declare_file(ctx.label.name + ".json")
+    ctx.actions.write(description, json.encode([describe_step(step) for step in steps]))
+    links = {ctx.label.name + "/" + file.path: file for file in depset(transitive = [step.all_inputs for step in steps]).to_list()}
+    return [DefaultInfo(runfiles = ctx.runfiles([description], root_symlinks = links))]
+
+link_steps = rule(
+    implementation = _link_steps_impl,
+    attrs = {"targets": attr.label_list(providers = [BuildStepsInfo])},
+    doc = "As `replayable`, for the links alone. Bazel does not run them, so they may fail.",
+)

@@ -3,12 +3,13 @@
 load("//rules/private/toolchain:device_compiler.bzl", "DEVICE_ATTRIBUTES")
 load(":dependencies.bzl", "DEPENDENCY_ATTRIBUTES")
 load(":libtorch.bzl", "LibtorchInfo")
+load(":per_file_copts.bzl", "ProbesInfo")
 load(":providers.bzl", "PrecompiledHeaderInfo")
 load(":step.bzl", "STEP_ATTRIBUTES")
 
 COMPILE_ATTRIBUTES = DEPENDENCY_ATTRIBUTES | STEP_ATTRIBUTES | {
     "additional_compiler_inputs": attr.label_list(allow_files = True, doc = "Files that flags or `defines` name with `$(location)`, which also finds `srcs`, `hdrs` and `data`."),
-    "copts": attr.string_list(doc = "Flags for the host compiler. In every list of flags or defines, each string is one argument, and no shell sees it."),
+    "copts": attr.string_list(doc = "Flags for the host compiler. In every list of flags, a string with a space outside quotes is split as `cc_library` splits it. Any other string, and each define, is one argument with its quotes. No shell sees them."),
     "cpu_isa": attr.string(doc = "`baseline`, `avx2`, `avx512` or `native`, in place of the flag."),
     "defines": attr.string_list(doc = "As for cc_library: dependents get them too."),
     "libtorch": attr.label(providers = [LibtorchInfo]),
@@ -28,6 +29,7 @@ VARIANT_ATTRIBUTES = COMPILE_ATTRIBUTES | DEVICE_ATTRIBUTES | {
     "includes": attr.string_list(doc = "Include folders, for it and its dependents."),
     "additional_linker_inputs": attr.label_list(allow_files = True, doc = "Files that `linkopts` name with `$(location)`."),
     "linkopts": attr.string_list(doc = "Flags for the linker."),
+    "per_file_copts": attr.label(providers = [ProbesInfo]),
     "precompiled_header": attr.label(providers = [PrecompiledHeaderInfo], doc = "A `torch_precompiled_header`, for the C++ sources of the cpu and cuda variants."),
     "relocatable_device_code": attr.bool(doc = "Lets CUDA code call device functions of other files and targets that set it. All of those in one module must have the same architectures."),
     "rocm_archs": attr.string_list(doc = "As `cuda_archs`, for AMD GPUs such as gfx942."),

@@ -10,6 +10,7 @@ load(":providers.bzl", "BuildStepsInfo", "PrecompiledHeaderInfo")
 load(":resources.bzl", "declared_memory")
 load(":sources.bzl", "GPU_SUFFIXES", "HEADER_SUFFIXES", "compile_units", "source_folders", "with_suffix")
 load(":variants.bzl", "check_torch_fits")
+load(":words.bzl", "split_flags")
 
 def steps_info(steps, targets):
     below = [target[BuildStepsInfo].steps for target in targets if target and BuildStepsInfo in target]
@@ -41,7 +42,7 @@ def _own_headers(ctx, settings, variant, headers, roots):
     )
 
 def _own_link(ctx, settings):
-    flags = [ctx.expand_location(flag, ctx.attr.additional_linker_inputs) for flag in ctx.attr.linkopts]
+    flags = split_flags([ctx.expand_location(flag, ctx.attr.additional_linker_inputs) for flag in ctx.attr.linkopts])
     flags += ["-l" + name for name in ctx.attr.system_libraries]
     flags += ["--coverage"] if ctx.configuration.coverage_enabled else []
     inputs = [cc_common.create_linker_input(

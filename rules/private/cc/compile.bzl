@@ -141,6 +141,35 @@ def compile_module_entry(ctx, settings, folder, defines):
     tools = [settings.toolchain.all_files]
     return _compile(ctx, "TorchModuleEntry", preprocessor, _own_unit("c", ctx.file._module_entry, output), command, settings.c.env, tools)
 
+def preprocess_abi_headers(ctx, settings, folder):
+    """Preprocesses abi_headers.h, for a target that promises an ABI.
+
+    Args:
+      ctx: the context of a torch_extension.
+      settings: from compiler_settings.
+      folder: where the result goes.
+
+    Returns:
+      A list of that step, or an empty one.
+    """
+    if not ctx.attr.py_limited_api and not ctx.attr.torch_stable_abi:
+        return []
+    preprocessor = preprocessor_inputs(settings, CcInfo().compilation_context, [], [])
+    source, output = ctx.file._abi_headers, ctx.actions.declare_file(folder + "/abi_headers.ii")
+    flags = settings.cxx.flags + preprocessor.define_flags + preprocessor.include_flags
+    return [run_step(
+        ctx,
+        "run_compiler",
+        [],
+        command = [settings.cxx.compiler] + flags + ["-E", "-P", "-x", "c++", source.path, "-o", output.path],
+        env = settings.cxx.env,
+        inputs = [source],
+        message = "Listing the ABI that %{label} promises",
+        mnemonic = "TorchAbiHeaders",
+        other_inputs = [preprocessor.headers, settings.toolchain.all_files],
+        outputs = [output],
+    )]
+
 def _usable_toolkit(settings):
     return fail(settings.toolkit.problem) if settings.toolkit.problem else settings.toolkit
 

@@ -12,6 +12,7 @@ load("//rules/private/common:flavour.bzl", "FLAVOUR_FLAGS", "with_outer_isa")
 load("//rules/private/common:stacks.bzl", "SHARED_STACK_FLAG", "STACK_FLAG")
 load(":libtorch.bzl", "linking")
 load(":providers.bzl", "BuildStepsInfo", "TorchLibraryInfo")
+load(":sources.bzl", "GPU_SUFFIXES", "with_suffix")
 
 _VARIANTS = str(Label("//rules/config:variants"))
 _CC_TOOLCHAIN = Label("@bazel_tools//tools/cpp:toolchain_type")
@@ -24,7 +25,8 @@ _BelowInfo = provider(
     "What a target, and all below it, comes to in one configuration.",
     fields = {
         "accelerated": "bool: as in TorchLibraryInfo.",
-        "fingerprint": "int: the same in two configurations if it does the same in both.",
+        "descriptions": "depset of str: one for each target. Equal in two configurations if it does the same in both.",
+        "device_libraries": "depset of struct: the `label` of each torch_library with device code, and whether it `lacks_architecture`.",
         "relocatable_objects": "depset of File: as in TorchLibraryInfo.",
         "steps": "depset: as in BuildStepsInfo.",
     },
@@ -52,16 +54,14 @@ def _infos(value):
 def _described(value):
     """A target counts once, though a split may list it for several configurations."""
     if type(value) == "list" and _infos(value):
-        return {str(_described_once(each)): None for each in value}
-    return _described_once(value)
+        return {str(each): None for each in value}
+    return value
 
-def _described_once(value):
-    return value, [info.fingerprint for info in _infos(value)]
-
-def _merged(infos, fingerprint = 0):
+def _merged(infos, descriptions = depset()):
     return _BelowInfo(
         accelerated = any([info.accelerated for info in infos]),
-        fingerprint = fingerprint,
+        descriptions = descriptions,
+        device_libraries = depset(transitive = [info.device_libraries for info in infos]),
         relocatable_objects = depset(transitive = [info.relocatable_objects for info in infos]),
         steps = depset(transitive = [info.steps for info in infos]),
     )
@@ -71,17 +71,27 @@ def _below_aspect_impl(target, ctx):
     values = [getattr(ctx.rule.attr, name) for name in dir(ctx.rule.attr)]
     has_device_compiler = TorchLibraryInfo in target and getattr(ctx.rule.attr, "accelerator", "cpu") != "cpu"
     toolchain = ctx.toolchains[_CC_TOOLCHAIN]
-    fingerprint = hash(str([
+    description = str([
+        target.label,
         target[FlagInfo].value if FlagInfo in target else None,
         [_described(value) for value in values],
         ctx.attr._stack[FlagInfo].value if has_device_compiler else None,
         getattr(toolchain, "cc", toolchain).toolchain_id if toolchain else None,
-    ]))
+    ])
+    descriptions = depset([description], transitive = [info.descriptions for value in values for info in _infos(value)])
+    below = _merged([info for name in ("deps", "implementation_deps") for info in _infos(getattr(ctx.rule.attr, name, []))], descriptions)
     if TorchLibraryInfo not in target:
-        return [_merged([info for name in ("deps", "implementation_deps") for info in _infos(getattr(ctx.rule.attr, name, []))], fingerprint)]
+        return [below]
+    accelerator = getattr(ctx.rule.attr, "accelerator", "cpu")
+    own = struct(
+        label = target.label,
+        lacks_architecture = bool(getattr(ctx.rule.attr, accelerator + "_archs", None)) and accelerator not in target[TorchLibraryInfo].variants,
+    )
+    has_device_code = with_suffix(getattr(ctx.rule.files, "srcs", []), GPU_SUFFIXES)
     return [_BelowInfo(
         accelerated = target[TorchLibraryInfo].accelerated,
-        fingerprint = fingerprint,
+        descriptions = descriptions,
+        device_libraries = depset([own] if has_device_code else [], transitive = [below.device_libraries]),
         relocatable_objects = target[TorchLibraryInfo].relocatable_objects,
         steps = target[BuildStepsInfo].steps if BuildStepsInfo in target else depset(),
     )]
@@ -99,10 +109,16 @@ DEPENDENCY_ATTRIBUTES = {
     "deps": attr.label_list(aspects = [_below_aspect], cfg = _split, providers = [CcInfo], doc = "A `torch_library`, any C++ library, or `@pytorch//cuda:NAME`."),
 }
 
+def _descriptions(target):
+    return {each: None for each in target[_BelowInfo].descriptions.to_list()}
+
 def _chosen(variant, outer, unchanged, wanted):
     if TorchLibraryInfo in wanted and variant == "cpu":
         wanted = unchanged
-    return [each for each in (outer, unchanged, wanted) if each[_BelowInfo].fingerprint == wanted[_BelowInfo].fingerprint][0]
+    for each in (outer, unchanged):
+        if each == wanted or _descriptions(each) == _descriptions(wanted):
+            return each
+    return wanted
 
 def dependencies(ctx, *variants):
     """Returns the targets that these variants depend on. The rule needs DEPENDENCY_ATTRIBUTES."""
@@ -117,7 +133,7 @@ def dependencies(ctx, *variants):
     ]
 
 def accelerated_code(deps):
-    """Returns a struct of `accelerated`, `relocatable_objects` and `steps`, for every torch_library in or below `deps`."""
+    """Returns a struct of `accelerated`, `device_libraries`, `relocatable_objects` and `steps`, for every torch_library in or below `deps`."""
     return _merged(_infos(deps))
 
 def _is_device_link(linker_input):

@@ -6,13 +6,14 @@ load("//rules/private/common:py_info.bzl", "merged_py_infos")
 load("//rules/private/toolchain:device_compiler.bzl", "DEVICE_TOOLCHAINS", "find_device_compiler")
 load(":attributes.bzl", "VARIANT_ATTRIBUTES")
 load(":build_variant.bzl", "build_variant", "coverage_info", "steps_info", "variant_runfiles")
-load(":compile.bzl", "compile_module_entry", "link_device_code")
-load(":dependencies.bzl", "dependencies")
+load(":compile.bzl", "compile_module_entry", "link_device_code", "preprocess_abi_headers")
+load(":dependencies.bzl", "accelerated_code", "dependencies")
 load(":link.bzl", "link_module")
 load(":per_file_copts.bzl", "per_file_copts")
 load(":placement.bzl", "import_roots", "module_parts")
 load(":providers.bzl", "TorchExtensionInfo")
 load(":settings.bzl", "compiler_settings", "packed_torch_version")
+load(":sources.bzl", "GPU_SUFFIXES", "with_suffix")
 load(":step.bzl", "failing_output")
 load(":variants.bzl", "choose_variants")
 
@@ -21,14 +22,28 @@ def _file_suffix(ctx, settings):
         return ".so"
     return ".abi3.so" if ctx.attr.py_limited_api else settings.torch.python.extension_suffix
 
-def _entry_defines(ctx, settings, leaf, own_init):
+def _entry_defines(ctx, settings, variant, leaf, own_init):
     stable = [int(part) for part in ctx.attr.torch_stable_abi.split(".") if part]
-    return [
+    cuda = ["CUDA_MAJOR=" + settings.torch.cuda_major] if variant == "cuda" and settings.torch.cuda_major else []
+    return cuda + [
         "MODULE_NAME=" + leaf,
         "OWN_INIT=" + own_init,
         "BUILT_FOR=" + packed_torch_version(*(stable or settings.torch.version)),
         "STABLE_ABI={}".format(int(bool(stable))),
     ] + {"avx2": ['CPU_FEATURE="avx2"'], "avx512": ['CPU_FEATURE="avx512vl"']}.get(settings.isa, [])
+
+def _left_out(ctx, settings, variant):
+    """Returns sentences about the code that a variant lacks, for an error about undefined symbols."""
+    libraries = accelerated_code(dependencies(ctx, variant)).device_libraries.to_list()
+    if variant != "cpu":
+        return [
+            "{} is left out, because the flag has none of its `{}_archs`. Add one to the flag, or put the call under one of its `defines`.".format(each.label, variant)
+            for each in libraries
+            if each.lacks_architecture
+        ]
+    code = [file.basename for file in with_suffix(ctx.files.srcs, GPU_SUFFIXES + tuple(settings.toolkit.suffixes))] + [str(each.label) for each in libraries]
+    remedy = "Put the call under #ifdef WITH_CUDA, or set variants = [\"cuda\"]."
+    return ["The cpu variant leaves out the device code of {}. {}".format(", ".join(depset(code).to_list()), remedy)] if code else []
 
 def _build_module(ctx, settings, variant, file_copts):
     parts = module_parts(ctx, variant)
@@ -45,15 +60,24 @@ def _build_module(ctx, settings, variant, file_copts):
     leaf = parts[-1]
     own_init = "rules_pytorch_init_" + leaf
     built = build_variant(ctx, settings, variant, file_copts, ["TORCH_EXTENSION_NAME=" + leaf, "PyInit_{}={}".format(leaf, own_init)])
-    entry = compile_module_entry(ctx, settings, built.folder, _entry_defines(ctx, settings, leaf, own_init))
+    entry = compile_module_entry(ctx, settings, built.folder, _entry_defines(ctx, settings, variant, leaf, own_init))
     device_link = link_device_code(ctx, settings, built)
+    abi_steps = preprocess_abi_headers(ctx, settings, built.folder)
     link = link_module(
         ctx,
         settings,
         library,
         objects = built.objects + list(entry.outputs) + device_link.objects,
         cc_info = cc_common.merge_cc_infos(cc_infos = [built.interface, device_link.cc_info, built.runtime]),
-        module = struct(name = ".".join(parts), depth = len(parts) - 1, own_init = own_init, places = places),
+        module = struct(
+            abi_headers = [step.outputs[0] for step in abi_steps],
+            depth = len(parts) - 1,
+            left_out = _left_out(ctx, settings, variant),
+            name = ".".join(parts),
+            own_init = own_init,
+            places = places,
+            variant = variant,
+        ),
     )
     return struct(
         imports = [(repository + "/" + root).rstrip("/") for root in roots],
@@ -63,7 +87,7 @@ def _build_module(ctx, settings, variant, file_copts):
             link.runfiles + ([library] if in_package else []),
             root_symlinks = {place: library for place in places[int(in_package):]},
         ),
-        steps = built.steps + device_link.steps + [entry, link.step],
+        steps = built.steps + device_link.steps + abi_steps + [entry, link.step],
     )
 
 def _torch_extension_impl(ctx):
@@ -93,12 +117,12 @@ torch_extension = rule(
         "import_root": attr.string(doc = "The folder, relative to the package, from which `module` counts."),
         "module": attr.string(),
         "strip": attr.bool(doc = "Removes the symbol table."),
+        "_abi_headers": attr.label(default = "//rules/private/cc:abi_headers.h", allow_single_file = True),
         "_module_entry": attr.label(default = "//rules/private/cc:module_entry.c", allow_single_file = True),
         "_torch": attr.label(default = "@pytorch//:torch"),
         "_torch_variants": attr.label(default = "//rules/runtime:torch_variants"),
     },
     fragments = ["cpp"],
-    _skylark_testable = True,  # For per_file_copts.bzl.
     provides = [TorchExtensionInfo],
     toolchains = use_cc_toolchain() + DEVICE_TOOLCHAINS,
 )

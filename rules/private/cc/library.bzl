@@ -79,7 +79,6 @@ torch_library = rule(
     implementation = _torch_library_impl,
     attrs = VARIANT_ATTRIBUTES,
     fragments = ["cpp"],
-    _skylark_testable = True,  # For per_file_copts.bzl.
     provides = [CcInfo, TorchLibraryInfo],
     toolchains = use_cc_toolchain() + DEVICE_TOOLCHAINS,
 )

@@ -3,6 +3,7 @@
 load("@rules_cc//cc:defs.bzl", "cc_common")
 load("//rules/private/common:py_info.bzl", "runfiles_path")
 load("//rules/private/pypi:wheel_library.bzl", "path_below_site")
+load(":libtorch.bzl", "is_shared_library")
 load(":step.bzl", "run_step")
 
 _ACTION = "c++-link-dynamic-library"
@@ -38,6 +39,7 @@ def _once_each(linker_inputs):
 
 def _dependencies(ctx, torch, cc_info):
     arguments, inputs, runfiles, site_folders = [], [], [], {"torch/lib": None}
+    shared_libraries = []
     for linker_input in _once_each(cc_info.linking_context.linker_inputs.to_list()):
         for library in linker_input.libraries:
             more_arguments, files, shared = _library_arguments(library)
@@ -47,6 +49,7 @@ def _dependencies(ctx, torch, cc_info):
                 site_folders[_folder_of(path_below_site(shared))] = None
             elif library.dynamic_library and shared:
                 runfiles.append(library.dynamic_library)
+                shared_libraries.append(shared)
         arguments += linker_input.user_link_flags
         if "--as-needed" in " ".join(linker_input.user_link_flags):
             arguments.append(_KEEP_LIBRARIES)
@@ -55,7 +58,38 @@ def _dependencies(ctx, torch, cc_info):
             if torch.links.get(path_below_site(file)):
                 site_folders[_folder_of(path_below_site(file))] = None
     folders = [_folder_of(runfiles_path(ctx, file)) for file in runfiles]
-    return struct(arguments = arguments, inputs = inputs, runfiles = runfiles, runfiles_folders = folders, site_folders = site_folders.keys())
+    return struct(
+        arguments = arguments,
+        inputs = inputs,
+        runfiles = runfiles,
+        runfiles_folders = folders,
+        shared_libraries = shared_libraries,
+        site_folders = site_folders.keys(),
+    )
+
+def _tool_options(ctx, torch, module, dependencies, inputs):
+    """Returns those of link_module.py that describe the module and its libraries."""
+
+    def of_wheels(*starts):
+        return [file.path for file in inputs if path_below_site(file).startswith(starts) and is_shared_library(file.basename)]
+
+    is_checked = module.variant == "cuda" and torch.cuda_major
+
+    # With the stable ABI, a module may meet any later torch, even one for the CPU.
+    of_cuda = ["nvidia/"] + (["torch/lib/libtorch_cuda.", "torch/lib/libc10_cuda."] if ctx.attr.torch_stable_abi else [])
+    values = {
+        "abi-headers": [file.path for file in module.abi_headers],
+        "cuda-library": of_wheels(*of_cuda) if is_checked else [],
+        "left-out": module.left_out,
+        "module": [module.name],
+        "own-init": [module.own_init],
+        "py-limited-api": [ctx.attr.py_limited_api],
+        "shared-library": [file.path for file in dependencies.shared_libraries],
+        "torch-library": of_wheels("torch/lib/libtorch", "torch/lib/libc10"),
+        "torch-stable-abi": [ctx.attr.torch_stable_abi],
+        "variant": [module.variant],
+    }
+    return ["--{}={}".format(name, value) for name, each in values.items() for value in each if value]
 
 def _search_path(torch, module, dependencies):
     """Finds torch from a module that is installed beside it, and from each place in the runfiles."""
@@ -75,8 +109,9 @@ def link_module(ctx, settings, output, objects, cc_info, module):
       output: the shared library.
       objects: its own object files.
       cc_info: all else that it links.
-      module: a struct of its `name`, its `depth` below the import root, its `places` in the
-        runfiles, and `own_init`: the name that the sources' PyInit function was given.
+      module: a struct of its `name` and `variant`, its `depth` below the import root, its `places`
+        in the runfiles, `own_init`: the name that the sources' PyInit function was given,
+        `abi_headers`: the output of preprocess_abi_headers if any, and sentences about what is `left_out`.
 
     Returns:
       A struct of the `step`, and `runfiles`: the shared libraries that are not torch's.
@@ -99,15 +134,12 @@ def link_module(ctx, settings, output, objects, cc_info, module):
     command += ["-Wl,--as-needed"] + [file.path for file in bindings + cxx_runtime] + [_KEEP_LIBRARIES]
     command += cc_common.get_memory_inefficient_command_line(variables = variables, **query)
     command += ["-s"] if ctx.attr.strip else []
-    inputs = depset(objects + dependencies.inputs + bindings + cxx_runtime).to_list()
+    libpython = [file for file in torch.python.library_files if file.path == torch.python.prefix + "/" + torch.python.libpython][0]
+    inputs = depset(objects + dependencies.inputs + bindings + cxx_runtime + module.abi_headers + [libpython]).to_list()
     step = run_step(
         ctx,
         "link_module",
-        ["--module=" + module.name, "--own-init=" + module.own_init, "--output=" + output.path] + [
-            "--torch-library=" + file.path
-            for file in inputs
-            if path_below_site(file).startswith(("torch/lib/libtorch", "torch/lib/libc10"))
-        ],
+        ["--output=" + output.path, "--libpython=" + libpython.path] + _tool_options(ctx, torch, module, dependencies, inputs),
         command = command,
         env = cc_common.get_environment_variables(variables = variables, **query),
         inputs = inputs,

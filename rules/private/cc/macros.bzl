@@ -3,6 +3,7 @@
 load("//rules/private/common:supported.bzl", "only_where_supported")
 load(":extension.bzl", _torch_extension = "torch_extension")
 load(":library.bzl", _torch_library = "torch_library")
+load(":per_file_copts.bzl", "declare_probes")
 load(":precompiled_header.bzl", _torch_precompiled_header = "torch_precompiled_header")
 load(":variants.bzl", "ACCELERATOR")
 
@@ -36,6 +37,7 @@ def torch_extension(name, srcs, module = None, variants = None, openmp = None, *
         libtorch = _LIBTORCH,
         module = module,
         openmp = _three_way(openmp),
+        per_file_copts = declare_probes(name, srcs, only_where_supported(kwargs)),
         variants = variants,
         **only_where_supported(kwargs)
     )
@@ -62,6 +64,7 @@ def torch_library(name, srcs = [], variants = None, openmp = None, uses_torch = 
         accelerator = ACCELERATOR,
         libtorch = _LIBTORCH if uses_torch else None,
         openmp = _three_way(openmp),
+        per_file_copts = declare_probes(name, srcs, only_where_supported(kwargs)),
         variants = variants,
         **only_where_supported(kwargs)
     )

@@ -1,14 +1,16 @@
 // Linked into every extension. It keeps a module from running on a torch or a CPU that it was not
 // built for, and makes an operator library importable.
 //
-// extension.bzl defines MODULE_NAME, OWN_INIT, BUILT_FOR, STABLE_ABI and CPU_FEATURE.
-// link_module.py makes torch's symbols weak, so that ld.so gets as far as the check.
+// extension.bzl defines MODULE_NAME, OWN_INIT, BUILT_FOR, STABLE_ABI, CPU_FEATURE and CUDA_MAJOR.
+// link_module.py makes torch's and CUDA's symbols weak, so that ld.so gets as far as the check.
 
 #define Py_LIMITED_API 0x03090000
 #include <Python.h>
+#include <dlfcn.h>
 #include <link.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -33,7 +35,36 @@ __attribute__((weak)) PyObject* OWN_INIT(void);
 
 static char refusal[512];
 
+#ifdef CUDA_MAJOR
+__attribute__((weak)) int cudaRuntimeGetVersion(int*);
+
+// Goes by the name of torch's libcudart, because the function fails on a machine with no driver.
+static void find_cuda_refusal(void) {
+  char found[32] = "without CUDA";
+  if (cudaRuntimeGetVersion) {
+    Dl_info library;
+    if (!dladdr((void*)cudaRuntimeGetVersion, &library)) return;
+    const char* slash = strrchr(library.dli_fname, '/');
+    const char* name = strstr(slash ? slash : library.dli_fname, "libcudart");
+    const char* version = name ? strstr(name, ".so.") : NULL;
+    int major = 0;
+    for (const char* digit = version ? version + 4 : ""; *digit >= '0' && *digit <= '9'; ++digit) {
+      major = major * 10 + *digit - '0';
+    }
+    if (!major || major == CUDA_MAJOR) return;
+    snprintf(found, sizeof found, "for CUDA %d", major);
+  }
+  snprintf(refusal, sizeof refusal,
+           "%s was built for CUDA %d, but this process has a torch %s. "
+           "Install a torch for CUDA %d, or a build of this module for your torch.",
+           TEXT(MODULE_NAME), CUDA_MAJOR, found, CUDA_MAJOR);
+}
+#endif
+
 static void find_refusal(void) {
+#ifdef CUDA_MAJOR
+  find_cuda_refusal();
+#endif
   const uint64_t running = aoti_torch_abi_version ? aoti_torch_abi_version() >> 40 << 40 : 0;
   if (STABLE_ABI ? running < BUILT_FOR : running != BUILT_FOR) {
     char found[32] = "older than 2.9";

@@ -6,6 +6,7 @@ load("//rules/private/common:flags.bzl", "FlagInfo", "fail_choice")
 load("//rules/private/toolchain:cc_command.bzl", "compile_command", "compile_features")
 load("//rules/private/toolchain:cpu_isa.bzl", "CPU_ISAS", "check_simd_defines", "isa_flags")
 load(":libtorch.bzl", "LibtorchInfo")
+load(":words.bzl", "check_defines", "split_flags")
 
 _FIRST_TORCH_WITH_CXX20 = [2, 12]
 _AFTER_CXX20 = ("++23", "++2b", "++26", "++2c")
@@ -53,6 +54,8 @@ def _expanded(ctx):
         written = getattr(ctx.attr, name, [])
         lists[name] = [ctx.expand_location(flag, named) for flag in written]
         changed += [flag for flag in lists[name] if flag not in written]
+    check_defines(lists["defines"])
+    lists |= {name: split_flags(flags) for name, flags in lists.items() if name != "defines"}
     files = [file for name in ("data", "hdrs", "srcs") for file in getattr(ctx.files, name, [])] if changed else []
     inputs = [file for file in files if any([file.path in flag for flag in changed])]
     return struct(inputs = ctx.files.additional_compiler_inputs + inputs, **lists)

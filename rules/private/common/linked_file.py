@@ -15,13 +15,14 @@ ELF_MAGIC = b"\x7fELF"
 SEARCH_PATH_TAGS = ("DT_RPATH", "DT_RUNPATH")
 
 # pyelftools takes seconds over the 75,000 symbols of libtorch_cpu, which every link reads.
-_SYMBOL = struct.Struct("<I2xH16x")  # name, section
+_SYMBOL = struct.Struct("<IBxH16x")  # name, binding and type, section
 
 
 class Symbol(NamedTuple):
     name: int
     is_defined: bool
     offset: int
+    binding: int
 
 
 class Linked:
@@ -62,8 +63,9 @@ class Linked:
 
     def symbols(self) -> Iterator[Symbol]:
         for table in self.sections("SHT_DYNSYM"):
-            for index, (name, section) in enumerate(_SYMBOL.iter_unpack(table.data())):
-                yield Symbol(name, section != 0, table["sh_offset"] + index * _SYMBOL.size)
+            for index, (name, info, section) in enumerate(_SYMBOL.iter_unpack(table.data())):
+                offset = table["sh_offset"] + index * _SYMBOL.size
+                yield Symbol(name, section != 0, offset, info >> 4)
 
     def with_entries(self, entries: Iterable[tuple[str, int]]) -> bytes:
         """The file with these in its dynamic section. There is room for no more than it had."""

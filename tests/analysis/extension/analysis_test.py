@@ -30,6 +30,8 @@ def last_standard(command):
         ("archs_of_library_differ", r"hopper\.cu and .*k\.cu .* the same `cuda_archs`"),
         ("bad_accelerator", r'Unknown accelerator "tpu"\. Choose one of: cpu, cuda, rocm, acme'),
         ("bad_cuda_arch", r'Unknown CUDA architecture "ampere2".*9\.0a.*Ampere'),
+        ("bad_copts", r"has several words, and ends inside quotes"),
+        ("bad_define", r'defines: "A B=2" has several names'),
         ("bad_include", r"includes: .* leads out of the repository"),
         ("bad_isa", r"Choose one of: baseline, avx2, avx512, native"),
         ("bad_memory", r'"8" is not an amount.*"8GB"'),

@@ -10,6 +10,9 @@ load("//rules/private/cc:extension.bzl", extension_rule = "torch_extension")
 load("//rules/private/cc:library.bzl", library_rule = "torch_library")
 
 # buildifier: disable=bzl-visibility
+load("//rules/private/cc:per_file_copts.bzl", "declare_probes")
+
+# buildifier: disable=bzl-visibility
 load("//rules/private/toolchain:cuda.bzl", "cuda_toolkit")
 
 # buildifier: disable=bzl-visibility
@@ -35,6 +38,8 @@ _EXTENSIONS = {
     "archs_rocm": (_ROCM | {"rocm_archs": ["gfx942:xnack-", "gfx950"]}, {"rocm_archs": "gfx90a;gfx942"}),
     "avx512": ({}, {"cpu_isa": "avx512"}),
     "bad_cuda_arch": (_CUDA, {"cuda_archs": "8.0,ampere2"}),
+    "bad_copts": ({"copts": ["-DA -DB='2"]}, {}),
+    "bad_define": ({"defines": ["A B=2"]}, {}),
     "bad_include": ({"includes": ["../../../.."]}, {}),
     "bad_isa": ({"cpu_isa": "sse9"}, {}),
     "bad_memory": ({"compile_memory": {"a.cpp": "8"}}, {}),
@@ -123,7 +128,8 @@ def cases(name):
         attributes = {"srcs": ["a.cpp"]} | attributes | _MANUAL
         toolkit = attributes.pop("toolkit", None)
         if toolkit:
-            extension_rule(name = case + "_target", import_root = case, **attributes)
+            probes = declare_probes(case + "_target", attributes["srcs"], {})
+            extension_rule(name = case + "_target", import_root = case, per_file_copts = probes, **attributes)
         else:
             torch_extension(name = case + "_target", **attributes)
         toolchains = ["//{}:{}_toolchain".format(native.package_name(), toolkit)] if toolkit else []

@@ -11,7 +11,7 @@ def needed(target, name=""):
 
 def test_a_wheel_of_the_builds_own_flavour_builds_nothing_again():
     objects = {path for path in needed("baseline_wheel") if path.endswith(".o")}
-    assert len(objects) == 5
+    assert len(objects) == 6
     assert objects <= needed("extension")
 
 
@@ -22,6 +22,7 @@ def test_another_flavour_builds_again_only_what_depends_on_it():
 
     assert is_shared("plain.pic.o")
     assert not any(map(is_shared, ["extension.cc.o", "kernels.cc.o", "selects.pic.o"]))
+    assert not is_shared("collides.pic.o")
 
 
 def test_a_programs_accelerator_reaches_all_its_dependencies():

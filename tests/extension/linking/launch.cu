@@ -1,0 +1,1 @@
+int launch(float) { return 1; }

@@ -1,0 +1,1 @@
+#include "tests/extension/linking/module.c"

@@ -1,0 +1,3 @@
+int never_defined(void);
+
+int unused(void) { return never_defined(); }
