@@ -18,7 +18,15 @@ load("//rules:repositories.bzl", "pytorch_repositories", "rules_pytorch_dependen
 
 rules_pytorch_dependencies()
 
-pytorch_repositories(accelerators = {"acme": "@acme//:accelerator"})
+pytorch_repositories(
+    accelerators = {"acme": "@acme//:accelerator"},
+    # For the wheels of torch-deploy, which need no torch.
+    stacks = {
+        "py312": {"python_version": "3.12"},
+        "py313": {"python_version": "3.13"},
+        "py314": {"python_version": "3.14"},
+    },
+)
 
 load("//third_party:development.bzl", "development_repositories")
 

@@ -43,7 +43,7 @@ def _pytorch_impl(module_ctx):
     rules_pytorch_dependencies()
     declare_repositories(stacks = _root_stacks(module_ctx.modules), **_root_arguments(module_ctx.modules))
 
-    # Keeps the wheels' slots out of MODULE.bazel.lock.
+    # Keeps our repositories out of MODULE.bazel.lock.
     return module_ctx.extension_metadata(reproducible = True)
 
 _configure = tag_class(
@@ -65,7 +65,7 @@ _configure = tag_class(
 _stack = tag_class(
     doc = "Declares one more Python and torch, for the stack flag and `torch_wheel_matrix`.",
     attrs = {
-        "locks": attr.string_keyed_label_dict(mandatory = True, doc = "Requirements files with hashes, by accelerator."),
+        "locks": attr.string_keyed_label_dict(doc = "Requirements files with hashes, by accelerator. Without any, it builds only what needs no package."),
         "name": attr.string(mandatory = True, doc = "What the flag and the matrix call it."),
         "python_version": attr.string(mandatory = True, doc = "The pinned CPython to use, \"3.11\" to \"3.14\"."),
     },

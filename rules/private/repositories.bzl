@@ -8,8 +8,8 @@ load("//rules/private/common:stacks.bzl", "DEFAULT_STACK", "lock_key")
 load("//rules/private/pypi:conda.bzl", "conda_repository")
 load("//rules/private/pypi:hub.bzl", "DEFAULT_LOCKS", "hub_repository")
 load("//rules/private/pypi:tools.bzl", "tools_repository")
-load("//rules/private/pypi:wheel.bzl", "SLOT_COUNT", "slot_name", "wheel_repository")
 load("//rules/private/pypi:wheel_folder.bzl", "wheel_folder_repository")
+load("//rules/private/pypi:wheel_names.bzl", "declare_slots")
 load("//rules/private/python:python_repository.bzl", "PYTHON_VERSIONS", "python_repository")
 load("//rules/private/toolchain:manylinux_repository.bzl", "manylinux_repository")
 
@@ -28,11 +28,11 @@ def _as_string(label_or_path):
 def _check_stack(name, stack, accelerators):
     if name == DEFAULT_STACK or not name.replace("_", "").replace("-", "").replace(".", "").isalnum():
         fail("{} cannot be a stack's name. Use letters, digits, _, - and dots, and not {}.".format(repr(name), repr(DEFAULT_STACK)))
-    if type(stack) != "dict" or sorted(stack) != ["locks", "python_version"] or not stack["locks"]:
-        fail('The stack {} must have `python_version` and `locks`, such as "3.12" and {{"cpu": "//:cpu312.txt"}}.'.format(name))
+    if type(stack) != "dict" or sorted({"locks": None} | stack) != ["locks", "python_version"]:
+        fail('The stack {} must have `python_version`, and may have `locks`, such as "3.12" and {{"cpu": "//:cpu312.txt"}}.'.format(name))
     if stack["python_version"] not in PYTHON_VERSIONS:
         fail_choice("python_version", stack["python_version"], PYTHON_VERSIONS)
-    for accelerator in stack["locks"]:
+    for accelerator in stack.get("locks", {}):
         if accelerator not in accelerators:
             fail_choice("accelerator in `locks`", accelerator, accelerators)
 
@@ -60,6 +60,7 @@ def pytorch_repositories(python_version = None, locks = None, interpreter = None
         `--repo_env=PYTORCH_CC_TOOLCHAIN=manylinux_2_28` takes its place.
     """
     declare_repositories(python_version, locks, interpreter, environment, cuda_toolkit, rocm_toolkit, accelerators, stacks, cc_toolchain)
+    declare_slots()
     native.register_toolchains(str(Label("//rules/toolchains:all")))
 
 # buildifier: disable=unnamed-macro
@@ -106,6 +107,11 @@ def declare_repositories(python_version = None, locks = None, interpreter = None
         build_file = Label("//third_party:cutlass.BUILD"),
     )
     wheel_folder_repository(
+        name = "pytorch_pybind11",
+        lock = Label("//third_party:locks/pybind11.txt"),
+        build_file = Label("//third_party:pybind11.BUILD"),
+    )
+    wheel_folder_repository(
         name = "pytorch_coverage",
         lock = Label("//third_party:locks/coverage.txt"),
     )
@@ -113,11 +119,9 @@ def declare_repositories(python_version = None, locks = None, interpreter = None
         name = "pytorch",
         locks = {accelerator: _as_string(lock) for accelerator, lock in (locks or {}).items()},
         environment = _as_string(environment),
-        stack_locks = {lock_key(name, accelerator): _as_string(lock) for name, stack in stacks.items() for accelerator, lock in stack["locks"].items()},
+        stack_locks = {lock_key(name, accelerator): _as_string(lock) for name, stack in stacks.items() for accelerator, lock in stack.get("locks", {}).items()},
         stack_pythons = stack_pythons,
         cuda_toolkit = cuda_toolkit or "",
         rocm_toolkit = rocm_toolkit or "",
         accelerators = {name: _as_string(target) for name, target in (accelerators or {}).items()},
     )
-    for slot in range(SLOT_COUNT):
-        wheel_repository(name = slot_name(slot), slot = slot, pin = "@pytorch//:slots/{}.json".format(slot))

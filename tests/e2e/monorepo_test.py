@@ -103,4 +103,5 @@ def test_the_smoke_module(tmp_path, start_bazel):
     bazel.options += bazel.borrow(*lent, prefix=rulesets.EXTENSION_PREFIX)
     # downstream_test compiles the runtime already.
     bazel.succeed("build", "--nobuild", "//...")
-    assert "1 test passes" in bazel.succeed("test", "//:extension_test")
+    mount = f"--sandbox_add_mount_pair={CHECKOUT}"  # The sandbox would hide a checkout in /tmp.
+    assert "1 test passes" in bazel.succeed("test", mount, "//:extension_test")

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.e2e.downstream_workspace import TARGETS, Downstream, from_archive
-from tests.e2e.second_bazel import major_version
+from tests.e2e.second_bazel import CHECKOUT, major_version
 from tests.e2e.tiny_wheels import write_wheel
 
 PIP_PARSE = {
@@ -49,6 +49,18 @@ def test_beside_pip_parse(downstream):
     assert "2 tests pass" in downstream.test("//own_pip:all")
     message = downstream.bazel.fail("build", "//own_pip:second_torch")
     assert "depends on a second torch" in message
+
+
+def test_one_lock_serves_pip_parse_and_us(downstream):
+    lock = (CHECKOUT / "third_party/locks/cpu.txt").read_text()
+    (downstream.folder / "one_lock" / "lock.txt").write_text(lock)
+    arguments = (
+        f'requirements_lock = "//one_lock:lock.txt", python_interpreter = "{sys.executable}"'
+    )
+    downstream.take_rules(
+        from_archive(downstream.kind), PIP_PARSE[downstream.kind].format(arguments)
+    )
+    assert "3 tests pass" in downstream.test("//one_lock:all")
 
 
 def test_with_a_rules_based_clang_toolchain(downstream):

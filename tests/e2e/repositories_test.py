@@ -78,12 +78,27 @@ def test_a_wheel_brings_the_extras_that_it_asks_of_others(workspace):
     requires = ["kit[fast]; extra == 'all'", "deep[x]; extra == 'fast'", "absent; extra == 'slow'"]
     printed = workspace.run(
         helper=pin("helper", "1.5", requires=["kit[all,unknown]", "unpinned[x]"]),
+        unpinned='unpinned ; sys_platform == "never"',
         kit=pin("kit", requires=requires, extras=["all", "fast", "slow"]),
         deep=pin("deep", requires=["wanted; extra == 'x'", "kit[all]"], extras=["x"]),
         wanted=pin("wanted"),
         absent=f"absent==1.0 --hash=sha256:{'0' * 64}",
     )
     assert all(f"'{name}-1.0.dist-info'" in printed for name in ("kit", "deep", "wanted"))
+
+
+def test_a_lock_that_lacks_a_dependency(workspace):
+    assert 'my-extra requires helper, which the "cpu" lock does not pin' in workspace.error(
+        helper=""
+    )
+
+
+def test_under_bzlmod_a_repository_is_named_for_its_wheel_and_a_lock_has_any_size(module):
+    many = "\n".join(f"unused{n}==1.0 --hash=sha256:{'0' * 64}" for n in range(1100))
+    assert "'helper-1.0.dist-info'" in module.run(many=many)
+    message = module.error(helper=f"helper==1.0 --hash=sha256:{'0' * 64}")
+    assert re.search(r"wheels[~+]helper-1\.0\b", message)
+    assert "pytorch_wheel_" not in message
 
 
 def test_a_wheel_declares_no_targets_for_extras_that_nobody_asks_for(workspace):
@@ -186,13 +201,26 @@ def test_an_unknown_suffix(workspace):
     assert "cuda" in message.partition("Choose one of:")[2]
 
 
+def with_their_torch(workspace, version):
+    """As pip.parse lays it out."""
+    site = f"torch_{version}/site-packages"
+    files = [f"{site}/torch/__init__.py", f"{site}/torch-{version}.dist-info/METADATA"]
+    for name in files:
+        (workspace.folder / name).parent.mkdir(parents=True)
+        (workspace.folder / name).write_text("raise ImportError('theirs')")
+    library = (
+        f'py_library(name = "theirs", srcs = {files[:1]}, data = {files[1:]}, imports = ["{site}"])'
+    )
+    return library + "\n" + PROGRAM.replace("deps = [", 'deps = [":theirs", ')
+
+
 def test_a_second_torch(workspace):
-    second = workspace.folder / "site-packages" / "torch"
-    second.mkdir(parents=True)
-    (second / "__init__.py").touch()
-    build = 'py_library(name = "theirs", srcs = ["site-packages/torch/__init__.py"])\n'
-    message = workspace.error(build=build + PROGRAM.replace("@pytorch//pkg:my_extra", ":theirs"))
-    assert "depends on a second torch" in message
+    message = workspace.error(build=with_their_torch(workspace, "2.12.0"))
+    assert re.search(r"depends on a second torch.*That is 2\.12\.0, and ours is 2\.13\.0", message)
+
+
+def test_the_same_torch_from_another_hub_is_ours(workspace):
+    assert "'torch-2.13.0.dist-info'" in workspace.run(build=with_their_torch(workspace, "2.13.0"))
 
 
 def test_a_dependency_with_a_native_module_for_another_python(workspace):

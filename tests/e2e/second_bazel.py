@@ -3,9 +3,11 @@
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import torch
+from packaging.utils import canonicalize_name
 
 from benchmarks.build import bazel_server
 from tests.support.checkout import CHECKOUT, files
@@ -73,8 +75,8 @@ class Bazel:
     # The repositories that the first Bazel has fetched.
     fetched = next(p for p in Path(torch.__file__).resolve().parents if p.name == "external")
     # What their names start with, under Bzlmod.
-    own_prefix = Path(torch.__file__).resolve().relative_to(fetched).parts[0]
-    own_prefix = own_prefix.rpartition("pytorch_wheel_")[0]
+    own_prefix = Path(sys.executable).resolve().relative_to(fetched).parts[0]
+    own_prefix = own_prefix.removesuffix("pytorch_python")
 
     def __init__(self, workspace, output_base, options=OFFLINE):
         self.startup = []
@@ -83,16 +85,28 @@ class Bazel:
         self.options = options
 
     def borrow(self, *patterns, prefix=""):
-        """Options that use the first Bazel's repositories, rather than fetch them again."""
-        folders = [path for each in patterns for path in self.fetched.glob(self.own_prefix + each)]
-        names = {path.name.removeprefix(self.own_prefix): path for path in folders}
-        return [f"--override_repository={prefix}{name}={path}" for name, path in names.items()]
+        """Options that use the first Bazel's repositories, rather than fetch them again.
+
+        Each pattern is a name, or one of wheel_repositories(). `prefix` is for Bzlmod.
+        """
+        names = {
+            prefix + path.name.removeprefix(self.own_prefix): path
+            for each in patterns
+            if isinstance(each, str)
+            for path in self.fetched.glob(self.own_prefix + each)
+        }
+        for path in (each for each in patterns if isinstance(each, Path)):
+            (info,) = path.glob("site-packages/*.dist-info")
+            name, version = info.stem.split("-")
+            wheel = f"{canonicalize_name(name)}-{version.replace('+', '_')}"
+            of_wheels = "wheels".join(prefix.rsplit("pytorch", 1))
+            names[of_wheels + wheel if prefix else path.name] = path
+        return [f"--override_repository={name}={path}" for name, path in names.items()]
 
     def wheel_repositories(self, *distributions):
-        """The names of those that this test runs with: others may be out of date."""
+        """The folders of those that this test runs with: others may be out of date."""
         records = [p for name in distributions or "*" for p in SITE.glob(f"{name}-*-info/METADATA")]
-        names = [file.resolve().relative_to(self.fetched).parts[0] for file in records]
-        return [name.removeprefix(self.own_prefix) for name in names]
+        return [file.resolve().parents[2] for file in records]
 
     def start(self, *arguments, env=None):
         startup = [f"--output_base={self.output_base}", "--ignore_all_rc_files"]

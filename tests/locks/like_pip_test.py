@@ -226,7 +226,8 @@ def test_the_layout_changes_when_what_we_make_of_a_wheel_does(project):
     project.require(odd_wheel(project, ODD_MEMBERS | {"pkg/BUILD": "", "pkg/a:b": ""}), "lock.txt")
     result, folder = project.fetch_pin(*project.read("lock.txt"))
     answer = json.loads(result.stdout) | {"sha256": "", "url": ""}
-    made = [answer, sorted(fetched(folder).items())]
+    first_lines = {path.read_text().partition("\n")[0] for path in folder.glob("prefix/bin/*")}
+    made = [answer, sorted(fetched(folder).items()), sorted(first_lines)]
     text = re.sub(r"python3\.\d+t?|cpython-\d+", "", str(made))
     layout = f'LAYOUT = "{hashlib.sha256(text.encode()).hexdigest()[:16]}"'
     assert layout in Path("rules/private/pypi/wheel.bzl").read_text(), f"wheel.bzl needs {layout}"

@@ -1,6 +1,7 @@
 """What a torch_py_binary imports, wherever it lies and whatever it inherits."""
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -35,3 +36,12 @@ def test_an_inherited_pythonpath_adds_modules_and_replaces_none(root, tmp_path):
         (theirs / f"{name}.py").touch()
     found = origins(root, *taken, "extra", PYTHONPATH=str(theirs))
     assert found == [*origins(root, *taken), theirs / "extra.py"]
+
+
+@pytest.mark.skipif(os.environ["RULES_PYTORCH_LAUNCH_SITES"][0] == "/", reason="needs a lock")
+def test_the_programs_of_wheels_are_on_the_path_and_run_on_our_python():
+    assert Path(shutil.which("ninja")).is_relative_to(os.environ["TEST_SRCDIR"])
+    assert subprocess.check_output(["ninja", "--version"], text=True).startswith("1.")
+    only_ours = os.environ | {"PATH": os.path.dirname(shutil.which("ninja"))}
+    printed = subprocess.check_output(["pytest", "--version"], env=only_ours, text=True)
+    assert printed == f"pytest {pytest.__version__}\n"

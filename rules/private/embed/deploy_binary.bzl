@@ -29,7 +29,7 @@ def _linked_variants(ctx):
 
 def _program_context_impl(ctx):
     accelerators = {variant.accelerator: None for variant in _linked_variants(ctx)}.keys()
-    context = python_context(ctx, ctx.attr.py_deps, declare_launcher(ctx), accelerators = accelerators)
+    context = python_context(ctx, ctx.attr.py_deps, declare_launcher(ctx), accelerators = accelerators, own_torch = ctx.attr.cc_deps)
     literals = ['"{}\\n"'.format(line.replace("\\", "\\\\").replace('"', '\\"')) for line in context.manifest]
     source = write_registration(ctx, "registry.program_manifest =\n      {};".format("\n      ".join(literals)))
     return [DefaultInfo(files = depset([source]), runfiles = context.runfiles)]

@@ -6,7 +6,7 @@ load("//rules/private/common:supported.bzl", "is_supported_host")
 load("//rules/private/python:python_repository.bzl", "DEFAULT_PYTHON_VERSION")
 load("//rules/private/toolchain:toolkits.bzl", "link_cuda_toolkit", "link_rocm_toolkit")
 load(":unsupported_hub.bzl", "write_skipped_packages")
-load(":wheel.bzl", "SLOT_COUNT", "slot_name")
+load(":wheel_names.bzl", "claim_repository", "label_prefix", "write_pins")
 
 DEFAULT_LOCKS = {
     "cpu": Label("//third_party:locks/cpu.txt"),
@@ -33,6 +33,7 @@ _PACKAGES = {
 
 _DESCRIPTION = """\
 LOCKS = {locks}
+LEFT_OUT = {left_out}
 VENDORS = {vendors}
 HUB = struct(
     locks = LOCKS,
@@ -48,21 +49,13 @@ def _check_torch(version, source):
         fail("{} has torch {}. rules_pytorch needs 2.11 or later.".format(source, version))
 
 def _read_locks(repository_ctx, python, locks):
-    """Returns the pins of each, by distribution."""
+    """Returns a struct for each: its `pins` by distribution, and the names that it has `left_out`."""
     arguments = [watched_path(repository_ctx, lock) for lock in locks]
-    read = json.decode(run_tool(repository_ctx, python["path"], "pypi/read_lock", arguments, pinned_packages = True, imports = ["pypi/requirements_file"]))
+    read = json.decode(run_tool(repository_ctx, python["path"], "pypi/read_lock", arguments, pinned_packages = True, imports = ["pypi/requirements_file", "pypi/uv_lock"]))
     for lock in read:
         for included in lock["files"]:
             repository_ctx.watch(included)
-    return [{pin["name"]: pin for pin in lock["pins"]} for lock in read]
-
-def _claim_slot(slots, pin):
-    # By a hash of the name, so that a change to one pin does not move, and refetch, the others.
-    for step in range(SLOT_COUNT):
-        slot = (hash(pin["name"]) + step) % SLOT_COUNT
-        if slots.setdefault(slot, pin) == pin:
-            return slot_name(slot)
-    fail("The locks pin more than {} different wheels. Remove some.".format(SLOT_COUNT))
+    return [struct(left_out = lock["left_out"], pins = {pin["name"]: pin for pin in lock["pins"]}) for lock in read]
 
 def _own_locks(repository_ctx, python):
     locks = {name: Label(lock) for name, lock in repository_ctx.attr.locks.items()}
@@ -74,38 +67,38 @@ def _own_locks(repository_ctx, python):
         ))
     return locks or DEFAULT_LOCKS
 
-def _assign_slots(repository_ctx, python, locks, slots, more_of_pin = {}):
-    """Returns {the lock's key: {distribution: its slot}}, and fills `slots` with the pins."""
+def _add_locks(repository_ctx, python, locks, found, more_of_pin = {}):
+    """Adds to `found`: `locks` and `left_out` by the lock's key, and `pins` by repository."""
     read = _read_locks(repository_ctx, python, [DEFAULT_LOCKS["cpu"]] + locks.values())
-    assigned = {}
     for (key, lock), own in zip(locks.items(), read[1:]):
-        pins = {name: read[0][name] for name in _OWN_PACKAGES} | own
+        pins = {name: read[0].pins[name] for name in _OWN_PACKAGES} | own.pins
         if "torch" not in pins:
             fail("The lock {} does not pin torch. Add it.".format(lock))
         _check_torch(pins["torch"]["version"], lock)
-        assigned[key] = {name: _claim_slot(slots, pin | more_of_pin) for name, pin in pins.items()}
-    return assigned
+        found.locks[key] = {name: label_prefix(repository_ctx) + claim_repository(repository_ctx, found.pins, pin | more_of_pin) for name, pin in pins.items()}
+        found.left_out[key] = own.left_out
 
-def _assign_all_slots(repository_ctx, python, slots):
-    assigned = _assign_slots(repository_ctx, python, _own_locks(repository_ctx, python), slots)
+def _add_all_locks(repository_ctx, python, found):
+    _add_locks(repository_ctx, python, _own_locks(repository_ctx, python), found)
     for stack, version in repository_ctx.attr.stack_pythons.items():
         locks = {key: Label(lock) for key, lock in repository_ctx.attr.stack_locks.items() if key == lock_key(stack, accelerator_of(key))}
+        if not locks:
+            continue
 
         # A stack shares the wheels that the default one has too.
         more_of_pin = {} if version == python["version"] else {"stack_python": version}
-        assigned |= _assign_slots(repository_ctx, read_python(repository_ctx, version), locks, slots, more_of_pin)
-    return assigned
+        _add_locks(repository_ctx, read_python(repository_ctx, version), locks, found, more_of_pin)
 
-def _write_needs(repository_ctx, slots):
+def _write_needs(repository_ctx, pins):
     """Writes needs/NAME.bzl, from which a wheel that asks for extras of NAME learns what they need."""
     by_name = {}
-    for slot, pin in slots.items():
-        by_name.setdefault(pin["name"], []).append(slot_name(slot))
+    for repository, pin in pins.items():
+        by_name.setdefault(pin["name"], []).append(label_prefix(repository_ctx) + repository)
     repository_ctx.file("needs/BUILD.bazel")
     for name, own in by_name.items():
-        loads = ['load("@{0}//:needs.bzl", {0} = "NEEDS")\n'.format(slot) for slot in own]
-        by_slot = ", ".join(['"{0}": {0}'.format(slot) for slot in own])
-        repository_ctx.file("needs/{}.bzl".format(name), "".join(loads) + "NEEDS_BY_SLOT = {" + by_slot + "}\n")
+        loads = ['load("{1}//:needs.bzl", needs_{0} = "NEEDS")\n'.format(*each) for each in enumerate(own)]
+        entries = ", ".join(['"{1}": needs_{0}'.format(*each) for each in enumerate(own)])
+        repository_ctx.file("needs/{}.bzl".format(name), "".join(loads) + "NEEDS_BY_REPOSITORY = {" + entries + "}\n")
 
 def _describe_environment(repository_ctx, python, program):
     for folder in python["site_folders"]:
@@ -120,16 +113,17 @@ def _describe_environment(repository_ctx, python, program):
 def _hub_repository_impl(repository_ctx):
     python = read_python(repository_ctx) if is_supported_host(repository_ctx) else None
     program = environment_python(repository_ctx)
-    slots = {}
+    found = struct(left_out = {}, locks = {}, pins = {})
     environment = _describe_environment(repository_ctx, python, program) if python and program else None
-    locks = _assign_all_slots(repository_ctx, python, slots) if python and not program else {}
+    if python and not program:
+        _add_all_locks(repository_ctx, python, found)
 
-    for slot in range(SLOT_COUNT):
-        write_file(repository_ctx, "slots/{}.json".format(slot), json.encode(slots.get(slot)))
-    _write_needs(repository_ctx, slots)
-    has_nvcc = "nvidia-cuda-nvcc" in (environment["distributions"] if environment else locks.get("cuda", {}))
+    write_pins(repository_ctx, found.pins)
+    _write_needs(repository_ctx, found.pins)
+    has_nvcc = "nvidia-cuda-nvcc" in (environment["distributions"] if environment else found.locks.get("cuda", {}))
     write_file(repository_ctx, "locks.bzl", _DESCRIPTION.format(
-        locks = locks,
+        locks = found.locks,
+        left_out = found.left_out,
         vendors = repository_ctx.attr.accelerators,
         environment = environment,
         cuda_toolkit = repr(link_cuda_toolkit(repository_ctx, has_nvcc)),

@@ -53,7 +53,7 @@ def root_targets(name, hub):
 
     Args:
       name: unused.
-      hub: what hub.bzl found. Its `locks` are {lock_key: {distribution: slot}}.
+      hub: what hub.bzl found. Its `locks` are {lock_key: {distribution: repository}}.
     """
     native.alias(name = "torch", actual = "//pkg:torch", visibility = _PUBLIC)
     native.alias(name = "python_headers", actual = _PYTHON_HEADERS, visibility = _PUBLIC)
@@ -107,8 +107,8 @@ def cuda_targets(name, hub):
 def _package_of_stack(distribution, hub, stack):
     """Returns its target's name."""
     name = lock_key(stack, distribution + ".locked")
-    locks = {accelerator_of(key): slots for key, slots in hub.locks.items() if key == lock_key(stack, accelerator_of(key))}
-    pinned = {accelerator: slots[distribution] for accelerator, slots in locks.items() if distribution in slots}
+    locks = {accelerator_of(key): repositories for key, repositories in hub.locks.items() if key == lock_key(stack, accelerator_of(key))}
+    pinned = {accelerator: repositories[distribution] for accelerator, repositories in locks.items() if distribution in repositories}
     is_default = stack == DEFAULT_STACK
     _unavailable(
         name = name + ".unavailable",
@@ -121,7 +121,7 @@ def _package_of_stack(distribution, hub, stack):
         ),
         tags = ["manual"],
     )
-    targets = {accelerator: "@{}//:{}".format(slot, lock_key(stack, accelerator)) for accelerator, slot in pinned.items()}
+    targets = {accelerator: "{}//:{}".format(repository, lock_key(stack, accelerator)) for accelerator, repository in pinned.items()}
     if "cpu" in targets:
         targets |= {vendor: targets["cpu"] for vendor in hub.vendors if vendor not in locks}
     native.alias(name = name, actual = _by_accelerator(targets, name + ".unavailable"), tags = ["manual"])
@@ -143,11 +143,11 @@ def package_targets(name, hub):
         # The Python host depends on cloudpickle, and runs without it until it meets a lambda.
         distributions = {name: None for name in ["cloudpickle"] + list(hub.environment["distributions"])}
     else:
-        distributions = {distribution: None for slots in hub.locks.values() for distribution in slots}
+        distributions = {distribution: None for repositories in hub.locks.values() for distribution in repositories}
     for distribution in distributions:
         if hub.environment:
             # The whole environment is on the import path.
-            py_library(name = distribution, visibility = _PUBLIC)
+            py_library(name = distribution, tags = ["pypi_name=" + distribution], visibility = _PUBLIC)
         else:
             _locked_package(distribution, hub)
         if "-" in distribution:

@@ -1,4 +1,7 @@
-"""Prints, as JSON, the wheels that each lock pins for the running Python, and the files it read."""
+"""Prints, as JSON, the wheels that each lock pins for the running Python, and the files it read.
+
+`left_out` has the distributions that the lock names, but not for this Python and this machine.
+"""
 
 import json
 import sys
@@ -13,6 +16,7 @@ from packaging.version import Version
 from pinned_pip import Pin
 from requirements_file import HASH_KINDS, Address, Entry, RequirementsFile, file_name
 from setup_error import SetupError, run_main
+from uv_lock import read_uv_lock
 
 
 def parse_pin(entry: Entry, pip_options: list[str]) -> Pin:
@@ -73,7 +77,8 @@ def read_pins(lock: RequirementsFile) -> list[Pin]:
     return list(pins.values())
 
 
-def read_pylock(path: Path) -> list[Pin]:
+def read_pylock(path: Path) -> tuple[list[Pin], list[str]]:
+    """Returns the pins, and every name in the lock."""
     try:
         lock = pylock.Pylock.from_dict(tomllib.loads(path.read_text("utf-8-sig")))
         selected = list(lock.select())
@@ -92,7 +97,7 @@ def read_pylock(path: Path) -> list[Pin]:
         hashes = [f"{k}:{source.hashes[k].lower()}" for k in HASH_KINDS if k in source.hashes]
         requirement = Requirement(f"{package.name}=={version}")
         pins.append(parse_pin(Entry(requirement, address, hashes, False, str(path)), []))
-    return pins
+    return pins, [package.name for package in lock.packages]
 
 
 def read_lock(path: Path) -> dict[str, list[str] | list[Pin]]:
@@ -101,10 +106,16 @@ def read_lock(path: Path) -> dict[str, list[str] | list[Pin]]:
             f"The lock {path} does not exist. Correct `locks`, or make it: run the .update target"
             " of its torch_locks."
         )
+    files = [str(path)]
     if path.suffix.lower() == ".toml":
-        return {"files": [str(path)], "pins": read_pylock(path.absolute())}
-    lock = RequirementsFile(path)
-    return {"files": lock.files, "pins": read_pins(lock)}
+        pins, names = read_pylock(path.absolute())
+    elif path.name == "uv.lock":
+        pins, names = read_uv_lock(path.absolute())
+    else:
+        lock = RequirementsFile(path)
+        files, pins, names = lock.files, read_pins(lock), lock.skipped
+    left_out = {str(canonicalize_name(name)) for name in names} - {pin["name"] for pin in pins}
+    return {"files": files, "left_out": sorted(left_out), "pins": pins}
 
 
 def main() -> None:

@@ -80,6 +80,8 @@ class RequirementsFile:
     def __init__(self, path: Path) -> None:
         self.files: list[str] = []
         self.entries: list[Entry] = []
+        # The names of the requirements whose markers do not hold.
+        self.skipped: list[str] = []
         self.index_options: list[str] = []
         self.find_links: list[Address] = []
         # Of --find-links and of wheels, in the file's order.
@@ -158,6 +160,7 @@ class RequirementsFile:
             self.addresses.append(address)
         try:
             if marker and not Marker(marker).evaluate({"extra": ""}):
+                self.skipped += re.findall(r"^\w[\w.-]*", wanted)
                 return
             if address:
                 name, version, _, _ = parse_wheel_filename(file_name(address))

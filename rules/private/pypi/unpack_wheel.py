@@ -1,6 +1,7 @@
 """Puts a wheel's files where pip would, with no path of this machine in any of them."""
 
 import importlib.metadata
+import io
 import posixpath
 import stat
 import sysconfig
@@ -10,6 +11,7 @@ from pathlib import Path
 from bytecode import compile_sources
 from installer.destinations import SchemeDictionaryDestination
 from installer.records import RecordEntry
+from installer.scripts import Script
 
 
 def distribution_of(archive: zipfile.ZipFile) -> tuple[str, importlib.metadata.Distribution]:
@@ -39,7 +41,7 @@ def unpack(archive: zipfile.ZipFile, prefix: Path) -> Path:
         "data": str(prefix),
     }
     destination = SchemeDictionaryDestination(
-        folders, "/usr/bin/env python3", "posix", overwrite_existing=True
+        folders, "/usr/bin/env rules_pytorch_python", "posix", overwrite_existing=True
     )
     # Of two files for one place the later stays: data after the rest, and entry points last.
     records = {}
@@ -56,7 +58,11 @@ def unpack(archive: zipfile.ZipFile, prefix: Path) -> Path:
         for script in distribution.entry_points.select(group=f"{section}_scripts"):
             if not script.pattern.match(script.value) or not script.attr:
                 raise ValueError(f"the script {script.name} names no function")
-            written = destination.write_script(script.name, script.module, script.attr, section)
+            # write_script would take the two words of our first line for one path.
+            _, text = Script(script.name, script.module, script.attr, section).generate(
+                "python", "posix"
+            )
+            written = destination.write_file("scripts", script.name, io.BytesIO(text), True)
             records["scripts", script.name] = written
 
     (site / info / "INSTALLER").write_text("rules_pytorch\n")

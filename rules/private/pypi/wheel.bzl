@@ -1,30 +1,24 @@
-"""One wheel, in a repository of its own, so that it is fetched only when a target needs it.
-
-A WORKSPACE macro cannot read a lock, so it declares a fixed number of these repositories, the
-slots. @pytorch reads the locks, and tells each slot which wheel it holds.
-"""
+"""One wheel, in a repository of its own, so that it is fetched only when a target needs it."""
 
 load("//rules/private/common:repository_tool.bzl", "read_python", "run_tool", "write_file")
 
-SLOT_COUNT = 1024
-
-# Editing the tools that fill a slot fetches nothing again, but editing this file does. So it has a
+# Editing the tools that fill a repository fetches nothing again, but editing this file does. So it has a
 # digest of what they make of a sample, which tests/locks keeps true.
-LAYOUT = "20dff292dd965adb"
+LAYOUT = "b82a1e346479360b"
 
 _CACHED = "download/cached"
 
 _BUILD = """\
-load("@pytorch//:locks.bzl", "LOCKS")
+load("@pytorch//:locks.bzl", "LEFT_OUT", "LOCKS")
 load("@rules_pytorch_host//:wheel_targets.bzl", "wheel_targets")
 
 wheel_targets(
     name = {name},
     extension_suffix = {extension_suffix},
     files = {files},
+    left_out = LEFT_OUT,
     locks = LOCKS,
     needs = {needs},
-    slot = {slot},
     stdlib = {stdlib},
     version = {version},
 )
@@ -32,15 +26,12 @@ wheel_targets(
 
 # A package of its own is loaded only if a target needs these extras.
 _EXTRAS_BUILD = """\
-load("@pytorch//:locks.bzl", "LOCKS")
-load("@pytorch//needs:{name}.bzl", "NEEDS_BY_SLOT")
+load("@pytorch//:locks.bzl", "LEFT_OUT", "LOCKS")
+load("@pytorch//needs:{name}.bzl", "NEEDS_BY_REPOSITORY")
 load("@rules_pytorch_host//:extra_targets.bzl", "extra_targets")
 
-extra_targets(name = "{name}", extras = {extras}, needs_by_slot = NEEDS_BY_SLOT, locks = LOCKS)
+extra_targets(name = "{name}", extras = {extras}, needs_by_repository = NEEDS_BY_REPOSITORY, locks = LOCKS, left_out = LEFT_OUT)
 """
-
-def slot_name(slot):
-    return "pytorch_wheel_{}".format(slot)
 
 def _restore(repository_ctx, pin, cache_id):
     """Looks for the wheel in Bazel's repository cache."""
@@ -81,15 +72,11 @@ def _wheel_repository_impl(repository_ctx):
         needs = wheel["needs"][""],
         stdlib = repr(python["stdlib"]),
         version = repr(wheel["version"]),
-        slot = repr(slot_name(repository_ctx.attr.slot)),
     ))
     for name, extras in _asked_extras(wheel["needs"]).items():
         repository_ctx.file("extras/{}/BUILD.bazel".format(name), _EXTRAS_BUILD.format(name = name, extras = extras.keys()))
 
 wheel_repository = repository_rule(
     implementation = _wheel_repository_impl,
-    attrs = {
-        "pin": attr.label(mandatory = True),
-        "slot": attr.int(mandatory = True),
-    },
+    attrs = {"pin": attr.label(mandatory = True)},
 )

@@ -43,10 +43,12 @@ def _wheel_files_impl(ctx):
     site = ctx.attr.stdlib + "/site-packages/"
     installed = {_installed_path(file, root, site): file for file in ctx.files.srcs}
     links = installed | _wrong_python_modules(ctx, installed)
+    if [path for path in installed if path.startswith("bin/")]:
+        links["bin/" + ctx.file._script_python.basename] = ctx.file._script_python
     return [
         ReachInfo(
             files = depset(ctx.files.srcs),
-            left_out = depset(),
+            cut_off = depset(),
             reached = depset(),
             runfiles = ctx.runfiles(root_symlinks = {prefix + path: file for path, file in links.items()}),
         ),
@@ -67,14 +69,15 @@ _wheel_files = rule(
         "srcs": attr.label_list(allow_files = True),
         "stdlib": attr.string(),
         "version": attr.string(),
+        "_script_python": attr.label(default = "//rules/private/pypi:rules_pytorch_python", allow_single_file = True),
         "_wrong_python": attr.label(default = "//rules/private/pypi:wrong_python.py", allow_single_file = True),
     },
 )
 
 def _wheel_library_impl(ctx):
     own, reach = ctx.attr.wheel[WheelInfo], ctx.attr.reach[ReachInfo]
-    reached = {name: None for name in reach.reached.to_list()} if reach.left_out else {}
-    for name in reach.left_out.to_list():
+    reached = {name: None for name in reach.reached.to_list()} if reach.cut_off else {}
+    for name in reach.cut_off.to_list():
         if name not in reached:
             fail("{} needs {} through too long a chain of requirements. Cut it: leave a wheel of the chain out of the lock.".format(own.distribution, name))
     return merged_py_infos([], imports = [own.run_time_site]) + [
@@ -116,23 +119,22 @@ installed_wheel = rule(
     },
 )
 
-def wheel_targets(name, slot, files, needs, locks, **facts):
+def wheel_targets(name, files, needs, locks, left_out, **facts):
     """Declares a target for each lock that has this wheel, named by its lock_key.
 
     Args:
       name: the distribution.
-      slot: this repository's name.
       files: all that it installs.
       needs: what it requires, each as NAME or NAME[EXTRA].
-      locks: {lock_key: {distribution: slot}}.
+      locks: {lock_key: {distribution: repository}}.
+      left_out: {lock_key: the distributions that it does without on purpose}.
       **facts: its `version`, and the `extension_suffix` and `stdlib` of the Python that it is for.
     """
-
-    # torch imports numpy if it can, and warns if it cannot.
-    needs = needs + (["numpy"] if name == "torch" and "numpy" not in needs else [])
-    for key, slots in locks.items():
-        if slots.get(name) == slot:
+    for key, repositories in locks.items():
+        if repositories.get(name, "").lstrip("@") == native.repository_name().lstrip("@"):
+            # torch imports numpy if it can, and warns if it cannot.
+            more = ["numpy"] if name == "torch" and "numpy" in repositories and "numpy" not in needs else []
             own = key + "+files"
             _wheel_files(name = own, accelerator = accelerator_of(key), distribution = name, srcs = files, **facts)
-            reach = reach_targets(name, needs, key, slots, own = [own])
+            reach = reach_targets(name, needs + more, key, repositories, left_out[key], own = [own])
             _wheel_library(name = key, reach = reach, wheel = own, target_compatible_with = ONLY_WHERE_SUPPORTED, visibility = ["//visibility:public"])

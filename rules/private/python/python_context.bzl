@@ -23,14 +23,41 @@ _USER_BASE = "pytorch_user_base"
 def _shell_path(path):
     return quote(path) if path.startswith("/") else "\"$root\"/" + quote(path)
 
-def _check_one_torch(ctx, infos):
-    for source in depset(transitive = [info.transitive_sources for info in infos]).to_list():
-        if source.path.endswith("site-packages/torch/__init__.py"):
-            fail(("{} depends on a second torch, {}. Depend on @pytorch//:torch in its place, " +
-                  "and put the packages that need torch in the `locks` of pytorch_repositories.").format(
+def _torch_versions(paths):
+    """Returns the version of each torch among these files, by its folder site-packages."""
+    found = [path.rpartition("/site-packages/torch-") for path in paths if path.endswith(".dist-info/METADATA")]
+    return {above + "/site-packages": rest.partition(".dist-info/")[0] for above, is_torch, rest in found if is_torch}
+
+def _other_torches(ctx, infos, runfiles, own_torch):
+    """Returns the site-packages folders of pip.parse that hold torch. Fails unless it is the same as ours."""
+    sources = depset(transitive = [info.transitive_sources for info in infos]).to_list()
+    packages = [source for source in sources if source.path.endswith("site-packages/torch/__init__.py")]
+    if not packages:
+        return []
+    theirs = _torch_versions([runfiles_path(ctx, file) for file in runfiles.files.to_list()])
+    links = runfiles.merge_all([each[DefaultInfo].default_runfiles for each in own_torch]).root_symlinks.to_list()
+    ours = _torch_versions([link.path for link in links if link.path.startswith(PACKAGES_FOLDER + "/")]).values()
+    folders = [runfiles_path(ctx, source).removesuffix("/torch/__init__.py") for source in packages]
+    for source, folder in zip(packages, folders):
+        if theirs.get(folder) not in ours:
+            fail(("{} depends on a second torch, {}. That is {}, and ours is {}. Give pip.parse and rules_pytorch " +
+                  "the same lock, or depend on @pytorch//:torch in its place.").format(
                 ctx.label,
                 source.owner,
+                theirs.get(folder, "of an unknown version"),
+                " or ".join(ours) or "that of the environment",
             ))
+    return folders
+
+def _without_folders(ctx, runfiles, folders):
+    if not folders:
+        return runfiles
+    starts = tuple([folder + "/" for folder in folders])
+    return ctx.runfiles(
+        [file for file in runfiles.files.to_list() if not runfiles_path(ctx, file).startswith(starts)],
+        symlinks = runfiles.symlinks,
+        root_symlinks = runfiles.root_symlinks,
+    )
 
 def _check_native_modules_fit(ctx, deps, suffix):
     """pip.parse picks wheels for the user's Python toolchain, which may not be our Python."""
@@ -79,7 +106,7 @@ def _write_launcher(ctx, launcher, program, folders, sites, asan = []):
     )
     return name
 
-def python_context(ctx, deps, launcher, imports = [], program = [], accelerators = [], asan = []):
+def python_context(ctx, deps, launcher, imports = [], program = [], accelerators = [], asan = [], own_torch = []):
     """Writes a launcher. The rule needs CONTEXT_ATTRIBUTES.
 
     Args:
@@ -91,13 +118,15 @@ def python_context(ctx, deps, launcher, imports = [], program = [], accelerators
       accelerators: those of the interpreters that the program links. Each brings its own torch, of
         which `deps` may know nothing, and so gets a launcher that puts that one first.
       asan: AddressSanitizer's runtime, for the launcher to load first, or nothing.
+      own_torch: targets that have the program's torch in their runfiles, if `deps` do not.
 
     Returns:
       A struct of `runfiles`, and `manifest`: the lines that interpreter/host/payload/layout.cc reads.
     """
     python = ctx.attr._python[PythonRuntimeInfo]
     infos = [py_info_of(dep) for dep in deps]
-    _check_one_torch(ctx, infos)
+    runfiles = ctx.runfiles().merge_all([dep[DefaultInfo].default_runfiles for dep in deps])
+    other_torches = _other_torches(ctx, infos, runfiles, own_torch)
     _check_native_modules_fit(ctx, deps, python.extension_suffix)
     folders = depset(imports, transitive = [info.imports for info in infos], order = "preorder").to_list()
     sites = [folder for folder in folders if folder.startswith(PACKAGES_FOLDER + "/")]
@@ -107,7 +136,7 @@ def python_context(ctx, deps, launcher, imports = [], program = [], accelerators
         runfiles_path(ctx, source).partition("/")[0]: None
         for source in depset(program, transitive = [info.transitive_sources for info in infos]).to_list()
     }
-    folders = [folder for folder in folders if folder not in sites] + ({ctx.workspace_name: None} | repositories).keys() + ["."]
+    folders = [folder for folder in folders if folder not in sites + other_torches] + ({ctx.workspace_name: None} | repositories).keys() + ["."]
     sites += python.run_time_sites
 
     launchers = [launcher]
@@ -120,7 +149,7 @@ def python_context(ctx, deps, launcher, imports = [], program = [], accelerators
     user_hook = "{}/{}/site-packages/usercustomize.py".format(_USER_BASE, python.stdlib)
     own = ctx.runfiles(launchers + [ctx.file._sitecustomize] + program + asan, root_symlinks = {user_hook: ctx.file._sitecustomize})
     return struct(
-        runfiles = own.merge_all([dep[DefaultInfo].default_runfiles for dep in deps + [ctx.attr._python]]),
+        runfiles = own.merge_all([_without_folders(ctx, runfiles, other_torches), ctx.attr._python[DefaultInfo].default_runfiles]),
         manifest = manifest + ["import=" + folder for folder in folders] + ["site=" + site for site in sites],
     )
 

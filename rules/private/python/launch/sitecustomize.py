@@ -26,3 +26,11 @@ sys.path[:] = [f for f in _imports if f not in sys.path] + [
 for _folder in _sites:
     site.addsitedir(_folder)
 sys.path += _inherited
+
+# The programs of the lock's wheels, such as ninja, come before the machine's.
+for _folder in reversed(_sites):
+    _programs = os.path.normpath(_folder + "/../../../bin")
+    _path = os.get_exec_path()
+    if os.path.exists(_programs + "/rules_pytorch_python") and _programs not in _path:
+        os.environ["PATH"] = os.pathsep.join([_programs, *_path])
+        os.environ["RULES_PYTORCH_SCRIPT_PYTHON"] = sys.executable
