@@ -11,6 +11,7 @@ load("//rules/private/python:torch_py_binary.bzl", _torch_py_binary = "torch_py_
 load("//rules/private/shipping:bundle.bzl", _deploy_bundle = "deploy_bundle")
 load("//rules/private/shipping:wheel.bzl", _torch_wheel = "torch_wheel")
 load("//rules/private/shipping:wheel_matrix.bzl", _torch_wheel_matrix = "torch_wheel_matrix")
+load("//rules/private/shipping:wheel_test.bzl", _torch_wheel_test = "torch_wheel_test")
 load("//rules/private/toolchain:accelerator.bzl", _torch_accelerator = "torch_accelerator")
 
 deploy_binary = _deploy_binary
@@ -29,3 +30,4 @@ torch_py_binary = _torch_py_binary
 torch_pytest = _torch_pytest
 torch_wheel = _torch_wheel
 torch_wheel_matrix = _torch_wheel_matrix
+torch_wheel_test = _torch_wheel_test

@@ -95,3 +95,21 @@ def test_uv_builds_a_source_archive_and_from_it_a_wheel(project, tmp_path):
     run("uv", "build", *options, "--python", programs / "python", project, active=programs)
     assert (project / "dist/my_probe-1.2.tar.gz").exists()
     assert f"Requires-Dist: torch=={OWN_VERSION}\n" in metadata(project / "dist")
+
+
+def test_a_source_archive_and_its_wheel_have_one_version_whoever_builds(project, tmp_path):
+    programs = environment(tmp_path / "own", with_torch=True)
+    offline = ["--no-index", "--no-deps", "--find-links", BACKEND]
+    run(programs / "pip", "install", *offline, "rules-pytorch-backend", active=programs)
+    build = project / "BUILD.bazel"
+    build.write_text(build.read_text().replace('"1.2"', '"1.2+{flavour}"'))
+    hook = f"import os, rules_pytorch_backend; os.chdir({str(project)!r})"
+    hook += f"; rules_pytorch_backend.build_sdist({str(tmp_path)!r})"
+    run(programs / "python", "-c", hook, active=programs)
+    archive = tmp_path / "my_probe-1.2.tar.gz"
+    run(programs / "pip", "wheel", *offline, "--wheel-dir", tmp_path, archive, active=programs)
+    assert "Version: 1.2\n" in metadata(tmp_path)
+
+    build.write_text(build.read_text().replace('"my-probe"', '"my-probe-{flavour}"'))
+    with pytest.raises(AssertionError, match="would depend on who builds the source archive"):
+        run(programs / "python", "-c", hook, active=programs)

@@ -98,3 +98,67 @@ def test_a_source_archive_has_the_sources_alone(tmp_path, uses_git):
     with tarfile.open("dist/my_ops-1.2.tar.gz") as tar:
         assert set(tar.getnames()) == {f"my_ops-1.2/{name}" for name in [*sources, "PKG-INFO"]}
         assert b"Name: my-ops\nVersion: 1.2\n" in tar.extractfile("my_ops-1.2/PKG-INFO").read()
+
+
+def archived(tmp_path):
+    source_archive.write_source_archive(tmp_path / "a-1.tar.gz", "a", "1")
+    with tarfile.open(tmp_path / "a-1.tar.gz") as tar:
+        return {name.removeprefix("a-1/") for name in tar.getnames()}
+
+
+@pytest.fixture
+def secret():
+    Path(".gitignore").write_text(".env\n")
+    Path(".env").write_text("TOKEN=1\n")
+
+
+@pytest.mark.parametrize("is_checkout", [False, True], ids=["a copy", "nothing added yet"])
+def test_ignored_files_stay_out_of_a_project_that_git_does_not_track(tmp_path, secret, is_checkout):
+    if is_checkout:
+        subprocess.run(["git", "init", "-q", tmp_path], check=True)
+    assert archived(tmp_path) == {".gitignore", "PKG-INFO", "pyproject.toml"}
+
+
+@pytest.mark.parametrize(
+    ("is_checkout", "variable", "message"),
+    [
+        (False, "PATH", "git is not on PATH"),
+        (True, "PATH", "git is not on PATH"),
+        # As for a checkout that is mounted into a container.
+        (True, "GIT_TEST_ASSUME_DIFFERENT_OWNER", "dubious ownership"),
+    ],
+)
+def test_without_gits_answer_there_is_no_source_archive(
+    tmp_path, monkeypatch, secret, is_checkout, variable, message
+):
+    if is_checkout:
+        subprocess.run(["git", "init", "-q"], check=True)
+        subprocess.run(["git", "add", "."], check=True)
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    monkeypatch.setenv(variable, "1")
+    with pytest.raises(SystemExit, match=message):
+        archived(tmp_path)
+    assert not (tmp_path / "a-1.tar.gz").exists()
+
+
+def test_with_stacks_the_callers_python_chooses_one_and_its_torch_does_not_count(
+    tmp_path, monkeypatch
+):
+    call_from(monkeypatch, environment(tmp_path / "own", "cuda = '13.0'"))
+    assert bazel.torch_flags({"3.9": "old", f"3.{MINOR}": "ours"}) == [
+        "--@rules_pytorch//rules/config:stack=ours",
+        "--repo_env=PYTORCH_PYTHON=",
+    ]
+    with pytest.raises(SystemExit, match=rf"is for Python 3\.9, and this is Python 3\.{MINOR}"):
+        bazel.torch_flags({"3.9": "old"})
+
+
+def test_progress_reaches_the_terminal_when_pip_hides_the_output(tmp_path):
+    build = ["/bin/sh", "-c", "echo '[1 / 1,200] Compiling a.cc' >&2; echo noise >&2; exit 3"]
+    hook = "import sys, rules_pytorch_backend.progress as p; sys.stderr = open('log', 'w')"
+    hook += f"; print(p.run_with_progress({build}, {{}}))"
+    code = f"import pty, sys; pty.spawn([sys.executable, '-c', {hook!r}])"
+    shown = subprocess.check_output([sys.executable, "-c", code], stdin=subprocess.DEVNULL)
+    assert shown.split(b"\r\x1b[K") == [b"", b"  [1 / 1,200] Compiling a.cc ", b"3\r\n"]
+    assert Path("log").read_text() == "[1 / 1,200] Compiling a.cc\nnoise\n"

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -45,3 +46,38 @@ def test_a_cuda_wheel_has_both_variants_and_finds_nvidias_libraries(tmp_path):
     environment = Environment(tmp_path / "environment")
     environment.install(wheel_of("variants_wheel"))
     environment.run("python", "-c", "import kernels._cuda")
+
+
+@pytest.mark.parametrize(("major", "found"), [(12, "for CUDA 12"), (None, "without CUDA")])
+def test_under_a_torch_with_another_cuda_the_import_names_both(tmp_path, major, found):
+    """The other torch is a library with no code but its version."""
+
+    def library(name, source, *more):
+        command = ["gcc", "-shared", "-fPIC", "-o", tmp_path / name, f"-Wl,-soname,{name}"]
+        command += ["-Wl,--no-as-needed,-rpath,$ORIGIN", *more, "-xc", "-"]
+        subprocess.run(command, input=source, text=True, check=True)
+        return tmp_path / name
+
+    cudart = [library(f"libcudart.so.{major}", "void cudaRuntimeGetVersion() {}")] if major else []
+    library(
+        "libtorch.so", "long aoti_torch_abi_version() { return 2L << 56 | 99L << 48; }", *cudart
+    )
+    for name in ("libtorch_cpu.so", "libc10.so", "libgomp.so.1"):
+        library(name, "")
+    files = files_of("stable_cuda_wheel")
+    (module,) = (name for name in files if name.endswith(".so"))
+    (tmp_path / module).write_bytes(files[module])
+    variables = {"LD_LIBRARY_PATH": str(tmp_path)}
+    command = [sys.executable, "-c", "import stable_cuda"]
+    result = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
+    expected = (
+        f"ImportError: stable_cuda was built for CUDA 13, but this process has a torch {found}."
+    )
+    assert expected in result.stderr
+
+
+def test_a_stable_wheel_names_its_cuda_and_imports_with_that(tmp_path):
+    assert wheel_of("stable_cuda_wheel").name.startswith("stable_cu13-1.0-")
+    environment = Environment(tmp_path / "environment")
+    environment.install(wheel_of("stable_cuda_wheel"))
+    assert environment.run("python", "-c", "import stable_cuda as m; print(m.variant)") == "cuda\n"

@@ -50,6 +50,7 @@ def installed(path, platform="linux_x86_64", **linking):
     [
         ("empty", "The wheel would be empty"),
         ("leads_out", 'folder: "opt/../.." leads out of the archive'),
+        ("not_required", "shipping:demo depends on iniconfig, which pip would not install"),
         ("two_of_one_name", "would both be share/README.md in the wheel"),
     ],
 )

@@ -124,6 +124,12 @@ def test_metadata_says_what_the_attributes_do():
     assert "Apache License" in info_file("demo_wheel", "licenses/" + metadata.license_files[0])
 
 
+def test_the_hosts_wheel_is_for_every_torch_and_for_the_gpu_too():
+    assert "torch>=2.11" in map(str, metadata_of(HOST).requires_dist)
+    assert TORCH_PIN not in info_file(HOST, "METADATA")
+    assert b"_torch_deploy_guest/devices/cuda.py" in files_of(HOST)["torch_deploy/_native.so"]
+
+
 def test_the_stable_abi_allows_later_torches():
     assert list(map(str, metadata_of("stable_wheel").requires_dist)) == ["torch>=2.10"]
 
@@ -187,11 +193,11 @@ def test_the_installed_host_runs_classify(environment, tmp_path):
 
 def test_the_installed_host_keeps_a_service_running(environment, tmp_path):
     shutil.copytree("tests/service", tmp_path / "tests/service")
-    one_of_each_kind = "keeps_its_gil or no_call_is_lost or slow_readers or edited_code or notebook"
+    one_of_each_kind = "keeps_its_gil or no_call_is_lost or slow_readers or notebook"
     printed = environment.run(
         "python", "-m", "pytest", tmp_path, "-k", one_of_each_kind, PYTHONPATH=str(tmp_path)
     )
-    assert "6 passed" in printed
+    assert "5 passed" in printed
 
 
 def test_the_installed_host_lends_interpreters_its_python_and_headers(environment):

@@ -106,7 +106,9 @@ def _macro(name: str, source: Source, macro: ast.FunctionDef) -> Entry:
 
 def _entries(name: str, source: Source, node: ast.AST) -> Iterator[Entry]:
     # A macro with no docstring only hands its arguments to the rule of its name.
+    set_by_macro: list[str | None] = []
     if isinstance(node, ast.FunctionDef) and not ast.get_docstring(node):
+        set_by_macro = [key for call in ast.walk(node) for key in _keywords(call)]
         node = source.definitions.get(f"_{node.name}", node)
     if isinstance(node, ast.FunctionDef):
         yield _macro(name, source, node)
@@ -114,7 +116,8 @@ def _entries(name: str, source: Source, node: ast.AST) -> Iterator[Entry]:
     options, kind = _keywords(node), _callee(node).replace("_", " ")
     doc = _text(options.get("doc") or next(iter(getattr(node, "args", [])), None))
     fields = [Member(key, _text(value)) for key, _, value in source.items(options.get("fields"))]
-    yield Entry(name, kind, doc, fields or _attributes(source, node))
+    attributes = [each for each in _attributes(source, node) if each.name not in set_by_macro]
+    yield Entry(name, kind, doc, fields or attributes)
     for tag, owner, tag_class in source.items(options.get("tag_classes")):
         yield from _entries(f"{name}.{tag}", owner, tag_class)
 

@@ -145,6 +145,11 @@ def embedded_interpreter(
         _refused(name = name, problem = problem, **kwargs)
         return
     variant = VARIANTS[suffix + ("_legacy" if legacy else "")]
+    declare_interpreter(name, variant, exported_deps, exported_external_deps, frozen, builtins, platforms, **kwargs)
+
+# buildifier: disable=function-docstring-args
+def declare_interpreter(name, variant, exported_deps = [], exported_external_deps = [], frozen = [], builtins = [], platforms = [], **kwargs):
+    """As embedded_interpreter, for a variant of variants.bzl."""
     label = str(native.package_relative_label(name)).lstrip("@")
     helper = helper_attributes(kwargs) | {"visibility": kwargs.get("visibility")}
     archives = [name + "/" + archive_name(variant)]

@@ -72,7 +72,7 @@ def payload(name, variant, **kwargs):
         is_open = variant.is_open,
         packs = _COMMON_PACKS + variant.packs,
         platform_accelerator = PLATFORM_ACCELERATOR,
-        py_deps = [variant.torch],
+        py_deps = [variant.torch] if variant.torch else [],
         **kwargs
     )
 

@@ -21,6 +21,9 @@ VARIANTS = {variant.name: variant for variant in [
     _variant("cuda_legacy", "cuda", [_CUDA], section = None, stem = "libtorch_deployinterpreter_cuda_so"),
 ]}
 
+# For the Python host's wheel. It runs the torch that pip has installed, for the CPU or for CUDA.
+WITHOUT_TORCH = _variant("cuda", "", [_CUDA], torch = None)
+
 SUFFIXES = ["cpu", "cuda", "all", "rocm"]
 
 def archive_name(variant):

@@ -17,6 +17,7 @@ _EDGES = ["data", "deps", "ops", "py_deps", "srcs"]
 def _extension(target, attributes):
     return struct(
         cpu_isa = attributes.cpu_isa,
+        import_root = attributes.import_root,
         label = target.label,
         modules = tuple(target[TorchExtensionInfo].modules.items()),
         problem = target[TorchExtensionInfo].problem,

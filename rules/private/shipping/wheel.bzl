@@ -4,7 +4,7 @@ load("@rules_cc//cc:find_cc_toolchain.bzl", "find_cc_toolchain", "use_cc_toolcha
 load("//rules/private/cc:libtorch.bzl", "LibtorchInfo")
 load("//rules/private/common:flags.bzl", "BUILT_IN_ACCELERATORS", "FlagInfo", "PLATFORM_ACCELERATOR")
 load("//rules/private/common:flavour.bzl", "flavour_attributes", "flavour_transition")
-load("//rules/private/common:py_info.bzl", "ANY_PY_INFO")
+load("//rules/private/common:py_info.bzl", "ANY_PY_INFO", "py_info_of")
 load("//rules/private/common:python_tool.bzl", "python_tool_attributes")
 load("//rules/private/common:supported.bzl", "only_where_supported")
 load("//rules/private/python:native_code.bzl", "native_code_aspect")
@@ -13,6 +13,7 @@ load("//rules/private/python:python_runtime.bzl", "PythonRuntimeInfo")
 load("//rules/private/toolchain:binutils.bzl", "binutil")
 load("//rules/private/toolchain:cpu_isa.bzl", "CPU_ISAS")
 load("//rules/private/toolchain:manylinux_toolchain.bzl", "MANYLINUX_TOOLCHAIN_ID")
+load(":python_libraries.bzl", "check_requirements", "libraries_aspect", "merged_libraries")
 load(":tool.bzl", "write_archive")
 load(":torch_version.bzl", "TorchVersionInfo", "torch_version_aspect")
 load(":wheel_contents.bzl", "add_once", "wheel_contents")
@@ -25,15 +26,34 @@ TorchWheelInfo = provider(
     fields = {
         "built_for": "str: its torch and its flavour. Wheels that agree in this and in their names are as good as each other.",
         "file": "File: the wheel.",
+        "imports": "depset of str: the import folders of its `deps`, which have the distributions that they use.",
+        "runfiles": "runfiles: those of its `deps`.",
     },
 )
 
 def _torch_release(ctx):
     # Indexes disagree on the local part: the same build is 2.13.0 on PyPI and 2.13.0+cu130 elsewhere.
-    return ctx.attr._torch[0][TorchVersionInfo].version.partition("+")[0]
+    return ctx.attr.libtorch[0][TorchVersionInfo].version.partition("+")[0] if ctx.attr.libtorch else ""
+
+def _cuda_major(ctx):
+    is_for_cuda = ctx.attr.libtorch and ctx.attr._accelerator[0][FlagInfo].value == "cuda" and not ctx.attr.python_only
+    return ctx.attr.libtorch[0][LibtorchInfo].cuda_major if is_for_cuda else ""
 
 def _filled(ctx, text, flavour):
-    return text.replace(_FLAVOUR, flavour).replace("{torch}", _torch_release(ctx))
+    if "{cuda}" in text and flavour.startswith("cuda") and ctx.attr._accelerator[0][FlagInfo].value == "cuda" and not _cuda_major(ctx):
+        fail("{cuda} is not known, because this torch has no libcudart among its wheels. Write the number in its place.")
+    return text.replace(_FLAVOUR, flavour).replace("{torch}", _torch_release(ctx)).replace("{cuda}", _cuda_major(ctx))
+
+def _version(ctx):
+    """PEP 643: a source archive has one name and one version, and so has every wheel built from it."""
+    if not ctx.attr._source_archive[FlagInfo].value:
+        return ctx.attr.version
+    public, _, local = ctx.attr.version.partition("+")
+    for attribute, text in {"distribution": ctx.attr.distribution, "version": public}.items():
+        if "{" in text:
+            fail(("{} is {}, which would depend on who builds the source archive. Move the part in braces " +
+                  "to the local version, as in \"1.2+{{flavour}}\".").format(attribute, repr(text)))
+    return public if "{" in local else ctx.attr.version
 
 def _flavour_name(accelerator, isa):
     return accelerator + ("" if isa == "baseline" else "-" + isa)
@@ -83,7 +103,7 @@ def _project(ctx, contents, flavour):
         "provides": flavoured(ctx.attr.provides),
         "readme": ctx.file.readme.path if ctx.file.readme else "",
         "requires": ([_torch_requirement(ctx, contents)] if ctx.attr.requires_torch else []) + flavoured(ctx.attr.requires),
-        "version": _filled(ctx, ctx.attr.version, flavour.replace("-", ".").replace("_", ".").lower()),
+        "version": _filled(ctx, _version(ctx), flavour.replace("-", ".").replace("_", ".").lower()),
     }
 
 def _escaped(distribution):
@@ -91,19 +111,23 @@ def _escaped(distribution):
 
 def _torch_wheel_impl(ctx):
     accelerator, isa = [flag[0][FlagInfo].value for flag in (ctx.attr._accelerator, ctx.attr._cpu_isa)]
-    python, torch = ctx.attr._python[PythonRuntimeInfo], ctx.attr._torch[0][LibtorchInfo]
+    python = ctx.attr._python[PythonRuntimeInfo]
+    torch = ctx.attr.libtorch[0][LibtorchInfo] if ctx.attr.libtorch else struct(links = {}, run_time_site = "")
     site = python.stdlib + "/site-packages"
-    contents = wheel_contents(ctx, site)
+    libraries = merged_libraries(ctx.label, ctx.attr.deps)
+    contents = wheel_contents(ctx, site, libraries)
     if not contents.files:
         fail("The wheel would be empty. Put your Python libraries and extensions in `deps`, and other distributions in `requires`.")
     flavour = _PYTHON_ONLY if ctx.attr.python_only else _flavour_name(accelerator, isa)
     project = _project(ctx, contents, flavour)
+    check_requirements(libraries, project["requires"] + [each for extra in project["extras"].values() for each in extra])
     name, tag = _escaped(project["distribution"]), _tag(ctx, contents)
     stem = name + "-" + project["version"]
 
     toolchain = find_cc_toolchain(ctx)
     linked = contents.files.values() + contents.carriable
     description = {
+        "ambiguous": contents.ambiguous,
         "files": {place: file.path for place, file in contents.files.items()},
         "linking": {
             "carriable": [file.path for file in contents.carriable],
@@ -120,7 +144,14 @@ def _torch_wheel_impl(ctx):
         "tag": tag,
     }
     file = ctx.actions.declare_file("{}.dist/{}-{}.whl".format(ctx.label.name, stem, tag))
-    return [TorchWheelInfo(built_for = "torch {} ({})".format(_torch_release(ctx), flavour), file = file)] + write_archive(
+    built_for = "torch {} ({})".format(_torch_release(ctx), (flavour + " " + _cuda_major(ctx)).strip())
+    info = TorchWheelInfo(
+        built_for = built_for,
+        file = file,
+        imports = depset(transitive = [py_info_of(dep).imports for dep in ctx.attr.deps]),
+        runfiles = ctx.runfiles().merge_all([dep[DefaultInfo].default_runfiles for dep in ctx.attr.deps]),
+    )
+    return [info] + write_archive(
         ctx,
         "write_wheel",
         description,
@@ -137,7 +168,8 @@ _torch_wheel = rule(
 
 torch and other distributions stay out of it. In `distribution`, `version`, `requires`, `extras`
 and `provides`, `{flavour}` stands for this build, such as `cpu` or `cuda-avx2`, and `{torch}` for
-torch's release, such as `2.13.0`. See docs/kernels/wheels.md.""",
+torch's release, such as `2.13.0`. `{cuda}` is CUDA's major version, such as `13`, and is empty
+for other accelerators. See docs/kernels/wheels.md.""",
     attrs = CONTEXT_ATTRIBUTES | flavour_attributes() | python_tool_attributes("//rules/private/shipping:write_wheel") | {
         "accelerator": attr.string(doc = "What to build `deps` for. By default it follows the flag."),
         "author": attr.string(doc = "A name, with or without `<address>`."),
@@ -146,10 +178,11 @@ torch's release, such as `2.13.0`. See docs/kernels/wheels.md.""",
         "cpu_isa": attr.string(values = [""] + CPU_ISAS, doc = "The instruction set of its extensions. By default it follows the flag."),
         # Bazel 9 crashes on a transition of such an attribute.
         "data_files": attr.label_keyed_string_dict(allow_files = True, aspects = [native_code_aspect], doc = "Files, each with its folder below the environment's prefix, such as `share/my_ops`."),
-        "deps": attr.label_list(aspects = [native_code_aspect], cfg = flavour_transition, providers = ANY_PY_INFO, doc = "Python libraries and extensions. Their dependencies and data go in too."),
+        "deps": attr.label_list(aspects = [libraries_aspect, native_code_aspect], cfg = flavour_transition, providers = ANY_PY_INFO, doc = "Python libraries and extensions. Their dependencies and data go in too."),
         "distribution": attr.string(mandatory = True, doc = "The name that pip knows it by."),
         "entry_points": attr.string_list_dict(doc = "Lines of `name = module:object`, by group."),
         "extras": attr.string_list_dict(doc = "More requirements, by the name of the extra."),
+        "libtorch": attr.label(aspects = [torch_version_aspect], cfg = flavour_transition),
         "license": attr.string(doc = "An SPDX expression, such as `Apache-2.0`."),
         "license_files": attr.label_list(allow_files = True, doc = "The texts of its licences."),
         "platform_tag": attr.string(doc = "Such as `manylinux_2_28_x86_64`, which is checked. With native code, by default that with the pinned toolchain, and `linux_x86_64` with any other."),
@@ -157,7 +190,7 @@ torch's release, such as `2.13.0`. See docs/kernels/wheels.md.""",
         "python_only": attr.bool(doc = "Leaves out all native code, and so compiles nothing."),
         "python_requires": attr.string(doc = "Such as `>=3.11`."),
         "readme": attr.label(allow_single_file = True, doc = "Its description, in Markdown, reStructuredText or plain text."),
-        "requires": attr.string_list(doc = "Requirements besides torch, such as `numpy>=2`."),
+        "requires": attr.string_list(doc = "Requirements besides torch, such as `numpy>=2`. With `extras`, it must name each distribution that `deps` depend on directly."),
         "requires_torch": attr.bool(default = True, doc = "False leaves out the pin on torch, for a wheel that does not use it."),
         "scripts": attr.string_dict(doc = "Commands that pip installs, as `module:function` by name."),
         "summary": attr.string(doc = "One line about it."),
@@ -165,11 +198,15 @@ torch's release, such as `2.13.0`. See docs/kernels/wheels.md.""",
         "version": attr.string(mandatory = True, doc = "In normal form, such as `1.2rc1` or `1.2+{flavour}`."),
         "_accelerator": attr.label(default = "//rules/config:accelerator", cfg = flavour_transition),
         "_cpu_isa": attr.label(default = "//rules/config:cpu_isa", cfg = flavour_transition),
-        "_torch": attr.label(default = "@pytorch//:libtorch", aspects = [torch_version_aspect], cfg = flavour_transition),
+        "_source_archive": attr.label(default = "//rules/private/shipping:source_archive"),
     },
     fragments = ["cpp"],
     toolchains = use_cc_toolchain(),
 )
 
 def torch_wheel(name, **kwargs):
-    _torch_wheel(name = name, platform_accelerator = PLATFORM_ACCELERATOR, **only_where_supported(kwargs))
+    _torch_wheel(name = name, libtorch = Label("@pytorch//:libtorch"), platform_accelerator = PLATFORM_ACCELERATOR, **only_where_supported(kwargs))
+
+def wheel_without_torch(name, **kwargs):
+    """For our own wheels, which neither link torch nor pin it. It fetches no torch."""
+    _torch_wheel(name = name, platform_accelerator = PLATFORM_ACCELERATOR, requires_torch = False, **only_where_supported(kwargs))

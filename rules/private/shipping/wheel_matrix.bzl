@@ -19,7 +19,7 @@ def _torch_wheel_matrix_impl(ctx):
     for wheel in [ctx.split_attr.wheel[pair][TorchWheelInfo] for pair in sorted(ctx.split_attr.wheel)]:
         first = wheels.setdefault(wheel.file.basename, wheel)
         if first.built_for != wheel.built_for:
-            fail("The wheels for {} and {} would both be {}. Put {{torch}} and {{flavour}} in the wheel's `distribution` or local `version`.".format(
+            fail("The wheels for {} and {} would both be {}. Put {{torch}}, {{flavour}} and {{cuda}} in the wheel's `distribution` or local `version`.".format(
                 first.built_for,
                 wheel.built_for,
                 wheel.file.basename,

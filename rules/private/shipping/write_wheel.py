@@ -14,6 +14,7 @@ from linked_file import as_linked
 from pack_files import expand_folders
 from setup_error import SetupError, run_main
 from shipped_files import file_mode
+from wheel_imports import as_imported
 from wheel_libraries import installable
 from wheel_metadata import Project, entry_points, metadata
 
@@ -64,7 +65,10 @@ def main() -> None:
     stem, tag = description["stem"], description["tag"]
     own_files = dist_info(description["project"], tag)
 
-    sources = dict(expand_folders(description["files"].items()))
+    lines = [line for group in description["project"]["entry_points"].values() for line in group]
+    planned = {place: Path(path) for place, path in description["files"].items()}
+    placed = as_imported(planned, description["site"], description["ambiguous"], lines)
+    sources = dict(expand_folders([[place, str(path)] for place, path in placed.items()]))
     if description["python_only"]:
         sources = {name: path for name, path in sources.items() if not as_linked(path.read_bytes())}
     check_places(sources, description["site"], description["project"])

@@ -1,5 +1,6 @@
 """The PEP 517 hooks: pip and uv call these to build a project whose wheel is a torch_wheel."""
 
+import importlib.util
 import json
 import shutil
 import sys
@@ -8,7 +9,20 @@ from pathlib import Path
 from .bazel import ConfigSettings, built_file
 from .source_archive import write_source_archive
 
-__all__ = ["build_sdist", "build_wheel"]
+__all__ = [
+    "build_sdist",
+    "build_wheel",
+    "get_requires_for_build_sdist",
+    "get_requires_for_build_wheel",
+]
+
+
+def get_requires_for_build_wheel(config_settings: ConfigSettings | None = None) -> list[str]:
+    """Bazel is fetched with pip. uv's environments have none, and Debian's Python cannot add it."""
+    return [] if importlib.util.find_spec("ensurepip") else ["pip"]
+
+
+get_requires_for_build_sdist = get_requires_for_build_wheel
 
 
 def check_python(wheel: str) -> None:

@@ -5,29 +5,33 @@ import json
 import os
 import shlex
 import shutil
-import subprocess
 import sys
 import tempfile
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from .calling_environment import find_torch
+from .progress import run_with_progress
 
 ConfigSettings = Mapping[str, str | list[str]]
 
-LAUNCHER = Path(__file__).parent / "launcher"
+# The back end's wheel has a copy of tools/bazel and of all that it reads. A checkout has no copy.
+HERE = Path(__file__).resolve().parent
+LAUNCHER = HERE / "launcher" if (HERE / "launcher").is_dir() else HERE.parents[2]
 FLAG = "--@rules_pytorch//rules/config:"
+SOURCE_ARCHIVE_FLAG = "--@rules_pytorch//rules/private/shipping:source_archive=yes"
 FLAG_OF_VARIABLE = {"PYTORCH_ROCM_ARCH": "rocm_archs", "TORCH_CUDA_ARCH_LIST": "cuda_archs"}
 ISOLATION = {"PYTHONNOUSERSITE", "PYTHONPATH"}
 
 
-def wheel_target() -> str:
+def project_table() -> dict[str, Any]:
     project = tomllib.loads(Path("pyproject.toml").read_text("utf-8"))
-    target = project.get("tool", {}).get("rules_pytorch", {}).get("wheel")
-    if not isinstance(target, str):
+    table: dict[str, Any] = project.get("tool", {}).get("rules_pytorch", {})
+    if not isinstance(table.get("wheel"), str):
         sys.exit('pyproject.toml must name a torch_wheel: [tool.rules_pytorch] wheel = "//:wheel".')
-    return target
+    return table
 
 
 def bazel_program() -> list[str]:
@@ -44,10 +48,20 @@ def bazel_program() -> list[str]:
     )
 
 
-def torch_flags() -> list[str]:
+def stack_flags(stacks: Mapping[str, str]) -> list[str]:
+    version = f"3.{sys.version_info.minor}"
+    if version not in stacks:
+        sys.exit(f"This project is for Python {', '.join(stacks)}, and this is Python {version}.")
+    return [f"{FLAG}stack={stacks[version]}", "--repo_env=PYTORCH_PYTHON="]
+
+
+def torch_flags(stacks: Mapping[str, str] | None = None) -> list[str]:
+    """A project that names stacks is built with its own Python and torch, whoever calls."""
     flags = [
         f"{FLAG}{name}={os.environ[v]}" for v, name in FLAG_OF_VARIABLE.items() if os.getenv(v)
     ]
+    if stacks:
+        return flags + stack_flags(stacks)
     torch = find_torch()
     if not torch:
         print(
@@ -59,7 +73,7 @@ def torch_flags() -> list[str]:
     return flags
 
 
-def users_flags(settings: ConfigSettings) -> list[str]:
+def given_flags(settings: ConfigSettings) -> list[str]:
     given = settings.get("bazel-flags", [])
     return [
         word
@@ -79,10 +93,18 @@ def only_output(events: Path, target: str, suffix: str) -> str:
     return "/".join([*files[0].get("pathPrefix", []), files[0]["name"]])
 
 
+def bazel_environment() -> dict[str, str]:
+    environment = {name: value for name, value in os.environ.items() if name not in ISOLATION}
+    # The rules fetch with `python3`, which the machine may lack, or have in too old a version.
+    folders = [os.path.dirname(sys.executable), *os.get_exec_path()]
+    return environment | {"PATH": os.pathsep.join(folders)}
+
+
 @contextlib.contextmanager
 def built_file(output_group: str, settings: ConfigSettings) -> Iterator[Path]:
     """Gives the target's one file of that group, which lasts as long as the context."""
-    target = wheel_target()
+    table = project_table()
+    target = table["wheel"]
     # uv builds in a new folder each time, so Bazel's usual output bases would pile up.
     with tempfile.TemporaryDirectory(prefix="rules_pytorch_") as scratch:
         events, output_base = Path(scratch, "events.json"), Path(scratch, "output")
@@ -91,9 +113,11 @@ def built_file(output_group: str, settings: ConfigSettings) -> Iterator[Path]:
         command += ["--experimental_convenience_symlinks=ignore"]
         # The sandbox would hide /tmp, where the environment or the project may lie.
         command += ["--sandbox_add_mount_pair=/tmp"]
-        command += [*torch_flags(), *users_flags(settings), "--", target]
-        environment = {name: value for name, value in os.environ.items() if name not in ISOLATION}
-        if subprocess.run(command, env=environment, check=False).returncode:
+        command += ["--curses=no", "--show_progress_rate_limit=5"]
+        if output_group == "contents" or Path("PKG-INFO").exists():
+            command.append(SOURCE_ARCHIVE_FLAG)
+        command += [*torch_flags(table.get("stacks")), *given_flags(table), *given_flags(settings)]
+        if run_with_progress([*command, "--", target], bazel_environment()):
             sys.exit(f"Bazel could not build {target}. Its messages are above.")
         path = only_output(events, target, ".whl" if output_group == "default" else ".json")
         yield next(
