@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -81,3 +82,11 @@ def test_a_stable_wheel_names_its_cuda_and_imports_with_that(tmp_path):
     environment = Environment(tmp_path / "environment")
     environment.install(wheel_of("stable_cuda_wheel"))
     assert environment.run("python", "-c", "import stable_cuda as m; print(m.variant)") == "cuda\n"
+
+
+def test_an_interpreter_finds_cudas_functions_through_libtorch(tmp_path):
+    shutil.unpack_archive(wheel_of("stable_cuda_wheel"), tmp_path, "zip")
+    source = f"import sys, torch; sys.path.append({str(tmp_path)!r}); import stable_cuda"
+    source += "; print(stable_cuda.variant, flush=True)"
+    clean = {"RUNFILES_DIR": os.environ["TEST_SRCDIR"], "TORCH_DEPLOY_VARIANT": "cuda"}
+    assert subprocess.check_output([HERE / "runner_with_cuda", source], env=clean) == b"cuda\n"

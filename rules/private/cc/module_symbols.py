@@ -19,7 +19,8 @@ REGISTRATION = re.compile(
 )
 # The names of the C++ runtime: std, __gnu_cxx, __cxxabiv1, new, delete, and its C functions.
 OF_CXX_RUNTIME = re.compile(
-    r"_Z(T[VIS]|GV)?Z?(N[VK]*[RO]?)?(S[tabsiod]|9__gnu_cxx|10__cxxabiv1)|_Z(n[wa]|d[la])|__|_Unwind_"
+    r"_Z(T[VIS]|GV)?Z?(N[VK]*[RO]?)?(S[tabsiod]|9__gnu_cxx|10__cxxabiv1)|_Z(n[wa]|d[la])"
+    r"|__(?!cuda|nv)|_Unwind_"
 )
 
 
