@@ -13,6 +13,7 @@ from typing import Any
 
 from _torch_deploy_native import ask_host, was_interrupted
 from _torch_deploy_wire.errors import GuestError
+from _torch_deploy_wire.interruptions import CallInterrupted
 from _torch_deploy_wire.parcel import Passing
 from _torch_deploy_wire.tensors import is_torch
 
@@ -115,7 +116,7 @@ class _Batch(Step):
         checks = {at: self._check_of(self._members[at], length) for at in places}
         try:
             results = self._run_on_copies(self._members, length)
-        except rows.UnsplittableError:
+        except (rows.UnsplittableError, CallInterrupted):
             raise
         except Exception:
             if not (reason := checks[places[0]].find_error()):
@@ -128,6 +129,8 @@ class _Batch(Step):
                 for at in places:
                     self._kind.note_checked(self._members[at].length, length)
                 return results
+        if was_interrupted(self.calls[0].request.serial):  # Then a run may have been cut short.
+            raise CallInterrupted
         self._kind.must_run_apart = True
         _warn_once(self.calls[0], "Calls of different lengths run apart", reason)
         raise self._apart()
