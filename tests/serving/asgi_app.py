@@ -2,7 +2,11 @@
 
 import asyncio
 import contextlib
+import ctypes
 import os
+import resource
+import signal
+import time
 import uuid
 from pathlib import Path
 
@@ -37,7 +41,40 @@ app = FastAPI(lifespan=lifespan)
 
 @app.get("/who")
 async def who():
-    return {"worker": WORKER, "process": os.getpid(), "version": settings.VERSION}
+    return {
+        "worker": WORKER,
+        "process": int(os.readlink("/proc/self")),
+        "version": settings.VERSION,
+        "gpus": os.environ.get("CUDA_VISIBLE_DEVICES"),
+    }
+
+
+@app.get("/crash")
+async def crash():
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    ctypes.string_at(1)
+
+
+@app.get("/exit")
+def exit_at_once():
+    os._exit(1)
+
+
+@app.get("/hang")
+async def hang():
+    ctypes.PyDLL(None).sleep(3600)  # with the GIL
+
+
+@app.get("/block")
+async def block_the_loop(until: str):
+    Path("blocked").touch()
+    while not os.path.exists(until):
+        time.sleep(0.02)
+
+
+@app.get("/signal")
+async def send_signal(name: str, to_parent: bool = False):
+    os.kill(os.getppid() if to_parent else os.getpid(), signal.Signals[name])
 
 
 @app.post("/predict")

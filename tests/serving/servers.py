@@ -34,20 +34,29 @@ def memory_mib(process):
 
     Those take memory even where no replica has read them, and PSS would miss that.
     """
-    total = sum(size for _, size in set(weight_files(process))) / 2**20
+    total = shared_weights_mib(process)
     for mapping in re.split(r"\n(?=[0-9a-f]+-)", Path(f"/proc/{process}/smaps").read_text()):
         field = "Anonymous" if WEIGHTS in mapping else "Pss"
         total += int(re.search(rf"{field}: +(\d+)", mapping)[1]) / 1024
-    lists = Path(f"/proc/{process}/task").glob("*/children")
-    return total + sum(memory_mib(child) for each in lists for child in each.read_text().split())
+    return total + sum(map(memory_mib, children_of(process)))
 
 
-def weight_files(process):
-    """For each mapping of shared weights: its file, and its size."""
+def shared_weights_mib(process):
+    """What its files of shared weights hold."""
+    sizes = {}
+    for descriptor in Path(f"/proc/{process}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            if WEIGHTS in os.readlink(descriptor):
+                status = descriptor.stat()
+                sizes[status.st_ino] = status.st_size
+    return sum(sizes.values()) / 2**20
+
+
+def mapped_weights_mib(process):
+    """What its interpreters have mapped of them, all together."""
     lines = Path(f"/proc/{process}/maps").read_text().splitlines()
-    rows = [line.split() for line in lines if WEIGHTS in line]
-    spans = [[int(end, 16) for end in row[0].split("-")] for row in rows]
-    return [(row[4], last - first) for row, (first, last) in zip(rows, spans, strict=True)]
+    spans = (line.split()[0].split("-") for line in lines if WEIGHTS in line)
+    return sum(int(last, 16) - int(first, 16) for first, last in spans) / 2**20
 
 
 def interpreter_count(process):
@@ -94,3 +103,15 @@ class Server:
         if kind:
             print(self.log()[-8000:])
         self._log.close()
+
+
+def children_of(process):
+    lists = Path(f"/proc/{process}/task").glob("*/children")
+    return [int(child) for each in lists for child in each.read_text().split()]
+
+
+def is_running(process):
+    try:
+        return "State:\tZ" not in Path(f"/proc/{process}/status").read_text()
+    except OSError:
+        return False

@@ -1,42 +1,116 @@
-"""The command line."""
+"""The command line. Its options are those of uvicorn's own command, and a few more."""
 
-import argparse
-import importlib.util
-import logging
+import contextlib
+import copy
 import os
+import socket
 import sys
+from collections.abc import Iterator
+from typing import Any
 
-from _torch_deploy_asgi.listeners import listen
-from _torch_deploy_asgi.supervisor import supervise
+import click
+import uvicorn
+
+from _torch_deploy_asgi.supervisor import Plan, Supervisor
+
+_OWN_OPTIONS = [
+    click.Option(
+        ["--workers", "--interpreters", "workers"],
+        type=int,
+        help="How many interpreters in all. By default $WEB_CONCURRENCY, or one for each process.",
+    ),
+    click.Option(
+        ["--processes"],
+        type=int,
+        help="Deal the interpreters to so many processes, so that a crash takes only some. By"
+        " default 1, or one for each of --devices.",
+    ),
+    click.Option(["--devices"], metavar="0,1", help="GPUs. Each process sees one of them alone."),
+]
+_SIGNALS = (
+    "SIGTERM and Ctrl-C let the open requests finish. SIGHUP loads the app again. SIGUSR1 logs"
+    " every interpreter's stack."
+)
 
 
-def _parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="torch-deploy")
-    serve = parser.add_subparsers(dest="command", required=True).add_parser(
-        "serve",
-        help="run an ASGI app in every interpreter, with one copy of its weights",
-        epilog="SIGTERM and Ctrl-C let the open requests finish. SIGHUP loads the app again.",
-    )
-    serve.add_argument("app", metavar="MODULE:APP")
-    serve.add_argument("--interpreters", type=int, default=1, metavar="N", help="default: 1")
-    serve.add_argument("--host", default="127.0.0.1", help="default: 127.0.0.1")
-    serve.add_argument("--port", type=int, default=8000, help="default: 8000; 0 takes a free one")
-    arguments = parser.parse_args()
-    if arguments.interpreters < 1:
-        serve.error("--interpreters must be 1 or more")
-    if not 0 <= arguments.port < 1 << 16:
-        serve.error("--port must be from 0 to 65535")
-    return arguments
+def _serve(
+    processes: int | None, devices: str | None, app_dir: str, workers: int | None, **options: Any
+) -> None:
+    if options["reload"]:
+        raise click.UsageError(
+            "--reload cannot be honoured: it runs one worker, which has nothing to share. Use"
+            " uvicorn --reload while you develop, and send SIGHUP to load a served app again."
+        )
+    if not 0 <= options["port"] < 1 << 16:
+        raise click.UsageError("--port must be from 0 to 65535")
+    if options["log_config"] is None:
+        del options["log_config"]
+    sys.path.insert(0, app_dir)
+    config = uvicorn.Config(workers=workers, **options)  # It also loads --env-file, for all.
+    if workers is None and "WEB_CONCURRENCY" in os.environ:
+        workers = config.workers
+    plan = _plan(workers, processes, devices)
+    with _listening(config) as listener:
+        sys.exit(Supervisor(options | {"env_file": None}, listener, plan).run())
+
+
+def _plan(workers: int | None, processes: int | None, devices: str | None) -> Plan:
+    gpus = [] if devices is None else [_gpu_named(name.strip()) for name in devices.split(",")]
+    processes = len(gpus) or 1 if processes is None else processes
+    workers = processes if workers is None else workers
+    if processes < max(len(gpus), 1):
+        raise click.UsageError("--processes must be 1 or more, and one for each of --devices")
+    if workers < processes:
+        raise click.UsageError("--interpreters must be 1 or more, and one for each process")
+    return Plan(workers, [gpus[at % len(gpus)] if gpus else None for at in range(processes)])
+
+
+def _gpu_named(name: str) -> str:
+    """As CUDA_VISIBLE_DEVICES would name it. A number counts among the GPUs that are visible."""
+    if name.startswith(("GPU-", "MIG-")):
+        return name
+    if not name.isdecimal():
+        raise click.UsageError(f"--devices must be numbers or UUIDs of GPUs, and has {name!r}")
+    if (variable := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return name
+    visible = [each.strip() for each in variable.split(",") if each.strip()]
+    if int(name) >= len(visible):
+        raise click.UsageError(
+            f"--devices must be below {len(visible)}, since CUDA_VISIBLE_DEVICES is {variable!r}"
+        )
+    return visible[int(name)]
+
+
+@contextlib.contextmanager
+def _listening(config: uvicorn.Config) -> Iterator[socket.socket]:
+    try:
+        # From the descriptor, Python finds the true family. uvicorn takes any --fd for a Unix one.
+        listener = socket.socket(fileno=config.bind_socket().detach())
+        listener.listen(config.backlog)
+    except SystemExit:  # uvicorn has logged the cause.
+        sys.exit(1)
+    except OSError as error:
+        raise click.ClickException(f"Cannot listen: {error}") from None
+    if config.uds is None and config.fd is not None and config.fd > 2:
+        os.close(config.fd)  # or the port would stay open during a stop
+    try:
+        yield listener
+    finally:
+        if config.uds is not None:
+            with contextlib.suppress(FileNotFoundError):
+                os.remove(config.uds)
 
 
 def main() -> None:
-    arguments = _parse_arguments()
-    sys.path.insert(0, os.getcwd())  # as uvicorn does
-    if not importlib.util.find_spec("uvicorn"):
-        sys.exit("torch-deploy: serve needs uvicorn 0.58 or later, and there is none installed.")
-    logging.basicConfig(level=logging.INFO, format="torch-deploy: %(message)s")
-    try:
-        listeners = listen(arguments.host, arguments.port, arguments.interpreters)
-    except OSError as error:
-        sys.exit(f"torch-deploy: Cannot listen on {arguments.host} port {arguments.port}: {error}")
-    sys.exit(supervise(arguments.app, listeners))
+    theirs = [copy.copy(each) for each in uvicorn.main.params if each.name != "workers"]
+    for each in theirs:
+        each.hidden = each.name.startswith("reload")
+    serve = click.Command(
+        "serve",
+        context_settings=uvicorn.main.context_settings,
+        callback=_serve,
+        params=[*_OWN_OPTIONS, *theirs],
+        help="Run an ASGI app as `uvicorn --workers` does, with one copy of its weights.",
+        epilog=_SIGNALS,
+    )
+    click.Group("torch-deploy", [serve]).main(prog_name="torch-deploy")
