@@ -2,12 +2,10 @@
 // reads the requests and fills the responses through Triton's C API.
 #include <dlfcn.h>
 
-#include <algorithm>
 #include <memory>
+#include <shared_mutex>
 #include <stdexcept>
 #include <string>
-#include <tuple>
-#include <vector>
 
 #include "serving/triton/triton_api.h"
 #include "torch_deploy/torch_deploy.h"
@@ -52,84 +50,54 @@ intptr_t ServerLibrary() {
   return AddressOf(dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD));
 }
 
-// An instance's name, kind and GPU.
-using Place = std::tuple<std::string, std::string, int64_t>;
+td::PoolOptions OptionsFor(TritonModel* model, std::string device) {
+  TritonBackend* backend;
+  int type;
+  const char* folder;
+  Check(TRITONBACKEND_ModelBackend(model, &backend));
+  Check(TRITONBACKEND_BackendArtifacts(backend, &type, &folder));
+  td::PoolOptions options;
+  options.devices = {std::move(device)};
+  options.python_paths = {folder};
+  return options;
+}
 
+// Each instance has a pool of its own, so that its interpreter ends when it does.
 struct Instance {
-  Place place;
-  // It closes with the last of its instances, and its interpreters then serve other models.
-  std::shared_ptr<td::Pool> pool;
-  td::Lease lease;
-  td::Object python;
+  td::Pool pool;
+  td::Replicated python;
 };
 
-class Model {
- public:
-  // Triton asks for instances one by one, but only those that load together can share weights.
-  // So all that the configuration lists are loaded now.
-  explicit Model(TritonModel* model) : model_(model) {
-    std::vector<Place> places;
-    {
-      const td::Pool pool(OptionsFor({"cpu"}));
-      const td::Replicated configure = pool.lookup("_torch_deploy_triton.model:configure");
-      for (const td::Value& each : configure(ServerLibrary(), AddressOf(model)).as_list()) {
-        places.emplace_back(each[0].as_string(), each[1].as_string(), each[2].as_int());
-      }
-    }
-    Load(places);
+std::unique_ptr<Instance> Load(TritonInstance* instance, bool takes_turns) {
+  TritonModel* model;
+  const char* name;
+  int kind_number;
+  int32_t gpu;
+  Check(TRITONBACKEND_ModelInstanceModel(instance, &model));
+  Check(TRITONBACKEND_ModelInstanceName(instance, &name));
+  Check(TRITONBACKEND_ModelInstanceKind(instance, &kind_number));
+  Check(TRITONBACKEND_ModelInstanceDeviceId(instance, &gpu));
+  const std::string kind = TRITONSERVER_InstanceGroupKindString(kind_number);
+  td::Pool pool(OptionsFor(model, kind == "GPU" ? "cuda:" + std::to_string(gpu) : "cpu"));
+  td::Replicated python =
+      pool.replicate("_torch_deploy_triton.instance:Instance",
+                     {ServerLibrary(), AddressOf(model), name, kind, gpu, takes_turns});
+  return std::unique_ptr<Instance>(new Instance{std::move(pool), std::move(python)});
+}
+
+// Triton calls this for a model's instances at the same time. See load_turns.py.
+std::unique_ptr<Instance> LoadTogetherOrInTurn(TritonInstance* instance) {
+  static std::shared_mutex first_tries;
+  try {
+    const std::shared_lock trying(first_tries);
+    return Load(instance, /*takes_turns=*/false);
+  } catch (const td::Error& error) {
+    if (error.type() != "_torch_deploy_asgi.load_turns.NotEnoughMemory") throw;
   }
-
-  std::unique_ptr<Instance> Take(const Place& place) {
-    const auto fits = [&](const auto& each) { return each->place == place; };
-    // An update of the configuration may add instances while the others serve.
-    if (std::none_of(loaded_.begin(), loaded_.end(), fits)) Load({place});
-    const auto found = std::find_if(loaded_.begin(), loaded_.end(), fits);
-    std::unique_ptr<Instance> taken = std::move(*found);
-    loaded_.erase(found);
-    return taken;
-  }
-
- private:
-  td::PoolOptions OptionsFor(std::vector<std::string> devices) const {
-    TritonBackend* backend;
-    int type;
-    const char* folder;
-    Check(TRITONBACKEND_ModelBackend(model_, &backend));
-    Check(TRITONBACKEND_BackendArtifacts(backend, &type, &folder));
-    td::PoolOptions options;
-    options.interpreters = devices.size();
-    options.devices = std::move(devices);
-    options.python_paths = {folder};
-    return options;
-  }
-
-  void Load(const std::vector<Place>& places) {
-    std::vector<std::string> devices;
-    td::List described;
-    for (const auto& [name, kind, gpu] : places) {
-      devices.push_back(kind == "GPU" ? "cuda:" + std::to_string(gpu) : "cpu");
-      described.push_back(td::Tuple{name, kind, gpu});
-    }
-    const auto pool = std::make_shared<td::Pool>(OptionsFor(devices));
-    const td::Replicated replicas = pool->replicate("_torch_deploy_triton.instance:Instance",
-                                                    {ServerLibrary(), AddressOf(model_), described},
-                                                    td::ReplicateOptions{td::Share::kParameters});
-    for (int index = 0; index < pool->size(); ++index) {
-      td::Lease lease = pool->acquire_at(index);
-      td::Object python = lease.local(replicas);
-      loaded_.emplace_back(new Instance{places[index], pool, std::move(lease), std::move(python)});
-    }
-  }
-
-  TritonModel* model_;
-  // Those that Triton has not asked for yet.
-  std::vector<std::unique_ptr<Instance>> loaded_;
-};
-
-Model* StateOf(TritonModel* model) {
-  void* state;
-  Check(TRITONBACKEND_ModelState(model, &state));
-  return static_cast<Model*>(state);
+  // Until the other first tries have ended, they hold memory that this one needs.
+  first_tries.lock();
+  first_tries.unlock();
+  return Load(instance, /*takes_turns=*/true);
 }
 
 Instance* StateOf(TritonInstance* instance) {
@@ -158,26 +126,20 @@ void Send(const td::Value& answer, TritonRequest* request) {
 
 extern "C" {
 
-TritonError* TRITONBACKEND_ModelInitialize(TritonModel* model) {
-  return ErrorOf([&] { Check(TRITONBACKEND_ModelSetState(model, new Model(model))); });
+TritonError* TRITONBACKEND_GetBackendAttribute(TritonBackend*, TritonAttributes* attributes) {
+  return TRITONBACKEND_BackendAttributeSetParallelModelInstanceLoading(attributes, true);
 }
 
-TritonError* TRITONBACKEND_ModelFinalize(TritonModel* model) {
-  return ErrorOf([&] { delete StateOf(model); });
+TritonError* TRITONBACKEND_ModelInitialize(TritonModel* model) {
+  return ErrorOf([&] {
+    const td::Pool pool(OptionsFor(model, "cpu"));
+    pool.lookup("_torch_deploy_triton.model:configure")(ServerLibrary(), AddressOf(model));
+  });
 }
 
 TritonError* TRITONBACKEND_ModelInstanceInitialize(TritonInstance* instance) {
   return ErrorOf([&] {
-    TritonModel* model;
-    const char* name;
-    int kind;
-    int32_t gpu;
-    Check(TRITONBACKEND_ModelInstanceModel(instance, &model));
-    Check(TRITONBACKEND_ModelInstanceName(instance, &name));
-    Check(TRITONBACKEND_ModelInstanceKind(instance, &kind));
-    Check(TRITONBACKEND_ModelInstanceDeviceId(instance, &gpu));
-    const Place place{name, TRITONSERVER_InstanceGroupKindString(kind), gpu};
-    Check(TRITONBACKEND_ModelInstanceSetState(instance, StateOf(model)->Take(place).release()));
+    Check(TRITONBACKEND_ModelInstanceSetState(instance, LoadTogetherOrInTurn(instance).release()));
   });
 }
 
@@ -195,7 +157,7 @@ TritonError* TRITONBACKEND_ModelInstanceExecute(TritonInstance* instance, Triton
   td::Value result;
   TritonError* failure = ErrorOf([&] {
     td::Args addresses;
-    for (uint32_t at = 0; at < count; ++at) addresses.push_back(AddressOf(requests[at]));
+    for (uint32_t at = 0; at < count; ++at) addresses.emplace_back(AddressOf(requests[at]));
     result = StateOf(instance)->python.attr("execute").call(addresses);
   });
   if (failure) return failure;

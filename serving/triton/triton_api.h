@@ -6,6 +6,7 @@
 
 extern "C" {
 
+struct TritonAttributes;
 struct TritonBackend;
 struct TritonError;
 struct TritonInstance;
@@ -24,10 +25,9 @@ const char* TRITONSERVER_ErrorMessage(TritonError*);
 TritonError* TRITONSERVER_LogMessage(int level, const char* file, int line, const char* message);
 const char* TRITONSERVER_InstanceGroupKindString(int kind);
 
+TritonError* TRITONBACKEND_BackendAttributeSetParallelModelInstanceLoading(TritonAttributes*, bool);
 TritonError* TRITONBACKEND_BackendArtifacts(TritonBackend*, int* type, const char** folder);
 TritonError* TRITONBACKEND_ModelBackend(TritonModel*, TritonBackend**);
-TritonError* TRITONBACKEND_ModelState(TritonModel*, void** state);
-TritonError* TRITONBACKEND_ModelSetState(TritonModel*, void* state);
 
 TritonError* TRITONBACKEND_ModelInstanceName(TritonInstance*, const char** name);
 TritonError* TRITONBACKEND_ModelInstanceKind(TritonInstance*, int* kind);

@@ -32,7 +32,8 @@ def test_a_program_shares_a_model_and_catches_its_error(run):
     result = run(TORCH_DEPLOY_PACKAGES=PACKAGES)
     assert result.returncode == 3 and result.stderr.startswith("TypeError: linear()"), result
     shared_bytes, *scores = map(float, result.stdout.split())
-    assert shared_bytes == sum(each.nbytes for each in model.parameters())
+    # Only whole pages can be shared.
+    assert 0.7 < shared_bytes / sum(each.nbytes for each in model.parameters()) <= 1
     assert scores == pytest.approx(2 * model(torch.tensor([1.0, 2, 3])).tolist(), abs=1e-5)
 
 

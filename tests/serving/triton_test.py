@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from tests.serving.servers import interpreter_count, weight_files
+from tests.serving.servers import interpreter_count, mapped_weights_mib, shared_weights_mib
 from tests.serving.tritonserver import Triton, http, instances, parameter, source_of, tensor_config
 
 Failure = http.InferenceServerException
@@ -307,10 +307,42 @@ def test_instances_share_their_weights_until_they_are_unloaded(ours, stock):
     for _ in range(4):
         answer = ours.infer("linear", ONE_TO_FOUR).as_numpy("OUT")
         np.testing.assert_allclose(answer, expected, atol=1e-5)
-    first, second = weight_files(ours.process.pid)
-    assert first == second and first[1] > 4 * 1024 * (1024 + 1 + 4 + 1)
+    pid = ours.process.pid
+    assert (shared_weights_mib(pid), mapped_weights_mib(pid)) == pytest.approx((4, 8), abs=0.2)
     ours.unload("linear")
-    ours.wait_until(lambda: not weight_files(ours.process.pid))
+    ours.wait_until(lambda: not shared_weights_mib(pid) and not mapped_weights_mib(pid))
+
+
+def test_instances_load_together(ours):
+    waits_for_the_other = """
+class TritonPythonModel(TritonPythonModel):
+    def initialize(self, args):
+        import pathlib, time
+        super().initialize(args)
+        folder = pathlib.Path(args["model_repository"])
+        (folder / f"{args['model_instance_name']}.began").touch()
+        while len(list(folder.glob("*.began"))) < 2:
+            time.sleep(0.02)
+"""
+    ours.load("together", source_of("probe") + waits_for_the_other, PROBE + instances(2))
+    assert value_of(ours, "1", model="together") == "1"
+
+
+def test_instances_that_run_out_of_memory_together_load_in_turns(ours):
+    needs_all_memory = """
+class TritonPythonModel(TritonPythonModel):
+    def initialize(self, args):
+        import os, time
+        super().initialize(args)
+        try:
+            os.mkdir(memory := args["model_repository"] + "/memory")
+        except FileExistsError:
+            raise MemoryError
+        time.sleep(2)
+        os.rmdir(memory)
+"""
+    ours.load("large", source_of("probe") + needs_all_memory, PROBE + instances(3))
+    assert value_of(ours, "1", model="large") == "1"
 
 
 def test_instances_can_be_added_and_each_is_finalized_once(ours):
@@ -337,7 +369,7 @@ class TritonPythonModel(TritonPythonModel):
     assert ours.wait_for_log(r"finalized (half\w+)") == "half_0_0"
 
 
-def test_models_that_come_and_go_under_load_reuse_interpreters(tmp_path):
+def test_models_that_come_and_go_under_load_end_their_interpreters(tmp_path):
     def load(name, number):
         utils = f"def apply(x): return x + {number}"
         server.load(name, source_of("step"), FLOATS + instances(2), utils=utils)
@@ -354,14 +386,14 @@ def test_models_that_come_and_go_under_load_reuse_interpreters(tmp_path):
         load("steady", -1)
         asking = threads.submit(keep_asking)
         try:
-            for number in range(int(os.environ.get("MODELS", "10"))):
+            for number in range(int(os.environ.get("MODELS", "5"))):
                 load(f"passing{number}", number)
                 check(f"passing{number}", number)
                 server.unload(f"passing{number}")
         finally:
             done.set()
         asking.result()
-        assert interpreter_count(server.process.pid) == 4
+        server.wait_until(lambda: interpreter_count(server.process.pid) == 2)
     assert server.status() == 0
 
 

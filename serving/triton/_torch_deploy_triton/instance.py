@@ -1,6 +1,5 @@
 """One instance of a model: the user's TritonPythonModel, and the calls to it."""
 
-import atexit
 import json
 import time
 import traceback
@@ -8,46 +7,45 @@ from types import CoroutineType
 from typing import Any
 
 import torch_deploy
+from _torch_deploy_asgi.load_turns import LoadTurns
 from triton_python_backend_utils import Logger
 
 from _torch_deploy_triton import c_api
 from _torch_deploy_triton.errors import TritonError, TritonModelException
 from _torch_deploy_triton.inference import InferenceRequest, InferenceResponse
-from _torch_deploy_triton.model import Model, Place
+from _torch_deploy_triton.model import Model
 
 # What backend.cc sends for a request: a response, or an error's code and message.
 Answer = int | tuple[int, bytes]
 
 
 class Instance:
-    def __init__(self, library: int, handle: int, places: list[Place]) -> None:
-        self._name, kind, gpu = places[torch_deploy.interpreter_index() or 0]
+    def __init__(
+        self, library: int, handle: int, name: str, kind: str, gpu: int, takes_turns: bool
+    ) -> None:
         model = Model(library, handle)
         config = json.loads(model.config())
-        self._has_batches = config["max_batch_size"] > 0
+        self._name, self._has_batches = name, config["max_batch_size"] > 0
         self._takes_gpu_inputs = _takes_gpu_inputs(config)
-        self._models = torch_deploy.AllModels()
         self._loop: Any = None
-        self._python = model.load_class()()
-        if hasattr(self._python, "initialize"):
-            self._python.initialize(
-                {
-                    "model_config": model.config(),
-                    "model_instance_device_id": str(gpu),
-                    "model_instance_kind": kind,
-                    "model_instance_name": self._name,
-                    "model_name": model.name,
-                    "model_repository": model.repository,
-                    "model_version": model.version,
-                }
-            )
-        atexit.register(self.finalize)  # in case another instance fails to load
+        with LoadTurns("/proc/self", torch_deploy.share_models, from_the_start=takes_turns):
+            self._python = model.load_class()()
+            if hasattr(self._python, "initialize"):
+                self._python.initialize(
+                    {
+                        "model_config": model.config(),
+                        "model_instance_device_id": str(gpu),
+                        "model_instance_kind": kind,
+                        "model_instance_name": name,
+                        "model_name": model.name,
+                        "model_repository": model.repository,
+                        "model_version": model.version,
+                    }
+                )
 
     def finalize(self) -> None:
-        atexit.unregister(self.finalize)
-        python, self._python = self._python, None
-        if hasattr(python, "finalize"):
-            python.finalize()
+        if hasattr(self._python, "finalize"):
+            self._python.finalize()
 
     def execute(self, *handles: int) -> tuple[int, int, int, list[Answer]]:
         """Returns the batch's rows, when the model began and ended, and an answer for each."""

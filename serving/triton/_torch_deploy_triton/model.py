@@ -12,9 +12,6 @@ from _torch_deploy_triton.c_api import backend, server
 from _torch_deploy_triton.errors import TritonModelException, refuse
 from _torch_deploy_triton.model_config import ModelConfig, using_decoupled_model_transaction_policy
 
-# An instance's name, kind and GPU.
-Place = tuple[str, str, int]
-
 _CONFIG_VERSION = 1
 _folder = ""
 
@@ -61,19 +58,12 @@ class Model:
             server.MessageDelete(message)
 
 
-def configure(library: int, handle: int) -> list[Place]:
-    """Completes the configuration, and returns the instances that Triton will ask for."""
+def configure(library: int, handle: int) -> None:
+    """Completes the configuration, and refuses one that cannot work."""
     model = Model(library, handle)
     if "EXECUTION_ENV_PATH" in json.loads(model.config())["parameters"]:
         refuse("EXECUTION_ENV_PATH, as all its models use TORCH_DEPLOY_PACKAGES")
     if backend.ModelAutoCompleteConfig(handle):
         model.auto_complete()
-    config = json.loads(model.config())
-    if using_decoupled_model_transaction_policy(config):
+    if using_decoupled_model_transaction_policy(json.loads(model.config())):
         refuse("decoupled responses")
-    return [
-        (f"{group['name']}_{index}", group["kind"].removeprefix("KIND_"), gpu)
-        for group in config["instance_group"]
-        for index in range(group["count"])
-        for gpu in group["gpus"] or [0]
-    ]
