@@ -9,7 +9,7 @@ import sys
 import time
 
 from _torch_deploy_asgi.settings import Settings
-from _torch_deploy_asgi.worker_table import Fault, Order, Row, State
+from _torch_deploy_asgi.worker_table import Fault, Order, Row, State, new_memory_file
 
 _PR_SET_PDEATHSIG = 1
 _PROGRAM = (
@@ -106,7 +106,7 @@ def _spawn(settings: Settings) -> subprocess.Popen[bytes]:
     variables = {"CUDA_VISIBLE_DEVICES": settings.device} if settings.device else {}
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     # The settings may hold a password, which other users could read on a command line.
-    with open(os.memfd_create("torch_deploy settings"), "w") as file:
+    with open(new_memory_file(b"torch_deploy settings"), "w") as file:
         json.dump(settings._asdict(), file)
         file.seek(0)
         return subprocess.Popen(

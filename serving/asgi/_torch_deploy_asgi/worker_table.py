@@ -4,6 +4,7 @@ Each number has one writer at a time and is read by polling, so that nobody ever
 another, which may have crashed or hung.
 """
 
+import ctypes
 import enum
 import mmap
 import os
@@ -11,6 +12,15 @@ from typing import Self
 
 MOST_ROWS = 1 << 14
 _ROW_WIDTH = 16
+_MFD_CLOEXEC = 1
+
+
+def new_memory_file(name: bytes) -> int:
+    """Portable builds of Python lack os.memfd_create."""
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(name, _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
 
 
 class Order(enum.IntEnum):
@@ -82,7 +92,7 @@ class WorkerTable:
 
     @classmethod
     def create(cls) -> Self:
-        descriptor = os.memfd_create("torch_deploy workers")
+        descriptor = new_memory_file(b"torch_deploy workers")
         os.ftruncate(descriptor, 8 * (MOST_ROWS * _ROW_WIDTH + 1))
         return cls(descriptor)
 
