@@ -133,8 +133,8 @@ def test_a_model_that_waits_replays_its_large_parts():
         model = pool.replicate(code.Filtering, cuda_graphs=True)
         for request in [make_request() for _ in range(10)]:
             assert_close(model(request), plain(request))
-        # The whole fails at its second call, which is the backbone's first.
-        assert graph_counts(pool) == (2 + 9, 8)
+        # The whole's capture fails after its second call, so the third is the backbone's first.
+        assert graph_counts(pool) == (2 + 8, 7)
     assert ["Filtering runs without" in record.message for record in records] == [True]
 
 
