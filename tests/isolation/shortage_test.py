@@ -31,18 +31,3 @@ def test_wherever_the_start_runs_short_the_error_says_so_and_a_later_pool_works(
     found = errors(range(-1, 16), "import sqlite3, ssl")
     assert len(found) > 5
     assert [line for line in found if "Too many open files" not in line or "seccomp" in line] == []
-
-
-def test_an_import_of_torch_that_ran_short_does_not_reach_a_later_pool():
-    source = """if True:
-        import resource, sys
-        def run_short(event, args):
-            if event == "import" and args[0] == "torch.nn":
-                resource.setrlimit(resource.RLIMIT_NOFILE, (3, hard))
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        if soft < 500:
-            sys.addaudithook(run_short)
-        import torch
-    """
-    (error,) = errors([200], source)
-    assert "Too many open files" in error

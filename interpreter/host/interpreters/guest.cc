@@ -160,27 +160,29 @@ std::vector<Reply> Guest::Dispatch(uint64_t serial, const Request& request,
   return std::move(replies.all);
 }
 
-bool Guest::Finalize() {
+std::optional<std::string> Guest::Finalize() {
   constexpr auto kTimeToLeave = std::chrono::seconds(10);
   std::unique_lock lock(mutex_);
   const TdGuest* table = table_.exchange(nullptr);
-  if (!visit_ended_.wait_for(lock, kTimeToLeave, [this] { return visits_ == 0; })) return false;
+  if (!visit_ended_.wait_for(lock, kTimeToLeave, [this] { return visits_ == 0; })) {
+    return "a thread is still passing a call between it and the host";
+  }
   lock.unlock();
-  if (table) CallGuest(table->finalize);
-  return true;
+  const loader::Unsanitized scope;
+  if (!table || loader::CallUnlessAborted(table->finalize)) return std::nullopt;
+  return "Python has aborted its finalization; see the standard error";
 }
 
 std::optional<std::string> Guest::End() {
   std::optional<NoCaptures> no_captures;
   if (libraries_ && libraries_->holdings().gpu.is_used()) no_captures.emplace();
-  const bool is_finalized = Finalize();
+  const std::optional<std::string> unfinished = Finalize();
   Attach(nullptr, index_);
   if (loader::ProcessState* state = loader::ProcessState::OfThisThread()) {
     state->Silence();
     if (!libraries_) state->End();
   }
-  if (!is_finalized) return "a thread is still passing a call between it and the host";
-  if (!libraries_) return std::nullopt;
+  if (unfinished || !libraries_) return unfinished;
   auto [obstacle, remnants, gpu_remnants] =
       libraries_->End([this] { return loans_.RangesInUse(); });
   no_captures.reset();

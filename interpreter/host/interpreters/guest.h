@@ -61,9 +61,8 @@ class Guest {
   // One reply for each of `arguments`. With the serial 0, also from another thread.
   std::vector<Reply> Dispatch(uint64_t serial, const Request& request,
                               const std::vector<const Message*>& arguments);
-  bool has_started() const { return true; }
-  // Finalizes Python, if it runs. Returns false if another thread will not leave it.
-  bool Finalize();
+  // Finalizes Python, if it runs. Returns why it could not.
+  std::optional<std::string> Finalize();
   // Finalizes Python, and gives back all that the guest has. Returns why it could not.
   std::optional<std::string> End();
 

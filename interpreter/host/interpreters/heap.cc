@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdlib>
+#include <memory>
 
 namespace torch_deploy::internal {
 namespace {
@@ -17,8 +18,9 @@ constexpr size_t kRoom = 76 << 20;
 void ReserveHeap() {
   std::array<void* volatile, kRoom / kStep> steps;
   for (auto& step : steps) step = std::malloc(kStep);
-  // This one stays, cut down, so that the arena does not shrink again.
-  [[maybe_unused]] static thread_local void* volatile last = std::realloc(std::malloc(kStep), 1);
+  // This one stays, cut down, so that the arena does not shrink again while the thread lives.
+  static thread_local std::unique_ptr<void, void (*)(void*)> last(nullptr, std::free);
+  last.reset(std::realloc(std::malloc(kStep), 1));
   for (void* step : steps) std::free(step);
 }
 

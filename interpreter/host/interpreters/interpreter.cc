@@ -116,7 +116,7 @@ void Interpreter::Start() {
   const Layout layout = *std::exchange(layout_, std::nullopt);
   ReserveHeap();
   guest_.Start(layout, StopInterpretersAtExit);
-  CallGuest("boot.process_state:inherit_process_state", {SharesDirectory()});
+  CallGuest("boot.process_state:inherit_process_state", InheritedState());
   CallGuest("boot.session:prepare",
             {AsBytes(layout.host_paths), AsBytes(layout.folders), AsBytes(layout.sites)});
 }

@@ -62,12 +62,6 @@ class Interpreter {
   // Ends as a process does, and gives back all that it has. If some of that must be kept, returns
   // why. Every interpreter needs this, started or not.
   std::optional<std::string> End();
-  void EnsureStarted(void (*)()) { Start(); }
-  void CheckFits(const Layout&, const std::vector<std::string>&) {}
-  void BeginSession(const Layout&) {}
-  void EndSession() {
-    if (const auto why = End()) fprintf(stderr, "kept: %s\n", why->c_str());
-  }
   std::vector<Reply> Dispatch(uint64_t serial, const Request& request,
                               const std::vector<const Message*>& arguments);
   // Runs a request that the pool's other interpreters have had, and keeps no handle. Throws.

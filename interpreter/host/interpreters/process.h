@@ -16,11 +16,6 @@ pid_t ThisProcess();
 
 // Starts their threads. Throws if the process has no room for them.
 std::vector<Interpreter*> StartInterpreters(const Layout& layout, size_t count);
-inline std::vector<Interpreter*> TakeInterpreters(const Layout& layout, size_t count,
-                                                  const std::function<bool(Interpreter&)>&) {
-  return StartInterpreters(layout, count);
-}
-inline void RecycleInterpreter(Interpreter*) {}
 
 // Exit handlers run newest first, and ours must precede those of the libraries that interpreters
 // use. So call this again whenever such a library may have added one.

@@ -5,6 +5,8 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <csetjmp>
+#include <cstdlib>
 #include <memory>
 #include <utility>
 
@@ -59,6 +61,13 @@ void (*register_frame)(const void*);
 void (*deregister_frame)(const void*);
 void (*register_frame_info)(const void*, void*);
 void* (*deregister_frame_info)(const void*);
+
+thread_local jmp_buf* abort_target;
+
+[[noreturn]] void Abort() {
+  if (abort_target) longjmp(*abort_target, 1);
+  abort();
+}
 
 // What the table had for these before, if anything.
 pid_t (*next_fork)(Caller);
@@ -190,6 +199,15 @@ void Callbacks::Revoke() {
   fork_handlers_ = std::vector<ForkHandlers>();
 }
 
+bool CallUnlessAborted(void (*function)()) {
+  jmp_buf target;
+  if (setjmp(target)) return abort_target = nullptr, false;
+  abort_target = &target;
+  function();
+  abort_target = nullptr;
+  return true;
+}
+
 void TrackCallbacks(Replacements& replacements) {
   using Own = CallbackReplacements;
   const auto find = [](const char* library, const char* name, auto*& function) {
@@ -202,6 +220,7 @@ void TrackCallbacks(Replacements& replacements) {
       {"__cxa_thread_atexit", AddressOf(Own::AtThreadExit)},
       {"__cxa_thread_atexit_impl", AddressOf(Own::AtThreadExit)},
       {"__register_atfork", AddressOf(Own::AtFork)},
+      {"abort", AddressOf(Abort)},
       {"fork", AddressOf(Own::Fork<next_fork, fork>)},
       {"forkpty",
        AddressOf(Own::Fork<next_forkpty, forkpty, int*, char*, const termios*, const winsize*>)},

@@ -45,6 +45,10 @@ class Callbacks {
   std::atomic<bool> is_revoked_ = false;
 };
 
+// Calls `function`, and returns false if a private library calls abort() meanwhile. Python does so
+// as it finalizes, if a daemon thread holds the lock of a file that it must close.
+bool CallUnlessAborted(void (*function)());
+
 void TrackCallbacks(Replacements& replacements);
 
 }  // namespace torch_deploy::loader

@@ -16,6 +16,7 @@ enum Role {
   kCreate,    // writes the handle through its first argument
   kAllocate,  // likewise, and its second argument is the size
   kRegister,  // takes an address, which is the handle, and a size
+  kCallback,  // takes a callback, which nothing takes back
 };
 
 // Each has at most six arguments, all of them words, and returns 0 for success.
@@ -71,6 +72,11 @@ constexpr GpuFunction kFunctions[] = {
     {"cudaHostRegister", kRegister, "cuMemHostUnregister"},
     {"cudaHostUnregister", kDestroy},
     {"cuMemHostUnregister", kDestroy},
+
+    // torch's profiler calls these.
+    {"cuptiActivityRegisterCallbacks", kCallback},
+    {"cuptiSubscribe", kCallback},
+    {"cuptiSubscribe_v2", kCallback},
 };
 
 using Word = uintptr_t;
@@ -135,7 +141,11 @@ struct GpuReplacement {
     GpuResources& resources = HoldingsOf(caller).gpu;
     void* const real = caller.instance().gpu_functions[kPlace];
     const auto call = reinterpret_cast<int (*)(Word, Word, Word, Word, Word, Word)>(real);
-    if constexpr (kRole == kDestroy) {
+    if constexpr (kRole == kCallback) {
+      const int error = call(first, second, c, d, e, f);
+      if (!error) resources.lasting_callback_ = kFunctions[kPlace].name;
+      return error;
+    } else if constexpr (kRole == kDestroy) {
       std::unique_lock lock(resources.mutex_);
       if (const auto found = resources.by_handle_.find(first);
           found != resources.by_handle_.end()) {

@@ -17,6 +17,8 @@ namespace torch_deploy::loader {
 class GpuResources {
  public:
   bool is_used() const { return is_used_; }
+  // A function that it has given a callback to for good, or null.
+  const char* lasting_callback() const { return lasting_callback_; }
   // While it is frozen, memory that is freed stays until Clear().
   void SetFrozen(bool is_frozen) { is_frozen_ = is_frozen; }
   // Gives back everything, but returns the memory that overlaps `in_use`. Both wait for the device.
@@ -37,6 +39,7 @@ class GpuResources {
 
   std::mutex mutex_;
   std::map<uintptr_t, Resource> by_handle_;
+  std::atomic<const char*> lasting_callback_ = nullptr;
   std::atomic<bool> is_used_ = false;
   std::atomic<bool> is_frozen_ = false;
 };

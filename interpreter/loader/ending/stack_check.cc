@@ -116,6 +116,7 @@ struct Walk {
     const uintptr_t address = resumes_at - !is_interrupted;
     if (function == first_function || !resumes_at) {
       is_complete = true;
+      has_first_function = resumes_at;
       return _URC_NORMAL_STOP;
     }
     if (own_code.Contains(address)) {
@@ -135,6 +136,8 @@ struct Walk {
   const uintptr_t first_function;
   bool has_begun;
   bool is_complete = false;
+  // False for a thread that has left it, and is running its last destructors.
+  bool has_first_function = false;
   bool has_own_frame = false;
   bool has_foreign_frame = false;
   bool is_in_replacement = false;
@@ -173,7 +176,7 @@ StackVerdict CheckThisStack(const ucontext_t* context, const Ranges& own_code,
   // Our replacements hold no lock while they wait in a system call, but may wait for a second one.
   const bool may_hold_lock = is_internal || (activity.is_futex && walk.is_in_replacement);
   return {!walk.has_own_frame && (walk.is_complete || walk.has_foreign_frame),
-          activity.waits && walk.is_complete && !walk.has_foreign_frame && !may_hold_lock};
+          activity.waits && walk.has_first_function && !walk.has_foreign_frame && !may_hold_lock};
 }
 
 }  // namespace torch_deploy::loader

@@ -2,6 +2,7 @@
 
 #include <link.h>
 
+#include <atomic>
 #include <optional>
 #include <string>
 #include <vector>
@@ -57,6 +58,8 @@ struct Instance {
   // Whether the first was opened with RTLD_DEEPBIND.
   bool binds_deep = false;
   bool is_constructed = false;
+  // CUDA's runtime proves itself to the driver with a hash of the pid, so it must see the real one.
+  std::atomic<bool> has_opened_gpu_driver = false;
   // See PlaceOfGpuFunction().
   std::vector<void*> gpu_functions;
   ShadowPlan plan;

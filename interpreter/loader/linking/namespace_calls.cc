@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstring>
 
 #include "interpreter/loader/ending/allocation.h"
 #include "interpreter/loader/libc_overrides/replacements.h"
@@ -73,7 +74,10 @@ const Replacements& Namespace::AllReplacements() {
 }
 
 void* Namespace::Dlopen(Caller caller, const char* name, int flags) {
-  const Instance& from = caller.instance();
+  Instance& from = caller.instance();
+  if (name && std::strstr(basename(name), "libcuda.so") == basename(name)) {
+    from.has_opened_gpu_driver = true;
+  }
   try {
     void* handle = name && *name ? from.owner.Open(name, flags, from.search) : ProgramHandle();
     SetDlerror("");

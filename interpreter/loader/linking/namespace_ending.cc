@@ -38,6 +38,9 @@ Ranges Namespace::OwnCode() const {
 Ending Namespace::End(const std::function<std::vector<Range>()>& in_use) {
   const Unsanitized scope;
   if (auto obstacle = StopLoading()) return {obstacle};
+  if (const char* function = holdings_.gpu.lasting_callback()) {
+    return {std::string("it has given CUDA's profiler a callback, with ") + function};
+  }
   const Ranges extent = OwnCode();
   for (const Range& range : in_use()) {
     if (extent.Overlaps(range))

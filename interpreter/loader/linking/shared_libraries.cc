@@ -23,8 +23,8 @@ constexpr const char* kBuiltInPatterns[] = {
     "libutil.so*", "libresolv.so*", "libgcc_s[.-]*", "libstdc++[.-]*", "libc++.so*",
     "libc++abi.so*", "libatomic[.-]*", "libgfortran[.-]*", "libquadmath[.-]*", "lib[atl]san.so*",
     // OpenMP, which takes static TLS, and BLAS
-    "libgomp[.-]*", "libomp[.-]*", "libiomp5[.-]*", "libtbb*", "lib*openblas*", "libmkl_*",
-    "libblas[.-]*", "libcblas[.-]*", "liblapack[.-]*",
+    "libgomp[.-]*", "libomp[.-]*", "libiomp5[.-]*", "libtbb*", "libmkl_*", "libblas[.-]*",
+    "libcblas[.-]*", "liblapack[.-]*",
     // CUDA, but for libcudart: every operator takes a lock of its, which cores would fight over
     "libcuda.so*", "libcublas*", "libcudnn*", "libcudss*", "libcufft*", "libcufile*",
     "libcupti[.-]*", "libcurand[.-]*", "libcusolver*", "libcusparse*", "libnccl[.-]*",

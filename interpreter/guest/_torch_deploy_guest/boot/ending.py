@@ -1,10 +1,10 @@
 """What comes before Python is finalized: threads, exit handlers, files and the device."""
 
 import _io
-import _signal
 import _thread
 import atexit
 import contextlib
+import ctypes
 import gc
 import sys
 from types import FrameType
@@ -17,17 +17,17 @@ def finish(is_killed: bool) -> None:
     """Finalization would join threads and run exit handlers too, but only after the device."""
     threading = sys.modules.get("threading")
     with contextlib.ExitStack() as steps:  # The last runs first, and all run whichever fails.
-        if callable(_signal.getsignal(_signal.SIGALRM)):
-            steps.callback(_signal.alarm, 0)
         steps.callback(device.close)
         steps.callback(objects.kept.clear)
         if is_killed:
+            _replace_standard_streams()
             atexit._clear()
             if threading:
                 vars(threading)["_shutdown"] = lambda: None
             return
         steps.callback(_hold_modules_of_threads)
         steps.callback(_flush_files)
+        steps.callback(_replace_standard_streams)
         steps.callback(atexit._run_exitfuncs)
         if threading:
             steps.callback(threading._shutdown)
@@ -40,6 +40,22 @@ def finish_beside_call() -> None:
     _flush_files()
     atexit._run_exitfuncs()
     _flush_files()
+
+
+def _replace_standard_streams() -> None:
+    """Python aborts if it finalizes one whose lock a daemon thread holds. The new have no lock."""
+    if len(sys._current_frames()) == 1:
+        return
+    for name in ("stdin", "stdout", "stderr"):
+        old, new = getattr(sys, f"__{name}__", None), None
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(old))
+        with contextlib.suppress(OSError, ValueError):  # It is closed.
+            if old and name != "stdin":
+                raw = _io.FileIO(old.fileno(), "w", closefd=False)
+                new = _io.TextIOWrapper(raw, old.encoding, old.errors, write_through=True)
+        setattr(sys, f"__{name}__", new)
+        if getattr(sys, name, None) is old:
+            setattr(sys, name, new)
 
 
 def _hold_modules_of_threads() -> None:
