@@ -33,6 +33,7 @@ struct Runtimes {
   Ranges c_library, cxx_runtime, sanitizer, this_library, host;
   // Unwinding from the middle of these could need a lock that the thread holds.
   Ranges delicate;
+  uintptr_t syscall;
   std::vector<uintptr_t> plain_waits;
 };
 const Runtimes* runtimes;
@@ -64,6 +65,7 @@ const Runtimes* FindRuntimes() {
                    ObjectsAround({libc, libpthread, libstdcxx, own, Find(nullptr, "malloc"),
                                   Find("libgcc_s.so.1", "_Unwind_Backtrace"),
                                   reinterpret_cast<void*>(getauxval(AT_BASE))}),
+                   reinterpret_cast<uintptr_t>(Find("libc.so.6", "syscall")),
                    {}};
   for (const char* library : {"libc.so.6", "libpthread.so.0"}) {
     for (const char* name : kPlainWaits) {
@@ -173,8 +175,10 @@ StackVerdict CheckThisStack(const ucontext_t* context, const Ranges& own_code,
   const auto& plain = runtimes->plain_waits;
   const bool is_internal = activity.may_be_internal && walk.called &&
                            !std::count(plain.begin(), plain.end(), walk.called);
-  // Our replacements hold no lock while they wait in a system call, but may wait for a second one.
-  const bool may_hold_lock = is_internal || (activity.is_futex && walk.is_in_replacement);
+  // Our replacements hold no lock while they wait, unless it is for another lock.
+  const bool wants_our_lock =
+      activity.is_futex && walk.is_in_replacement && walk.called != runtimes->syscall;
+  const bool may_hold_lock = is_internal || wants_our_lock;
   return {!walk.has_own_frame && (walk.is_complete || walk.has_foreign_frame),
           activity.waits && walk.has_first_function && !walk.has_foreign_frame && !may_hold_lock};
 }
