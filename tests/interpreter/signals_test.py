@@ -115,6 +115,20 @@ def test_each_interpreter_has_a_pid_timers_and_children_of_its_own():
     assert len(set(output(source, 3).split())) == 4
 
 
+@pytest.mark.parametrize(
+    ("statement", "cause"),
+    [
+        ("os.kill(os.getpid(), 15)", "killed by SIGTERM"),
+        ("os.kill(os.getpid(), 9)", "killed by SIGKILL"),
+        ("os._exit(0)", "called os._exit"),
+    ],
+)
+def test_the_host_outlives_an_interpreter_that_is_killed(statement, cause):
+    result = run(f"import os; {statement}; print('went on')")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert cause in result.stderr
+
+
 def test_an_alarm_wakes_the_interpreter_that_set_it():
     source = """
         import signal, threading

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tests.isolation.directory_programs import in_thread
 from tests.isolation.table import attempt, eventually, refused, row
+from tests.loader.generated_libraries import link
 
 LIBC = ctypes.CDLL(None)
 
@@ -26,6 +27,28 @@ def each_worker_has_a_pid_that_lasts_as_long_as_it_does(start):
     first.close()
     is_gone = eventually(lambda: not os.path.exists(f"/proc/{one}"))
     return seen, is_gone, attempt(os.kill, one, 0), second(os.getpid) == other
+
+
+RUNTIME = """
+    #include <dlfcn.h>
+    #include <unistd.h>
+    int agrees(const char* driver) {
+      int (*pid_of_driver)(void) = dlsym(dlopen(driver, RTLD_NOW), "pid_of_driver");
+      return getpid() == pid_of_driver();
+    }
+"""
+
+
+def start_runtime():
+    pid, driver = os.getpid(), os.path.abspath("libcuda.so.1")
+    return ctypes.CDLL("./libruntime.so").agrees(driver.encode()), os.getpid() == pid
+
+
+@row("pid, in CUDA's runtime")
+def a_library_that_opens_the_gpu_driver_has_the_drivers_pid(start):
+    link("libcuda.so.1", "int getpid(void); int pid_of_driver(void) { return getpid(); }", "-lc")
+    link("libruntime.so", RUNTIME, "-lc", "-ldl")
+    return start()(start_runtime)
 
 
 def parent_in_proc(pid):
@@ -58,6 +81,18 @@ def family():
 @row("parent")
 def the_host_is_a_workers_parent_and_the_worker_is_its_childrens(start):
     return start()(family)
+
+
+def names():
+    own, parent = multiprocessing.current_process(), multiprocessing.parent_process()
+    is_named = own.name == f"SpawnProcess-{own._identity[0]}" and own.pid == os.getpid()
+    return own.name, (is_named, parent.name, parent.pid, parent.is_alive())
+
+
+@row("`multiprocessing.current_process()`")
+def multiprocessing_tells_workers_apart(start):
+    (one, facts), (other, _) = start()(names), start()(names)
+    return one != other, facts
 
 
 def schedule():

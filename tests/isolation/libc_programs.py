@@ -186,6 +186,35 @@ def a_workers_descriptors_close_when_it_ends(start):
         return open_in(os.getcwd()), attempt(client.connect, "socket")
 
 
+def blas():
+    import numpy
+
+    (path,) = Path(numpy.__file__).parents[1].glob("numpy.libs/*openblas*")
+    return ctypes.CDLL(str(path))
+
+
+def limit_blas(count):
+    blas().scipy_openblas_set_num_threads64_(count)
+
+
+def blas_threads():
+    import numpy
+
+    square = numpy.ones((300, 300))
+    return blas().scipy_openblas_get_num_threads64_(), (square @ square).sum()
+
+
+@row("BLAS's threads")
+def each_worker_limits_its_own_blas(start):
+    hosts = blas_threads()
+    first, second = start(), start()
+    first(limit_blas, 3)
+    second(limit_blas, 1)
+    seen = [first(blas_threads), second(blas_threads), blas_threads() == hosts]
+    first.close()
+    return seen, second(blas_threads)
+
+
 def allocate():
     kept.append(bytearray(1 << 20))
     return threading.stack_size(1 << 20), threading.active_count()

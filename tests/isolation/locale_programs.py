@@ -64,3 +64,11 @@ def a_locale_comes_from_the_workers_variables_and_can_be_put_back(start):
     for name in ("C", saved):
         seen += [worker(choose, locale.LC_ALL, name), worker(habits)]
     return saved, seen
+
+
+@row("locale")
+def each_worker_has_a_text_domain(start):
+    first, second = start(), start()
+    first(locale.textdomain, "first")
+    seen = [worker(locale.textdomain, None) for worker in (first, second)]
+    return seen, locale.textdomain(None), first(locale.gettext, "untranslated")

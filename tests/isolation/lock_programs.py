@@ -1,6 +1,7 @@
 """File locks, between workers, within one, and against the host."""
 
 import contextlib
+import ctypes
 import fcntl
 import os
 import sqlite3
@@ -145,11 +146,19 @@ def rewrite_often():
     return len(os.listdir("/proc/self/fd")) - before < 5
 
 
+def append_with_stdio():
+    libc = ctypes.CDLL(None)
+    libc.fopen.restype = ctypes.c_void_p
+    stream = ctypes.c_void_p(libc.fopen(b"file", b"a"))
+    libc.fputs(b" and more", stream)
+    return libc.fclose(stream), Path("file").read_text()
+
+
 @row("file locks")
 def the_hosts_lock_outlasts_a_worker_that_closes_the_file(start):
     worker, other = start(), start()
     held = hold()
-    seen = [worker(probe), worker(rewrite_often), other(probe)]
+    seen = [worker(probe), worker(rewrite_often), worker(append_with_stdio), other(probe)]
     worker.close()
     seen.append(other(probe))
     os.close(held)

@@ -17,6 +17,7 @@ from tests.isolation.table import attempt, eventually, row
 
 NUMBERS = [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGRTMIN + 1]
 got = []
+kept = []
 
 
 def note(number, frame):
@@ -209,9 +210,30 @@ def a_fatal_signal_ends_its_worker_alone(start):
     return seen, other(int)
 
 
+def exit_on_signal():
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(3))
+    return os.getpid()
+
+
+def has_ended(pid):
+    try:
+        return "Z (zombie)" in Path(f"/proc/{pid}/status").read_text()
+    except OSError:
+        return True
+
+
+@row("fatal signals, `os._exit`")
+def a_handler_may_end_an_idle_worker(start):
+    pid = start()(exit_on_signal)
+    time.sleep(0.5)  # Until it is idle, a process would take the exception for the call's.
+    os.kill(pid, signal.SIGTERM)
+    return eventually(has_ended, pid)
+
+
 def start_children():
+    kept.append(subprocess.Popen(["sh", "-c", "exit 3"]))  # Dropping it would reap the child.
     return [
-        subprocess.Popen(["sh", "-c", "exit 3"]).pid,
+        kept[0].pid,
         os.posix_spawn("/bin/sh", ["sh", "-c", "kill -9 $$"], {}),
         os.fork() or os._exit(5),
     ]
@@ -224,17 +246,12 @@ def reap_all():
     return dict(reaped), each
 
 
-def keep_children_from_subprocess():
-    subprocess._active = None  # or it would reap those whose Popen has been dropped
-
-
 @row("children")
 def a_worker_learns_of_its_own_children_and_reaps_only_those(start):
     first, second = start(), start()
     for worker in (first, second):
         worker(listen, signal.SIGCHLD)
     with subprocess.Popen(["sh", "-c", "exit 7"]) as hosts:
-        first(keep_children_from_subprocess)
         children = first(start_children)
         seen = [set(first(received, 1)), second(reap_all)]
         seen += [second(attempt, os.waitpid, each, 0) for each in (children[0], hosts.pid)]

@@ -107,6 +107,15 @@ def pipes_and_sockets_cross_as_duplicates(start):
 
 
 @program
+def a_pipe_in_a_result_outlasts_its_worker(start):
+    worker = start()
+    future = worker.submit(make_pipe)
+    worker.close()
+    reader = future.result()
+    return reader.recv(), reader.poll(30), os.read(reader.fileno(), 1)
+
+
+@program
 def a_pipe_ends_when_both_sides_have_closed_it(start):
     reader, writer = multiprocessing.Pipe(duplex=False)
     start()(send_and_close, writer)

@@ -12,7 +12,6 @@
 
 #include "interpreter/host/interpreters/interpreter.h"
 #include "interpreter/loader/elf/load_error.h"
-#include "interpreter/loader/libc_overrides/file_locks.h"
 #include "interpreter/loader/libc_overrides/process_state.h"
 #include "interpreter/loader/libc_overrides/signal_calls.h"
 #include "interpreter/loader/linking/shared_rebinding.h"
@@ -102,14 +101,10 @@ void HostState::GiveToThisThread() const try {
   throw Error(Error::Kind::kSetup, error.what());
 }
 
-bool SharesDirectory() { return ProcessState::OfThisThread()->shares_directory; }
-
 Args InheritedState() {
   static std::atomic<int> count = 0;
   return {ProcessState::OfThisThread()->shares_directory.load(), ++count};
 }
-
-EndOfProcess::~EndOfProcess() { loader::ReleaseLocksOf(*ProcessState::OfThisThread()); }
 
 void CheckNeverLackedDescriptors() {
   if (!ProcessState::OfThisThread()->lacked_descriptors) return;

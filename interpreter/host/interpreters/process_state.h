@@ -1,4 +1,4 @@
-// What a worker process would inherit from the host, and what its end would undo.
+// What a worker process would inherit from the host.
 #pragma once
 
 #include <sched.h>
@@ -30,19 +30,11 @@ class HostState {
 
 // The rest is for an interpreter's thread too.
 
-// Whether the system has refused it a working directory and a umask of its own.
-bool SharesDirectory();
-
 // The arguments of the guest's inherit_process_state.
 Args InheritedState();
 
-// The interpreter's file locks end with this object.
-struct EndOfProcess {
-  ~EndOfProcess();
-};
-
-// Throws, naming the limit, if it has ever run out of descriptors. That may have left a module half
-// imported, so no other pool should get it.
+// Throws, naming the limit, if it has ever run out of descriptors. That is then why its Python did
+// not start.
 void CheckNeverLackedDescriptors();
 
 }  // namespace torch_deploy::internal

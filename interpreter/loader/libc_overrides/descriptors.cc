@@ -164,12 +164,12 @@ std::vector<int> DescriptorsOf(const ProcessState& owner) {
 void CloseDescriptorsOf(ProcessState& owner) {
   for (const int descriptor : DescriptorsOf(owner)) {
     const Opened opened = WhoOpened(descriptor);
-    if (!opened.stream && !opened.folder) {
-      CloseFile(owner, descriptor);
-      continue;
+    if (opened.folder) {
+      ForgetDescriptor(descriptor);
+      closedir(opened.folder);
+    } else {
+      opened.stream ? CloseFile(owner, opened.stream) : CloseFile(owner, descriptor);
     }
-    ForgetDescriptor(descriptor);
-    opened.stream ? fclose(opened.stream) : closedir(opened.folder);
   }
 }
 

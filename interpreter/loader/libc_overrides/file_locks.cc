@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <pthread.h>
+#include <stdio_ext.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -282,6 +283,22 @@ int CloseFile(const ProcessState& owner, int descriptor) {
   CloseAllUnused();
   errno = error_before;
   return 0;
+}
+
+int CloseFile(const ProcessState& owner, FILE* stream) {
+  // What is still in the buffer must be written under the lock.
+  const bool is_flushed = __fpending(stream) == 0 || fflush(stream) == 0;
+  const int descriptor = fileno(stream);
+  // The stream gets another descriptor to close, so that this one can be parked.
+  const bool may_park = descriptor >= 0 && owner.IsInHost() && IsLockedByOthers(descriptor);
+  const int other = may_park ? open("/dev/null", O_RDWR | O_CLOEXEC) : -1;
+  if (other >= 0) {
+    stream->_fileno = other;
+    CloseFile(owner, descriptor);
+  } else {
+    PrepareToClose(owner, descriptor);
+  }
+  return fclose(stream) == 0 && is_flushed ? 0 : EOF;
 }
 
 void PrepareToClose(const ProcessState& owner, int descriptor) {

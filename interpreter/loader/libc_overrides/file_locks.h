@@ -8,6 +8,8 @@
 
 #include <fcntl.h>
 
+#include <cstdio>
+
 #include "interpreter/loader/libc_overrides/process_state.h"
 
 namespace torch_deploy::loader {
@@ -15,8 +17,9 @@ namespace torch_deploy::loader {
 // As fcntl() with F_GETLK, F_SETLK or F_SETLKW.
 int LockRecord(const ProcessState& owner, int descriptor, int command, struct flock* request);
 
-// As close().
+// As close() and fclose().
 int CloseFile(const ProcessState& owner, int descriptor);
+int CloseFile(const ProcessState& owner, FILE* stream);
 // Drops the locks that closing `descriptor` would, where something else will close it.
 void PrepareToClose(const ProcessState& owner, int descriptor);
 // As openat(), if a parked descriptor will do. Otherwise -1.

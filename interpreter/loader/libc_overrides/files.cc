@@ -2,7 +2,6 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <stdio_ext.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -120,6 +119,10 @@ int Fcntl(Caller caller, int descriptor, int command, void* argument) {
   if (command == F_DUPFD || command == F_DUPFD_CLOEXEC) {
     return NoteDuplicate(state, real, fcntl(real, command, argument));
   }
+  // This gives it to the host, so that it outlasts the namespace.
+  if (command == F_SETOWN && pid_t(intptr_t(argument)) == state.host && state.IsInHost()) {
+    return ForgetDescriptor(real), 0;
+  }
   // A child inherits a redirected stream under its standard number only.
   if (real != descriptor && (command == F_GETFD || command == F_SETFD)) return 0;
   return fcntl(real, command, argument);
@@ -162,10 +165,7 @@ int CloseStream(Caller caller, FILE* stream) {
   if ((stream == stdin || stream == stdout || stream == stderr) && caller.state().IsInHost()) {
     return Close(caller, fileno(stream));
   }
-  // What is still in the buffer must be written under the lock.
-  const bool is_flushed = __fpending(stream) == 0 || fflush(stream) == 0;
-  PrepareToClose(caller.state(), fileno(stream));
-  return fclose(stream) == 0 && is_flushed ? 0 : EOF;
+  return CloseFile(caller.state(), stream);
 }
 
 int Duplicate(Caller caller, int descriptor) { return Fcntl(caller, descriptor, F_DUPFD, nullptr); }
@@ -187,7 +187,7 @@ long Syscall(Caller caller, long number, long a, long b, long c, long d, long e,
     case SYS_close:
       return Close(caller, a);
     case SYS_getpid:
-      return caller.state().IsInHost() ? caller.state().pid() : getpid();
+      return Getpid(caller);
     case SYS_tgkill:
       return syscall(number, pid_t(a) == caller.state().pid() ? caller.state().host : a, b, c);
     case SYS_accept4:

@@ -14,14 +14,10 @@
 
 #include "interpreter/loader/elf/descriptor.h"
 #include "interpreter/loader/libc_overrides/process_state.h"
+#include "interpreter/loader/linking/instance.h"
 
 namespace torch_deploy::loader {
 namespace {
-
-pid_t Getpid(Caller caller) {
-  const pid_t real = getpid();
-  return real == caller.state().host ? caller.state().pid() : real;
-}
 
 pid_t Getppid(Caller caller) {
   const ProcessState& state = caller.state();
@@ -75,6 +71,13 @@ void ReplaceNumber(std::string& text, size_t start, pid_t number) {
 }
 
 }  // namespace
+
+pid_t Getpid(Caller caller) {
+  const pid_t real = getpid();
+  // CUDA's runtime, which many wheels link statically, checks that the driver has the same pid.
+  if (real != caller.state().host || caller.instance().has_opened_gpu_driver) return real;
+  return caller.state().pid();
+}
 
 int OpenProcessFile(const char* path, int flags) {
   int pid, length = 0;

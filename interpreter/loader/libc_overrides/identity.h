@@ -6,6 +6,8 @@
 
 namespace torch_deploy::loader {
 
+pid_t Getpid(Caller caller);
+
 // For getpid and getppid, for the calls that take a pid, and for those that would change the host's
 // user, group, session or root.
 Replacements IdentityReplacements();

@@ -120,8 +120,10 @@ void Listener::ReportKilled(int number) {
   killed_by_.compare_exchange_strong(none, number);
   if (ThisThread() == id_) return CallHooks();
   Wake();
+  // In a signal handler, this thread may hold a lock that the hook needs.
+  const timespec limit = {1, 0};
   for (int seen = changes_.count(); !is_kill_reported_ && !is_stopping_; seen = changes_.count()) {
-    changes_.Wait(seen);
+    if (changes_.Wait(seen, &limit) != 0 && errno == ETIMEDOUT) return;
   }
 }
 

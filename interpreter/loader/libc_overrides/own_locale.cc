@@ -1,6 +1,7 @@
 #include "interpreter/loader/libc_overrides/own_locale.h"
 
 #include <langinfo.h>
+#include <libintl.h>
 
 #include <cstdlib>
 #include <cstring>
@@ -74,9 +75,28 @@ lconv* Conventions(Caller caller) {
   return &conventions;
 }
 
+const char* Textdomain(Caller caller, const char* name) {
+  static auto& names = *new std::set<std::string>;
+  std::atomic<const char*>& domain = caller.state().locale.text_domain;
+  const std::lock_guard lock(LoaderMutex());
+  if (name) domain = names.insert(*name ? name : "messages").first->c_str();
+  return domain;
+}
+
+char* Dcgettext(Caller caller, const char* domain, const char* text, int category) {
+  if (!domain) domain = caller.state().locale.text_domain;
+  return InOwnLocale<dcgettext>(caller, domain, text, category);
+}
+
+char* Dgettext(Caller caller, const char* domain, const char* text) {
+  return Dcgettext(caller, domain, text, LC_MESSAGES);
+}
+
+char* Gettext(Caller caller, const char* text) { return Dgettext(caller, nullptr, text); }
+
 }  // namespace
 
-void OwnLocale::Reset() {
+OwnLocale::OwnLocale() {
   const locale_t locale = LocaleNamed(WholeName([](int category, const char*) {
     return category == LC_CTYPE ? setlocale(LC_CTYPE, nullptr) : "C";
   }));
@@ -107,11 +127,15 @@ Replacements LocaleReplacements() {
   using Text = const char*;
   using Wide = const wchar_t*;
   return {
+      {"dcgettext", AddressOf(Dcgettext)},
+      {"dgettext", AddressOf(Dgettext)},
+      {"gettext", AddressOf(Gettext)},
       {"localeconv", AddressOf(Conventions)},
       {"mbrtowc", AddressOf(InOwnLocale<mbrtowc, wchar_t*, Text, size_t, mbstate_t*>)},
       {"mbstowcs", AddressOf(InOwnLocale<mbstowcs, wchar_t*, Text, size_t>)},
       {"nl_langinfo", AddressOf(InOwnLocale<nl_langinfo, nl_item>)},
       {"setlocale", AddressOf(SetLocale)},
+      {"textdomain", AddressOf(Textdomain)},
       {"wcscoll", AddressOf(InOwnLocale<wcscoll, Wide, Wide>)},
       {"wcstombs", AddressOf(InOwnLocale<wcstombs, char*, Wide, size_t>)},
       {"wcsxfrm", AddressOf(InOwnLocale<wcsxfrm, wchar_t*, Wide, size_t>)},

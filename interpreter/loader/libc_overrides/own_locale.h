@@ -12,14 +12,16 @@ class Environment;
 // What setlocale() has chosen in one namespace. The names that it returns are never freed.
 class OwnLocale {
  public:
-  OwnLocale() { Reset(); }
-
   // As Python starts: "C", but with the host's LC_CTYPE.
-  void Reset();
+  OwnLocale();
+
   // Returns whether there is such a locale. An empty name stands for that of `environment`.
   bool Set(int category, const char* name, const Environment& environment);
   const char* Name(int category) const;
   locale_t Get() const { return current_; }
+
+  // What textdomain() has chosen.
+  std::atomic<const char*> text_domain = "messages";
 
  private:
   std::atomic<locale_t> current_;

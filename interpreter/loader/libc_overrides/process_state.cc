@@ -59,6 +59,12 @@ int CreateSharedThread(pthread_t* thread, const pthread_attr_t* attributes, Thre
   return StartThread(thread, attributes, RunThread, {state, function, argument});
 }
 
+// A private library may have handed the descriptor over. Its number will then be used again.
+int CloseInShared(int descriptor) {
+  ForgetDescriptor(descriptor);
+  return close(descriptor);
+}
+
 template <class Place, int (*Change)(Place), int (*Stat)(Place, struct stat*)>
 int ChangeDirectory(Caller caller, Place place) {
   if (!caller.state().shares_directory || !caller.state().IsInHost()) return Change(place);
@@ -125,7 +131,7 @@ Replacements ThreadReplacements() {
 }
 
 Replacements SharedThreadReplacements() {
-  return {{"pthread_create", AddressOf(CreateSharedThread)}};
+  return {{"close", AddressOf(CloseInShared)}, {"pthread_create", AddressOf(CreateSharedThread)}};
 }
 
 }  // namespace torch_deploy::loader

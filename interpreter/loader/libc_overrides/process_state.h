@@ -66,7 +66,7 @@ struct ProcessState {
 
 // For pthread_create, chdir and fchdir.
 Replacements ThreadReplacements();
-// For pthread_create in shared libraries.
+// For pthread_create and close in shared libraries.
 Replacements SharedThreadReplacements();
 
 }  // namespace torch_deploy::loader

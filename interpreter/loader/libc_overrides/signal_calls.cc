@@ -104,9 +104,10 @@ int SendToNamespace(const ProcessState* sender, pid_t pid, const siginfo_t& info
   ProcessState* const target = number > 0 && number < NSIG ? ProcessState::WithPid(pid) : nullptr;
   if (!target) return 1;
   if (number == SIGSTOP) return Fail(EPERM);
-  if (target != sender) return SendToListener(target->host, pid, info);
-  target->signals.Send(info);
-  return 0;
+  if (target == sender) return target->signals.Send(info), 0;
+  // A forked child's list is as old as the fork, so the id may be a process's by now.
+  const int result = SendToListener(target->host, pid, info);
+  return result != 0 && errno == ESRCH ? 1 : result;
 }
 
 int Send(Caller caller, pid_t pid, int number, int code, sigval value) {

@@ -1,7 +1,8 @@
 """What only multiprocessing can pickle: pipes, sockets, queues, locks, shared values and proxies.
 
 They are pickled as for a process that is being spawned. The message holds a duplicate of each
-descriptor, which every receiver duplicates again. So it can be read many times, or never.
+descriptor, which every receiver duplicates again. So it can be read many times, or never. A result
+may outlast its interpreter, so the host closes the duplicates of one that it has read.
 """
 
 import io
@@ -9,6 +10,7 @@ import os
 import pickle
 from typing import Any
 
+from _torch_deploy_wire.context import interpreter_index
 from _torch_deploy_wire.lending import mark_lent
 
 _BASES = {
@@ -48,21 +50,28 @@ def _identity_of(number: int) -> tuple[int, int] | None:
 
 
 class _Spawning(bytearray):
-    """Stands for multiprocessing's Popen. As an array's memory, it lives as long as the message."""
+    """Stands for multiprocessing's Popen. As an array's memory, it lives as long as the message.
+
+    Its one byte says whether the host has closed the duplicates.
+    """
 
     DupFd = _Descriptor
 
     def __init__(self, value: Any) -> None:
         super().__init__(1)
         self._value = value  # A lock's name and a proxy's object go when it does.
-        self._duplicates: list[int] = []
+        self.duplicates: list[int] = []
 
     def duplicate_for_child(self, number: int) -> int:
-        self._duplicates.append(os.dup(number))
-        return self._duplicates[-1]
+        self.duplicates.append(os.dup(number))
+        if interpreter_index() is not None:  # Its end would close what is its own.
+            import fcntl
+
+            fcntl.fcntl(self.duplicates[-1], fcntl.F_SETOWN, os.getppid())
+        return self.duplicates[-1]
 
     def __del__(self, close: Any = os.close) -> None:
-        for number in self._duplicates:
+        for number in () if self[0] else self.duplicates:
             close(number)
 
 
@@ -82,8 +91,14 @@ def reduce(value: Any) -> tuple[Any, ...]:
         context.set_spawning_popen(outer)
     keeper = numpy.frombuffer(spawning, numpy.uint8)
     mark_lent(keeper)
-    return _rebuild, (file.getvalue(), keeper)
+    for_the_host = [] if interpreter_index() is None else spawning.duplicates
+    return _rebuild, (file.getvalue(), keeper, for_the_host)
 
 
-def _rebuild(pickled: bytes, keeper: object) -> Any:
-    return pickle.loads(pickled)
+def _rebuild(pickled: bytes, keeper: Any, for_the_host: list[int]) -> Any:
+    value = pickle.loads(pickled)
+    if for_the_host and interpreter_index() is None and not keeper[0]:
+        keeper[0] = 1
+        for number in for_the_host:
+            os.close(number)
+    return value

@@ -20,10 +20,8 @@ class Killed(BaseException):
     """Unwinds the call of an interpreter that has just ended itself."""
 
 
-def inherit_process_state(shares_directory: bool, number: int = 1) -> None:
+def inherit_process_state(shares_directory: bool, number: int) -> None:
     """Before any of the user's code. `number` counts the interpreters that the host has started."""
-    if _signal.getsignal(_KILLED) is _unwind:
-        return
     time.tzset()
     for ignored in (_signal.SIGPIPE, _signal.SIGXFSZ):
         _signal.signal(ignored, _signal.SIG_IGN)
