@@ -19,6 +19,7 @@ SOURCES = {
         extern "C" void leak() {
           void* volatile blocks[] = {malloc(4 << 20), new char[4 << 20], aligned_alloc(64, 4 << 20),
                                      realloc(calloc(1, 1), 4 << 20)};
+          memset(operator new(4 << 20, std::align_val_t(64)), 1, 4 << 20);
           for (void* block : blocks) memset(block, 1, 4 << 20);
           for (int count = 0; count < 100000; ++count) *new long = 1;
           char* pages = (char*)mmap(0, 8 << 20, 3, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -180,7 +181,8 @@ def build(folder, name, *needed):
     """Returns the library's path."""
     file_name = "libcuda.so.1" if name == "cuda" else f"lib{name}.so"
     source = "".join(f"#include <{each}>\n" for each in INCLUDES.split()) + SOURCES[name]
-    command = ["g++", "-shared", "-fPIC", "-w", "-pthread", "-o", folder / file_name, "-xc++", "-"]
+    command = ["g++", "-shared", "-fPIC", "-w", "-pthread", "-std=c++17"]
+    command += ["-o", folder / file_name, "-xc++", "-"]
     command += ["-xnone", *needed, "-ldl", f"-Wl,-soname,{file_name}", "-Wl,-rpath,$ORIGIN"]
     subprocess.run(command, input=source, text=True, check=True)
     return str(folder / file_name)

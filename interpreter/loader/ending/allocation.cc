@@ -21,6 +21,14 @@ constexpr const char* kNewNames[] = {"_Znwm", "_Znam", "_ZnwmRKSt9nothrow_t",
                                      "_ZnamRKSt9nothrow_t"};
 constexpr const char* kDeleteNames[] = {
     "_ZdlPv", "_ZdaPv", "_ZdlPvm", "_ZdaPvm", "_ZdlPvRKSt9nothrow_t", "_ZdaPvRKSt9nothrow_t"};
+// These of libstdc++ return a new block too: aligned new, and the allocation of a string.
+constexpr const char* kOtherNewNames[] = {
+    "_ZnwmSt11align_val_t",
+    "_ZnamSt11align_val_t",
+    "_ZnwmSt11align_val_tRKSt9nothrow_t",
+    "_ZnamSt11align_val_tRKSt9nothrow_t",
+    "_ZNSs4_Rep9_S_createEmmRKSaIcE",
+    "_ZNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEE9_M_createERmm"};
 // Some allocators have these too, and some libraries use them where they exist.
 constexpr const char* kOtherFreeNames[] = {"dallocx", "free_aligned_sized", "free_sized",
                                            "sdallocx"};
@@ -28,6 +36,7 @@ constexpr const char* kOtherFreeNames[] = {"dallocx", "free_aligned_sized", "fre
 // The second argument is a size or a tag, where there is one.
 void* (*real_new[std::size(kNewNames)])(size_t, size_t);
 void (*real_delete[std::size(kDeleteNames)])(void*, size_t);
+void* (*real_other_new[std::size(kOtherNewNames)])(size_t, size_t, size_t);
 void (*real_other_free[std::size(kOtherFreeNames)])(void*, size_t, size_t);
 
 // Whose new and delete private libraries get.
@@ -51,6 +60,9 @@ Operators FindOperators() {
     found = definer == ProgramHandle() ? Operators::kOpaque : Operators::kLibrary;
   };
   for (size_t at = 0; at < std::size(kNewNames); ++at) find(kNewNames[at], real_new[at]);
+  for (size_t at = 0; at < std::size(kOtherNewNames); ++at) {
+    *reinterpret_cast<void**>(&real_other_new[at]) = dlsym(libstdcxx, kOtherNewNames[at]);
+  }
   for (size_t at = 0; at < std::size(kDeleteNames); ++at) find(kDeleteNames[at], real_delete[at]);
   return found;
 }
@@ -110,6 +122,17 @@ void* LibraryNew(Caller caller, size_t size, size_t tag) {
 }
 
 template <size_t kPlace>
+void* OtherNew(Caller caller, size_t first, size_t second, size_t third) {
+  return Note(caller, real_other_new[kPlace](first, second, third));
+}
+
+template <size_t... kPlaces>
+Replacements OtherNews(std::index_sequence<kPlaces...>) {
+  if (TheOperators() != Operators::kStandard) return {};
+  return {{kOtherNewNames[kPlaces], AddressOf(OtherNew<kPlaces>)}...};
+}
+
+template <size_t kPlace>
 void LibraryDelete(void* block, size_t extra) {
   if (Heap::Remove(block)) real_delete[kPlace](block, extra);
 }
@@ -149,6 +172,7 @@ Replacements LibraryDeletes(std::index_sequence<kPlaces...>) {
 
 void TrackAllocation(Replacements& replacements) {
   replacements.merge(News(std::make_index_sequence<std::size(kNewNames)>()));
+  replacements.merge(OtherNews(std::make_index_sequence<std::size(kOtherNewNames)>()));
   replacements.insert({{"aligned_alloc", AddressOf(Noting<aligned_alloc, size_t, size_t>)},
                        {"calloc", AddressOf(Noting<calloc, size_t, size_t>)},
                        {"malloc", AddressOf(Noting<malloc, size_t>)},
