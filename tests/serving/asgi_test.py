@@ -222,9 +222,10 @@ def test_workers_that_reach_their_limit_are_replaced_and_leave_nothing(serve):
 
 def test_a_crash_fails_only_the_requests_in_that_process(serve, tmp_path):
     with serve("--processes=2") as server:
-        port = server.wait_for_log(SERVING)
+        port, sizes = server.wait_for_log(SERVING), []
         for number in range(int(os.environ.get("CRASHES", "2"))):
             doomed, spared = (connection_to(port, each) for each in workers_of(server, port))
+            sizes.append(memory_mib(server.process.pid))
             with doomed as first, spared as second:
                 second.request("GET", f"/stream?until=go{number}")
                 with pytest.raises(ConnectionError):
@@ -235,6 +236,7 @@ def test_a_crash_fails_only_the_requests_in_that_process(serve, tmp_path):
                 assert second.getresponse().read() == b"first\nlast\n"
         workers_of(server, port)
         assert len(children_of(server.process.pid)) == 2 and "in crash" in server.log()
+        assert sizes[-1] < 1.2 * sizes[0], sizes
 
 
 def test_a_replacement_that_cannot_start_is_tried_ever_less_often(serve, tmp_path):

@@ -71,8 +71,8 @@ class Supervisor:
             for child in self._children():
                 # By ticks and not by the clock, which runs on while the whole server is suspended.
                 child.note_heartbeats(_TICK_SECONDS)
-                if child.rows[0].wants_stop:
-                    self._stop(0)
+            if any(child.rows[0].wants_stop for child in self._placed_children()):
+                self._stop(0)
             self._watch_starting()
             for slot in self._serving:
                 self._watch(slot, Order.SERVE)
@@ -80,9 +80,11 @@ class Supervisor:
             time.sleep(_TICK_SECONDS)
         return self._status
 
+    def _placed_children(self) -> list[Child]:
+        return [slot.child for slot in (*self._serving, *self._starting) if slot.child]
+
     def _children(self) -> list[Child]:
-        placed = [slot.child for slot in (*self._serving, *self._starting) if slot.child]
-        return placed + [child for children, _ in self._leaving for child in children]
+        return self._placed_children() + [child for each, _ in self._leaving for child in each]
 
     def _on_signal(self, number: int) -> None:
         if number in _STOP_SIGNALS:

@@ -72,6 +72,8 @@ class _Server(uvicorn.Server):
         finally:
             done.set()
             heart.join()
+            if not self._was_killed():  # Its silence from now on is no hang.
+                self._row.state = State.ENDED
 
     def _beat(self, done: threading.Event) -> None:
         """On a thread, as in uvicorn: a busy loop has hung only if it keeps the GIL."""
