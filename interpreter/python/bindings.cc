@@ -143,6 +143,12 @@ PYBIND11_MODULE(_native, module) {
              return target.Batched({max_batch, Duration(max_wait), std::move(batch_args),
                                     retry_alone, max_rows, std::move(pad)});
            })
+      .def("client",
+           [](const Target& target, std::optional<double> timeout, int priority) {
+             Client client{target, {}, priority};
+             if (timeout) client.timeout = Duration(*timeout);
+             return MakeClient(std::move(client));
+           })
       .def("call_all", CallAll, Waits())
       .def("update", Update, Waits())
       .def("initialize", Initialize, Waits())
@@ -156,7 +162,7 @@ PYBIND11_MODULE(_native, module) {
           [](const Target& target, std::optional<Message> arguments) {
             Recipe recipe = *RecipeOf(target);
             if (arguments) recipe.arguments = std::move(*arguments);
-            Reload(target, std::move(recipe));
+            return Reload(target, std::move(recipe));
           },
           Waits())
       .def("close", CloseReplicas, Waits())

@@ -204,6 +204,17 @@ TEST(Update, ANewInterpreterRepeatsItWithASnapshotAndNoCallAll) {
   EXPECT_EQ(kept.get()[0].as_tensor().to_vector<float>(), std::vector<float>({1, 2}));
 }
 
+TEST(Client, CallsThroughThePoolAndFollowsReloads) {
+  const td::Pool pool = MakePool(2);
+  const td::Replicated stage = pool.replicate(Guest("Counter"), {1});
+  const td::Replicated outer = pool.replicate("functools:partial", {stage.client(1min)});
+  EXPECT_EQ(outer().as_int(), 1);
+  stage.reload({2});
+  EXPECT_EQ(outer().as_int(), 2);
+  EXPECT_EQ(stage.stats().calls, 2u);
+  EXPECT_ERROR("client()", outer(stage.batched()));
+}
+
 TEST(Replicate, SharesParametersAndReportsTheBytes) {
   td::Pool pool = MakePool(3);
   const td::Tensor tokens = td::Tensor::from_vector<int64_t>({1, 5});

@@ -7,7 +7,7 @@ import torch_deploy
 from tests.python_host import modes_code as code
 
 
-@pytest.fixture(params=[False, True], ids=["plain", "inference_mode"])
+@pytest.fixture(scope="module", params=[False, True], ids=["plain", "inference_mode"])
 def pool(request):
     with torch_deploy.Pool(1, inference_mode=request.param) as opened:
         yield opened

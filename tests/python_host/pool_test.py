@@ -22,55 +22,59 @@ def take_events(pool):
     return [event for each in pool.lookup(guest_code.take_events).call_all() for event in each]
 
 
-def test_is_an_executor(pool):
-    assert isinstance(pool, concurrent.futures.Executor)
-    assert list(pool.map(operator.mul, range(50), range(50))) == [n * n for n in range(50)]
-    futures = [pool.submit(int, "ff", base=16) for _ in range(3)]
+def test_is_an_executor(shared_pool):
+    assert isinstance(shared_pool, concurrent.futures.Executor)
+    assert list(shared_pool.map(operator.mul, range(50), range(50))) == [n * n for n in range(50)]
+    futures = [shared_pool.submit(int, "ff", base=16) for _ in range(3)]
     assert [each.result() for each in concurrent.futures.as_completed(futures)] == [255] * 3
-    assert pool.submit(os.readlink, "/proc/self").result() == str(os.getpid())
-    assert len({id(None), *pool.lookup(id).call_all(None)}) == 3
+    assert shared_pool.submit(os.readlink, "/proc/self").result() == str(os.getpid())
+    assert len({id(None), *shared_pool.lookup(id).call_all(None)}) == 3
 
 
-def test_releases_the_hosts_gil_while_it_waits(pool):
+def test_releases_the_hosts_gil_while_it_waits(shared_pool):
     reading, writing = os.pipe()
     threading.Timer(0.2, os.write, (writing, b"x")).start()
-    assert pool.lookup("os:read")(reading, 1) == b"x"
+    assert shared_pool.lookup("os:read")(reading, 1) == b"x"
 
 
-def test_a_lease_says_how_to_call_a_function(pool):
-    with pool.acquire() as lease:
+def test_a_lease_says_how_to_call_a_function(shared_pool):
+    with shared_pool.acquire() as lease:
         with pytest.raises(TypeError, match=r"lease.local\(pool.lookup\(function\)\)"):
             lease.lookup(abs)
-        assert lease.local(pool.lookup(abs))(-1) == 1
+        assert lease.local(shared_pool.lookup(abs))(-1) == 1
 
 
-def test_works_with_asyncio(pool):
+def test_works_with_asyncio(shared_pool):
     async def main():
         loop = asyncio.get_running_loop()
-        answers = await asyncio.gather(loop.run_in_executor(pool, abs, -1), pool.submit(abs, -2))
+        answers = await asyncio.gather(
+            loop.run_in_executor(shared_pool, abs, -1), shared_pool.submit(abs, -2)
+        )
         with pytest.raises(TimeoutError):
-            await asyncio.wait_for(pool.submit(guest_code.spin), 0.5)
-        return answers, [item async for item in pool.lookup(range).stream(3)]
+            await asyncio.wait_for(shared_pool.submit(guest_code.spin), 0.5)
+        return answers, [item async for item in shared_pool.lookup(range).stream(3)]
 
-    take_events(pool)
+    take_events(shared_pool)
     assert asyncio.run(main()) == ([1, 2], [0, 1, 2])
-    assert take_events(pool) == ["interrupted"]
+    assert take_events(shared_pool) == ["interrupted"]
 
 
-def test_lent_tensors_and_arrays_cross_without_a_copy_inside_containers(pool):
+def test_lent_tensors_and_arrays_cross_without_a_copy_inside_containers(shared_pool):
     tensor, array = torch.arange(6.0).reshape(2, 3).t(), numpy.arange(5)[::-2]
     tensor, array = torch_deploy.lend(tensor), torch_deploy.lend(array)
-    back = pool.submit(guest_code.echo, {"a": [tensor, tensor], "b": (array, {1, 2})}).result()
+    back = shared_pool.submit(
+        guest_code.echo, {"a": [tensor, tensor], "b": (array, {1, 2})}
+    ).result()
     assert back["a"][0] is back["a"][1]
     assert (back["a"][0].data_ptr(), back["a"][0].stride()) == (tensor.data_ptr(), tensor.stride())
     assert numpy.shares_memory(back["b"][0], array)
     assert (back["b"][0].tolist(), back["b"][1]) == ([4, 2, 0], {1, 2})
-    pool.submit(operator.setitem, array, 0, 9).result()
+    shared_pool.submit(operator.setitem, array, 0, 9).result()
     assert array[0] == 9
 
 
-def test_other_tensors_arrive_equal(pool):
-    echo = pool.lookup(guest_code.echo)
+def test_other_tensors_arrive_equal(shared_pool):
+    echo = shared_pool.lookup(guest_code.echo)
     parameter = echo(torch.nn.Parameter(torch.ones(2)))
     assert type(parameter) is torch.nn.Parameter
     trained = torch.ones(2, requires_grad=True) * 2
@@ -80,10 +84,10 @@ def test_other_tensors_arrive_equal(pool):
     assert echo(numpy.array(["a", "b"])).tolist() == ["a", "b"]
 
 
-def test_a_lent_argument_is_let_go_once_nobody_uses_it(pool):
+def test_a_lent_argument_is_let_go_once_nobody_uses_it(shared_pool):
     array, freed = numpy.ones(3), threading.Event()
     weakref.finalize(array, freed.set)
-    view = pool.lookup(guest_code.echo)(torch_deploy.lend(array))
+    view = shared_pool.lookup(guest_code.echo)(torch_deploy.lend(array))
     del array
     assert not freed.wait(0.1)
     del view
@@ -111,18 +115,18 @@ def test_exceptions_keep_their_type_and_traceback(pool):
         ((torch.nn.ReLU(),), {}, r"args\[0\], a ReLU, cannot cross.*replicate"),
     ],
 )
-def test_a_value_that_cannot_cross_names_its_type_and_place(pool, args, kwargs, message):
+def test_a_value_that_cannot_cross_names_its_type_and_place(shared_pool, args, kwargs, message):
     with pytest.raises(TypeError, match=message):
-        pool.submit(print, *args, **kwargs)
+        shared_pool.submit(print, *args, **kwargs)
 
 
-def test_what_cannot_be_pickled_comes_back_as_a_handle(pool):
-    with pool.acquire_at(1) as python:
+def test_what_cannot_be_pickled_comes_back_as_a_handle(shared_pool):
+    with shared_pool.acquire_at(1) as python:
         python.exec("import threading, torch")
         result = python.eval("{'n': 1, 'lock': threading.Lock(), 'model': torch.nn.ReLU()}")
     assert result["n"] == 1
     assert result["lock"].attr("acquire")() is True
-    assert pool.submit(operator.methodcaller("locked"), result["lock"]).result() is True
+    assert shared_pool.submit(operator.methodcaller("locked"), result["lock"]).result() is True
     assert result["model"](torch.tensor(-1.0)) == 0
     with torch_deploy.Pool(1) as other, pytest.raises(ValueError, match="another pool"):
         other.submit(id, result["lock"])
@@ -165,19 +169,19 @@ def test_a_full_queue_refuses_and_shutdown_cancels_or_finishes_the_rest():
         pool.submit(abs, -3)
 
 
-def test_a_stream_has_back_pressure_and_frees_its_interpreter(pool):
-    take_events(pool)
-    stream = pool.lookup(guest_code.count_up).stream(1000)
+def test_a_stream_has_back_pressure_and_frees_its_interpreter(shared_pool):
+    take_events(shared_pool)
+    stream = shared_pool.lookup(guest_code.count_up).stream(1000)
     assert [next(stream), next(stream)] == [0, 1]
-    assert pool.stats().busy_interpreters == 1
+    assert shared_pool.stats().busy_interpreters == 1
     del stream
-    assert take_events(pool) == [0, 1, "closed"]
+    assert take_events(shared_pool) == [0, 1, "closed"]
     with pytest.raises(ValueError, match="broken item"):
-        list(pool.lookup(guest_code.count_up).stream(5, fail_at=2))
+        list(shared_pool.lookup(guest_code.count_up).stream(5, fail_at=2))
 
 
-def test_reload_under_load_loses_no_request(pool):
-    model = pool.replicate(guest_code.Counter, (1,))
+def test_reload_under_load_loses_no_request(shared_pool):
+    model = shared_pool.replicate(guest_code.Counter, (1,))
     before = [model.submit(0.002) for _ in range(200)]
     model.reload((2,))
     after = [model.submit() for _ in range(20)]
@@ -210,11 +214,11 @@ def test_options_reach_the_interpreters():
     assert records == [torch_deploy.LogRecord(0, 30, "model", "hot")]
 
 
-def test_bad_options_name_the_valid_ones(pool):
+def test_bad_options_name_the_valid_ones(shared_pool):
     with pytest.raises(ValueError, match='Choose "parameters" or None'):
-        pool.replicate(dict, share="weights")
+        shared_pool.replicate(dict, share="weights")
     with pytest.raises(TypeError, match=r"args must be a tuple, such as \(path,\)"):
-        pool.replicate(dict, args="weights.pt")
+        shared_pool.replicate(dict, args="weights.pt")
     with pytest.raises(ValueError, match="at least 1"):
         torch_deploy.Pool(0)
 
@@ -237,10 +241,10 @@ def test_cuda_connections_are_checked_and_leave_the_environment_as_it_was(pool):
     assert not ctypes.CDLL(None).getenv(b"CUDA_DEVICE_MAX_CONNECTIONS")
 
 
-def test_cuda_graphs_need_a_module_and_change_nothing_on_the_cpu(pool):
+def test_cuda_graphs_need_a_module_and_change_nothing_on_the_cpu(shared_pool):
     with pytest.raises(ValueError, match="the dict that the factory returned neither is one"):
-        pool.replicate("builtins:dict", cuda_graphs=True)
-    relu = pool.replicate("torch.nn:ReLU", cuda_graphs=True)
+        shared_pool.replicate("builtins:dict", cuda_graphs=True)
+    relu = shared_pool.replicate("torch.nn:ReLU", cuda_graphs=True)
     assert [relu(torch.tensor([-1.0, 2.0])).tolist() for _ in range(4)] == [[0, 2]] * 4
 
 

@@ -40,3 +40,12 @@ class Model:
                 await asyncio.sleep(0)
                 yield ticket + step
                 assert modes_code.state() == inside
+
+
+_notes = []
+
+
+def note(ticket):
+    """Returns a digest of all the tickets so far, and of their order."""
+    _notes.append(ticket)
+    return hash(tuple(_notes))

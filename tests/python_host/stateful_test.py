@@ -4,6 +4,7 @@ import collections
 import concurrent.futures
 import contextlib
 import itertools
+import operator
 import random
 import threading
 
@@ -59,6 +60,24 @@ class User:
         ticket, *rest = self.request()
         answers = self.model.with_options(timeout=LONG).call_all(ticket, *rest)
         assert answers in ([ticket * 2] * 2, [ticket * 2] * 3)
+
+    def update(self):
+        note = self.pool.lookup(stateful_code.note).with_options(timeout=LONG)
+        assert len(set(note.update(next(_tickets)))) == 1
+
+    def submit_with_priority(self):
+        self.submit(self.model.with_options(priority=self.rng.randint(-1, 1)))
+
+    def call_through_client(self):
+        ticket, *rest = self.request()
+        try:
+            assert (
+                self.pool.submit(operator.call, self.model.inner, ticket, *rest).result()
+                == ticket * 2
+            )
+        except torch_deploy.PoolError as error:
+            if "client's call cannot run" not in str(error):
+                raise
 
     def lease(self):
         ticket, *rest = self.request()
@@ -116,6 +135,7 @@ class User:
         actions += [self.cancel, self.call_all, self.lease, self.stream, self.reload]
         actions += [self.await_coroutine, self.submit_coroutine, self.stream_in_turns]
         actions += [self.map, self.resize, self.look]
+        actions += [self.update, self.submit_with_priority, self.call_through_client]
         for _ in range(count):
             self.rng.choice(actions)()
 
@@ -130,6 +150,7 @@ def test_every_call_ends_once_with_its_own_answer(seeded):
         with torch_deploy.Pool(2, inference_mode=rng.random() < 0.3) as pool:
             model = pool.replicate(stateful_code.Model)
             model.fast, model.never_ran = model.batched(3, 0.002), []
+            model.inner = model.fast.client()
             model.turns = pool.replicate(stateful_code.Model, concurrency=3)
             model.first_state = pool.submit(modes_code.state).result()
             users = [User(random.Random(rng.random()), pool, model) for _ in range(4)]

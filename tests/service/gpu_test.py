@@ -1,5 +1,7 @@
 """On a GPU. The last test spoils the process's context."""
 
+import operator
+
 import pytest
 import torch
 import torch_deploy
@@ -20,6 +22,23 @@ def test_interpreters_that_join_share_the_weights_and_give_back_their_own(tmp_pa
         pool.resize(1)
         # Other programs may use the GPU too.
         assert torch.cuda.mem_get_info()[0] - free > 1.5 * private.memory().private_bytes
+
+
+def test_updates_clients_and_restarts_work_with_tensors_on_the_gpu():
+    with torch_deploy.Pool(2, devices="cuda") as pool:
+        layer, kept = (
+            pool.replicate(torch_code.seeded_layer, share="parameters"),
+            pool.replicate(list),
+        )
+        ones = torch.ones(torch_code.SIZE, device="cuda")
+        layer.attr("eval").update()
+        expected = layer(ones)
+        assert torch.equal(pool.submit(operator.call, layer.client(), ones).result(), expected)
+        kept.attr("append").update(torch_deploy.lend(ones))
+        ones.zero_()
+        pool.restart()
+        assert layer.memory() == torch_deploy.MemoryUse(torch_code.WEIGHT_BYTES, 0)
+        assert torch.equal(layer(kept.get()[0]), expected)
 
 
 def test_a_sticky_error_fails_every_call_with_its_cause():

@@ -26,6 +26,12 @@ std::vector<Value> ResultsOf(const internal::Tasks& tasks) {
   return results;
 }
 
+void ReloadAndWarn(const Target& target, internal::Recipe recipe) {
+  if (const auto warning = internal::Reload(target, std::move(recipe))) {
+    target.binding->pool->services().Warn(0, *warning);
+  }
+}
+
 }  // namespace
 
 Object Object::attr(const std::string& name) const {
@@ -63,6 +69,11 @@ Replicated Replicated::batched(const BatchOptions& options) const {
   return Access::Make<Replicated>(std::make_shared<const Target>(target_->Batched(options)));
 }
 
+Object Replicated::client(std::optional<Clock::duration> timeout, int priority) const {
+  return Access::Make<Object>(
+      std::make_shared<const Target>(internal::MakeClient({*target_, timeout, priority})));
+}
+
 std::vector<Value> Replicated::call_all(const Args& args, const Kwargs& kwargs,
                                         const CallOptions& options) const {
   return ResultsOf(internal::CallAll(*target_, EncodeArguments(args, kwargs), options));
@@ -73,7 +84,7 @@ std::vector<Value> Replicated::update(const Args& args, const Kwargs& kwargs,
   return ResultsOf(internal::Update(*target_, EncodeArguments(args, kwargs), options));
 }
 
-void Replicated::reload() const { internal::Reload(*target_, *internal::RecipeOf(*target_)); }
+void Replicated::reload() const { ReloadAndWarn(*target_, *internal::RecipeOf(*target_)); }
 
 void Replicated::reload(const Args& args, const Kwargs& kwargs) const {
   internal::Recipe recipe = *internal::RecipeOf(*target_);
@@ -84,7 +95,7 @@ void Replicated::reload(const Args& args, const Kwargs& kwargs) const {
   const auto first = std::remove_if(recipe.kwargs.rbegin(), recipe.kwargs.rend(), is_repeat).base();
   recipe.kwargs.erase(recipe.kwargs.begin(), first);
   recipe.arguments = EncodeArguments(args, recipe.kwargs);
-  internal::Reload(*target_, std::move(recipe));
+  ReloadAndWarn(*target_, std::move(recipe));
 }
 
 ObjectStats Replicated::stats() const { return target_->stats(); }

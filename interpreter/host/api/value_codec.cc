@@ -74,6 +74,11 @@ class Encoder {
  private:
   void Handle(const Object& object) {
     const Target& target = Access::TargetOf(object);
+    if (target.batch) {
+      throw Error(Error::Kind::kInvalidArgument,
+                  "An object among the arguments would arrive as a plain replica, and lose its"
+                  " batching. Pass its client() instead.");
+    }
     Head('o', message_.objects.size());
     message_.objects.push_back(target.binding->Current());
     Text('s', target.path);

@@ -27,6 +27,7 @@ std::optional<Message> GuestServices::Ask(int interpreter, std::string_view serv
   const auto name = [&] { return key.substr(key.find('/')); };
   if (service == "begin_capture") return answer_if(!EnterCaptureGate(GateUser::kCapture, key));
   if (service == "begin_wait") return answer_if(!EnterCaptureGate(GateUser::kWait, key));
+  if (service == "client") return ask_clients(key, std::move(message));
   if (service == "claim") return shared_values_.Claim(std::stoull(key), name());
   if (service == "share_weight") return ShareWeight(key, std::move(message));
   if (service == "publish") shared_values_.Publish(std::stoull(key), name(), std::move(message));

@@ -31,6 +31,7 @@ class GuestServices {
   // - "count_graph_call" has the key "replayed" or "eager".
   // - "is_first" answers only the first to ask with a key.
   // - "claim" and "publish" are those of SharedValues, with the key "NUMBER/NAME".
+  // - "client" is Clients::Ask.
   // - "share_weight" is ShareWeight.
   // - "begin_capture", "begin_wait" and "leave_gate" take a name at the capture gate as their key,
   //   and answer only to refuse.
@@ -48,6 +49,7 @@ class GuestServices {
 
   // Set before any interpreter can ask.
   std::function<void(int, uint64_t)> wake_loop;
+  std::function<std::optional<Message>(const std::string&, Message)> ask_clients;
 
  private:
   bool Log(const LogRecord& record);

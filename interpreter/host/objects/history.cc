@@ -119,14 +119,15 @@ Remotes History::Objects() {
   return remotes;
 }
 
-void History::Supersede(uint64_t object) {
+bool History::Supersede(uint64_t object) {
   const std::lock_guard lock(mutex_);
   for (const auto& [number, entry] : entries_) {
     for (const auto& argument : entry.replay.arguments) {
-      if (argument->number == object) return;
+      if (argument->number == object) return true;
     }
   }
   if (const auto found = objects_.find(object); found != objects_.end()) found->second.gap.reset();
+  return false;
 }
 
 void History::Forget(uint64_t object) {

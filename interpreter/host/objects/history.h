@@ -71,7 +71,8 @@ class History {
   // The objects that interpreters hold.
   Remotes Objects();
   // A reload has replaced this object, so its gap matters only if another object holds it.
-  void Supersede(uint64_t object);
+  // Returns whether one does.
+  bool Supersede(uint64_t object);
   void Forget(uint64_t object);
   // Forgets what only the interpreters before a restart had.
   void NoteRestart();

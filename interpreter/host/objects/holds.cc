@@ -49,6 +49,7 @@ std::shared_ptr<Task> StreamState::Next() {
   routing.concurrency = opening_->routing.concurrency;
   routing.deadline = options_.deadline;
   routing.priority = options_.priority;
+  routing.caller = opening_->routing.caller;
   const Request request{"next_item", number_, "", 0, options_.stream};
   return latest_ = pool_->Submit({request, no_arguments_, {}}, std::move(routing));
 }

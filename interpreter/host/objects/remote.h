@@ -11,6 +11,7 @@
 namespace torch_deploy::internal {
 
 class PoolCore;
+struct Client;
 struct Member;
 
 constexpr int kAnyInterpreter = -1;
@@ -56,6 +57,10 @@ struct Remote {
   const int concurrency;
   // The interpreters that have it, unless `member` is set.
   const Places places;
+  // These two are set as it is made. If it is a client, no interpreter keeps anything for it.
+  std::shared_ptr<const Client> client;
+  // The clients that its factory was given.
+  std::vector<std::shared_ptr<Remote>> clients;
   // Whether its factory gave the first interpreters different parameters.
   std::atomic<bool> has_unlike_replicas = false;
 };

@@ -92,11 +92,11 @@ Places PlacesFor(const PoolCore& pool, const Recipe& recipe, bool is_reload) {
   return places;
 }
 
-// While other objects serve, one interpreter stays free for them.
-size_t FactoriesAtOnce(PoolCore& pool, bool is_reload) {
+// While other objects serve, or the factory may call them, one interpreter stays free for them.
+size_t FactoriesAtOnce(PoolCore& pool, const Remote& replicas, bool is_reload) {
   if (is_reload) return 1;
   const bool is_serving = pool.stats().calls > 0 && !pool.history().Objects().empty();
-  return is_serving ? std::max(pool.size() - 1, 1) : SIZE_MAX;
+  return is_serving || !replicas.clients.empty() ? std::max(pool.size() - 1, 1) : SIZE_MAX;
 }
 
 std::shared_ptr<Remote> CreateReplicas(const Pointer& pool, const Recipe& recipe, bool is_reload) {
@@ -111,9 +111,10 @@ std::shared_ptr<Remote> CreateReplicas(const Pointer& pool, const Recipe& recipe
     const uint64_t number = Remote::NewNumber();
     const auto replicas = std::make_shared<Remote>(pool, number, nullptr, nullptr,
                                                    recipe.options.concurrency, places);
+    replicas->clients = ClientsOf({{}, recipe.arguments, nullptr});
     const auto sharing = pool->services().shared_values().Open(number);
     const auto factory = std::make_shared<Factory>(recipe);
-    const size_t at_once = FactoriesAtOnce(*pool, is_reload);
+    const size_t at_once = FactoriesAtOnce(*pool, *replicas, is_reload);
     const auto run = [&](const std::vector<int>& indexes) {
       return factory->RunAt(indexes, replicas, at_once);
     };
@@ -161,15 +162,19 @@ std::shared_ptr<const Recipe> RecipeOf(const Target& target) {
   return recipe;
 }
 
-void Reload(const Target& target, Recipe recipe) {
+std::optional<std::string> Reload(const Target& target, Recipe recipe) {
   Binding& binding = *target.binding;
   binding.pool->CheckMayWait();
   const std::shared_ptr<void> turn = TakeTurn(binding.is_reloading);
   std::shared_ptr<Remote> replicas = CreateReplicas(binding.pool, recipe, /*is_reload=*/true);
-  binding.pool->history().Supersede(binding.Current()->number);
+  const bool is_held = binding.pool->history().Supersede(binding.Current()->number);
   // Calls already made keep the old replicas alive.
   binding.Replace(std::move(replicas), std::make_shared<const Recipe>(std::move(recipe)));
   binding.pool->Settle();
+  if (!is_held) return std::nullopt;
+  return "Another object was given this one as an argument, and goes on using the replicas from"
+         " before the reload. Reload it with this one as its argument, or give it this one's"
+         " client(), which follows reloads.";
 }
 
 void CloseReplicas(const Target& target) {
@@ -178,7 +183,9 @@ void CloseReplicas(const Target& target) {
 }
 
 MemoryUse MeasureMemory(const Target& target) {
-  const Value replica = Access::Make<Object>(std::make_shared<const Target>(target));
+  Target plain = target;
+  plain.batch = nullptr;
+  const Value replica = Access::Make<Object>(std::make_shared<const Target>(plain));
   std::vector<Value> extents;
   for (const Message& answer : target.binding->pool->Inspect(
            "_torch_deploy_guest.replicas.inventory:list_storages", EncodeArguments({replica}))) {

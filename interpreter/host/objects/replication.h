@@ -13,7 +13,8 @@ Target Replicate(const std::shared_ptr<PoolCore>& pool, Recipe recipe);
 void CheckName(const Target& named);
 // How the replicas that serve now were made. Throws unless `replicate` made the object.
 std::shared_ptr<const Recipe> RecipeOf(const Target& target);
-void Reload(const Target& target, Recipe recipe);
+// Returns a warning, if another object keeps the old replicas.
+std::optional<std::string> Reload(const Target& target, Recipe recipe);
 void CloseReplicas(const Target& target);
 MemoryUse MeasureMemory(const Target& target);
 

@@ -29,6 +29,11 @@ std::shared_ptr<const Recipe> Binding::CurrentRecipe() const {
   return recipe_;
 }
 
+std::shared_ptr<Remote> Binding::CurrentIfOpen() const {
+  const std::lock_guard lock(mutex_);
+  return remote_;
+}
+
 bool Binding::Replace(std::shared_ptr<Remote> remote, std::shared_ptr<const Recipe> recipe) {
   const std::lock_guard lock(mutex_);
   if (!remote_) return false;
@@ -82,6 +87,7 @@ Routing Target::RoutingFor(const CallOptions& options) const {
   routing.under = lease;
   routing.deadline = options.deadline;
   routing.priority = options.priority;
+  routing.caller = caller;
   routing.is_counted = true;
   routing.is_limited = !lease;
   routing.counts = binding->counts;

@@ -31,6 +31,8 @@ class Binding {
   // These throw once it is closed.
   std::shared_ptr<Remote> Current() const;
   std::shared_ptr<const Recipe> CurrentRecipe() const;
+  // Null once it is closed.
+  std::shared_ptr<Remote> CurrentIfOpen() const;
   // Null closes it. Returns false if it is closed, and so stays.
   bool Replace(std::shared_ptr<Remote> remote, std::shared_ptr<const Recipe> recipe);
 
@@ -74,6 +76,8 @@ struct Target {
   // What the guest needs to know of that.
   std::shared_ptr<const Message> batch_settings;
   std::shared_ptr<Hold> lease;
+  // See Routing::caller.
+  std::optional<int> caller;
 };
 
 }  // namespace torch_deploy::internal

@@ -71,7 +71,7 @@ size_t BytesOf(const Message& message) {
 std::shared_ptr<Remote> ObjectOf(const Work& work) {
   if (work.request.target) return work.target;
   for (const auto& object : work.arguments.objects) {
-    if (object->number) return object;
+    if (object->number && !object->client) return object;
   }
   return nullptr;
 }
@@ -173,6 +173,8 @@ class Spreading {
         routing_.interpreter = index;
         tasks.emplace_back(pool_.Submit(work, routing_))->is_direct = true;
         all_.push_back(tasks.back());
+        // Its own calls through the pool need an interpreter that it does not occupy.
+        if (!ClientsOf(work).empty()) WaitUntilEnded(tasks);
       }
       tasks = WaitForPresent(std::move(tasks));
       for (const auto& task : tasks) by_index_[task->routing.interpreter] = task;

@@ -34,6 +34,7 @@ struct Member : std::enable_shared_from_this<Member> {
   }
 
   Interpreter* const interpreter;
+  const uint64_t id = Remote::NewNumber();
   const int index;
   // Each restart starts a new generation.
   const int generation;

@@ -85,7 +85,7 @@ std::shared_ptr<Task> PoolCore::Submit(Work work, Routing routing) {
   CheckProcess();
   const auto follow = [&](const Remote& object) {
     Require(object.pool.get() == this, "The arguments hold a handle that belongs to another pool.");
-    if (!routing.subject) routing.subject = object.number;
+    if (!routing.subject && !object.client) routing.subject = object.number;
     if (!object.member) return;
     if (routing.interpreter != kAnyInterpreter && routing.interpreter != object.member->index) {
       Refuse("The call must run in interpreter " + std::to_string(routing.interpreter) +
@@ -112,6 +112,7 @@ std::shared_ptr<Task> PoolCore::Submit(Work work, Routing routing) {
   work.request.may_suspend = routing.concurrency > 1;
   if (routing.interpreter == kAnyInterpreter) {
     work.request.choices = routing.places.empty() ? size() : routing.places.size();
+    routing.places = SparingStages(std::move(routing.places), ClientsOf(work), size());
   }
   const auto task = std::make_shared<Task>(shared_from_this(), std::move(work), std::move(routing));
   scheduler_->Submit(task);
@@ -120,6 +121,7 @@ std::shared_ptr<Task> PoolCore::Submit(Work work, Routing routing) {
 
 void PoolCore::Drop(const Remote& object) {
   if (!IsInOwnProcess()) return;
+  if (object.client) return clients_.Remove(object.number);
   if (!object.member) history_.Forget(object.number);
   for (const auto& member : object.member ? Members{object.member} : scheduler_->AllMembers()) {
     // Replicas may be large, so they are worth a garbage collection.

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "interpreter/host/interpreters/guest_services.h"
+#include "interpreter/host/objects/clients.h"
 #include "interpreter/host/objects/history.h"
 #include "interpreter/host/objects/names.h"
 #include "interpreter/host/objects/sequencer.h"
@@ -32,6 +33,7 @@ class PoolCore : public std::enable_shared_from_this<PoolCore> {
   GuestServices& services() { return *services_; }
   History& history() { return history_; }
   Sequencer& sequencer() { return sequencer_; }
+  Clients& clients() { return clients_; }
   Names& names() { return names_; }
   // With stuck_after or max_tasks_per_child.
   bool ReplacesByItself() const { return replaces_by_itself_ && !is_closing_; }
@@ -114,6 +116,7 @@ class PoolCore : public std::enable_shared_from_this<PoolCore> {
   History history_;
   Sequencer sequencer_;
   Names names_;
+  Clients clients_;
   const bool replaces_by_itself_;
   // Null once the pool has closed. Use std::atomic_load.
   std::shared_ptr<const Setup> setup_;

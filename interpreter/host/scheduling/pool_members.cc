@@ -59,6 +59,8 @@ struct PoolCore::Setup {
     host.GiveToThisThread();
     interpreter.Start();
     interpreter.guest().Attach(pool.services_, member.index);
+    pool.clients_.Enter(member);
+    interpreter.CallGuest("calls.objects:set_member_id", {member.id});
     if (member.generation > 0) interpreter.CallGuest("calls.sources:ignore_bytecode");
     if (options.stuck_after) {
       interpreter.CallGuest("calls.interruption:hurry", {Seconds(*options.stuck_after)});
@@ -101,6 +103,10 @@ std::shared_ptr<PoolCore> PoolCore::Open(const PoolOptions& options,
   pool->Register();
   pool->services_->wake_loop = [weak = pool->weak_from_this()](int index, uint64_t serial) {
     if (const auto pool = weak.lock()) pool->scheduler_->WakeLoop(index, serial);
+  };
+  pool->services_->ask_clients = [weak = pool->weak_from_this()](auto& key, Message message) {
+    const auto pool = weak.lock();
+    return pool ? pool->clients_.Ask(key, std::move(message)) : std::nullopt;
   };
   pool->SetUpEach([=](Member& member) { setup->Enter(member, *pool); });
   pool->SetUpEach([setup](Member& member) { setup->OpenSession(member); });
@@ -208,6 +214,7 @@ void PoolCore::Restart() {
 
 void PoolCore::Replace(const std::shared_ptr<Member>& member, bool had_seat) {
   services_->Warn(member->index, member->departure->message());
+  clients_.Leave(*member);
   const bool has_room = ++stuck_count_ <= kMostStuck;
   member->interpreter->Post([self = shared_from_this()] { --self->stuck_count_; });
   RunAside([self = shared_from_this(), member] { self->DismissQuietly(member); });
@@ -284,6 +291,7 @@ bool PoolCore::Join(const std::shared_ptr<Member>& newcomer,
 void PoolCore::Dismiss(const Members& members) {
   OnEach(members, [self = shared_from_this()](Member& member) {
     member.has_left = true;
+    self->clients_.Leave(member);
     const std::optional<std::string> why_kept = member.interpreter->End();
     own_services = nullptr;
     if (why_kept) {

@@ -41,8 +41,9 @@ void Scheduler::Enqueue(const std::shared_ptr<Task>& task) {
 void Scheduler::Submit(const std::shared_ptr<Task>& task) {
   Aftermath aftermath;
   const std::lock_guard lock(mutex_);
-  CheckOpen();
   const Routing& routing = task->routing;
+  // A call that was made before the pool closed may need to make others.
+  if (!routing.caller || unended_count_ == 0 || breakage_) CheckOpen();
   Enqueue(task);
   std::optional<Error> error = WhyUnreachable(*task);
   const bool is_held = routing.under && !routing.under->has_ended;

@@ -139,6 +139,9 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   void RunTimer();
   void NoteInterrupted(Member& member);
   void SetAsideStuck(Clock::time_point now, Aftermaths& aftermaths);
+  // Whether `blocks` holds for every interpreter that the task could run in.
+  bool IsBlocked(const Task& task, const std::function<bool(const Member&)>& blocks) const;
+  void RefuseCircularWait(Clock::time_point now, Aftermaths& aftermaths);
   void RefuseStalledTasks(Clock::time_point now, Aftermaths& aftermaths);
   // Throws if idle holders keep it from leaving.
   static void CheckNotStalled(const Member& member, Clock::time_point waiting_since);

@@ -1,6 +1,7 @@
 // The part of the scheduler that time drives: deadlines, batches that are due, interpreters that
 // are stuck, and deadlocks.
 #include <algorithm>
+#include <set>
 #include <thread>
 
 #include "interpreter/host/interpreters/process.h"
@@ -63,6 +64,7 @@ void Scheduler::RunTimer() {
     SetAsideStuck(now, aftermaths);
     if (next_stall_check <= now) {
       RefuseStalledTasks(now, aftermaths);
+      RefuseCircularWait(now, aftermaths);
       next_stall_check = now + kLongestSleep;
     }
     queue_.ReleaseBatches(now);
@@ -108,24 +110,76 @@ void Scheduler::SetAsideStuck(Clock::time_point now, Aftermaths& aftermaths) {
   }
 }
 
+bool Scheduler::IsBlocked(const Task& task,
+                          const std::function<bool(const Member&)>& blocks) const {
+  const Routing& routing = task.routing;
+  if (task.member || routing.member) return blocks(task.member ? *task.member : *routing.member);
+  const Places places =
+      routing.interpreter == kAnyInterpreter ? routing.places : Places{routing.interpreter};
+  for (int index = 0; index < static_cast<int>(seats_.size()); ++index) {
+    const auto& [member, loss] = seats_[index];
+    if (Includes(places, index) && !loss && !(member && blocks(*member))) return false;
+  }
+  return true;
+}
+
+// An interpreter that has run one task for a while is taken to wait for its clients' calls. If
+// those can run only in interpreters that wait likewise, this refuses the newest that has not
+// begun.
+void Scheduler::RefuseCircularWait(Clock::time_point now, Aftermaths& aftermaths) {
+  const auto is_busy = [&](const Member& member) {
+    return !member.running.empty() && now - member.started >= kLongestSleep;
+  };
+  const Members members = Present();
+  if (std::none_of(members.begin(), members.end(), [&](auto& each) { return is_busy(*each); })) {
+    return;
+  }
+  Tasks awaited = queue_.All();
+  for (const auto& member : members) {
+    awaited.insert(awaited.end(), member->running.begin(), member->running.end());
+  }
+  const auto drop_if = [&](const auto& condition) {
+    const auto end = std::remove_if(awaited.begin(), awaited.end(), condition);
+    const bool has_dropped = end != awaited.end();
+    awaited.erase(end, awaited.end());
+    return has_dropped;
+  };
+  drop_if([&](const auto& task) {
+    return !task->routing.caller || task->phase == Task::Phase::kEnded ||
+           now - task->submitted < kLongestSleep;
+  });
+  for (bool has_changed = true; has_changed;) {
+    std::set<int> waiting;
+    for (const auto& task : awaited) waiting.insert(*task->routing.caller);
+    has_changed = drop_if([&](const auto& task) {
+      return !IsBlocked(*task, [&](const Member& member) {
+        return (is_busy(member) && waiting.count(member.index)) ||
+               (IsStalled(member, now) && !MayRunBeside(*task, member));
+      });
+    });
+  }
+  drop_if([](const auto& task) { return task->phase != Task::Phase::kQueued; });
+  if (awaited.empty()) return;
+  Task& newest = **std::max_element(awaited.begin(), awaited.end(),
+                                    [](auto& a, auto& b) { return a->order < b->order; });
+  aftermaths.push_back(Abort(
+      newest, Error(Error::Kind::kDeadlock,
+                    "A client's call cannot run: every interpreter that has its object is itself"
+                    " waiting for a client, or is held. Add interpreters, so that there is one for"
+                    " each stage, or give each stage its own with the option interpreters.")));
+}
+
 void Scheduler::RefuseStalledTasks(Clock::time_point now, Aftermaths& aftermaths) {
   const Members members = Present();
-  const auto is_stalled = [&](const auto& member) { return member && IsStalled(*member, now); };
+  const auto is_stalled = [&](const auto& member) { return IsStalled(*member, now); };
   if (std::none_of(members.begin(), members.end(), is_stalled)) return;
   for (const std::shared_ptr<Task>& task : queue_.All()) {
     Task& caller = *CallerOf(task);
     if (caller.routing.deadline || caller.awaited_since.load() > now - kPatience) continue;
-    const auto blocks = [&](const auto& member) {
-      return is_stalled(member) && !MayRunBeside(*task, *member);
+    const auto blocks = [&](const Member& member) {
+      return IsStalled(member, now) && !MayRunBeside(*task, member);
     };
-    const Routing& routing = task->routing;
-    const Places places =
-        routing.interpreter == kAnyInterpreter ? routing.places : Places{routing.interpreter};
-    bool is_blocked = !routing.member || blocks(routing.member);
-    for (int index = 0; !routing.member && index < static_cast<int>(seats_.size()); ++index) {
-      is_blocked &= !Includes(places, index) || seats_[index].loss || blocks(seats_[index].member);
-    }
-    if (is_blocked) {
+    if (IsBlocked(*task, blocks)) {
       aftermaths.push_back(
           Abort(caller, Deadlock("Every interpreter that could run this call",
                                  ", or add interpreters. A call with a timeout waits for that"

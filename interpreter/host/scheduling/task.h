@@ -54,6 +54,8 @@ struct Routing {
   std::shared_ptr<Task> resumes;
   std::optional<Clock::time_point> deadline;
   int priority = 0;
+  // For a client's call: the index of the interpreter that has made it, and may be waiting for it.
+  std::optional<int> caller;
   // Whether it is one interpreter's part of a call_all, an update or a replicate.
   bool is_broadcast = false;
   // Tasks with the same one of these, and the same target, may run as one.

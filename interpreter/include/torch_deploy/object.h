@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <type_traits>
 #include <utility>
@@ -91,6 +92,9 @@ class Replicated : public Object {
   // Calls through the returned object, and its copies, are joined into batches: tensors along
   // their first dimension, lists end to end. Each caller gets a copy of its own rows.
   Replicated batched(const BatchOptions& options = {}) const;
+  // To pass to a factory or a call. There it has __call__, submit, stream and attr, which call this
+  // object through the pool, with its batching and with these options. It follows reloads.
+  Object client(std::optional<Clock::duration> timeout = {}, int priority = 0) const;
 
   // Runs the factory again, with the same or with new arguments, in one interpreter after another
   // while the rest serve. Then new calls go to the new replicas. If it fails, the old ones stay.

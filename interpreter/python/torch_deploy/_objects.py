@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
@@ -130,6 +131,26 @@ class _Resolved(Reference):
 class Replicated(Handle):
     """An object that every interpreter has. A call goes to a free one."""
 
+    _is_batched = False
+
+    def _reference(self) -> tuple[Any, str]:
+        if self._is_batched or self._options != (None, None, 0):
+            raise TypeError(
+                "it would arrive as a plain replica, and lose its batching and options."
+                " Pass its client() instead"
+            )
+        return super()._reference()
+
+    def client(self) -> Handle:
+        """To pass to a factory or a call. There it has `__call__`, `submit`, `stream` and `attr`.
+
+        Those call this object through the pool, with its batching, timeout and priority, and follow
+        its reloads. Passing the object itself gives that interpreter's replica instead.
+        """
+        self._check_is_not_function("client()")
+        timeout, _, priority = self._options
+        return Handle(self._owner, self._target.client(timeout, priority))
+
     def call_all(self, /, *args: Any, **kwargs: Any) -> list[Any]:
         """Calls every replica, as for a warm-up. Results are in the order of the interpreters.
 
@@ -190,6 +211,7 @@ class Replicated(Handle):
         batched = self._at(
             self._target.batched(max(max_batch, 0), max_wait, keys, retry_alone, max_rows, padding)
         )
+        batched._is_batched = True
         batched._measured_keys = [*(pad.fill if pad else ()), *keys] if pad or max_rows else None
         return batched
 
@@ -211,7 +233,8 @@ class Replicated(Handle):
             args = old_args if args is None else as_args(args)
             arguments = pack(args, {**old_kwargs, **(kwargs or {})}, factory)
             del old, old_args, old_kwargs, args  # They may be the old weights.
-        relaying(self._target.reload, arguments)
+        if warning := relaying(self._target.reload, arguments):
+            warnings.warn(warning, RuntimeWarning, stacklevel=2)
 
     def stats(self) -> ObjectStats:
         """Of the calls to it and its attributes, across reloads."""

@@ -19,6 +19,8 @@ NO_SCOPE: Scope = contextlib.nullcontext()
 
 # The pool's option.
 inference_mode = False
+# Gets the serial of a call that has been interrupted, once a client has been used.
+cancel_nested_calls: Callable[[int], None] | None = None
 
 
 def scope_of_calls() -> Scope:
@@ -41,6 +43,8 @@ def run(serial: int, function: Callable[[], Any], scope: Scope) -> Any:
         if native.was_interrupted(serial):
             device.abandon_captures()
             thread_state.write(before)
+            if cancel_nested_calls:
+                cancel_nested_calls(serial)
 
 
 def _unless_interrupted(serial: int, function: Callable[[], Any]) -> Any:

@@ -26,7 +26,12 @@ _LOCKING_MODULES = frozenset(
 # How long one of their functions must have waited in one place, before that wait is ended. Those
 # that are named wait for a mutex, which would stay held if they got it just then.
 _SECONDS_OF_WAIT = 0.01
-_SECONDS_BY_FUNCTION = {"__enter__": 0.5, "acquire": 0.5, "_acquire_restore": float("inf")}
+_SECONDS_BY_FUNCTION = {
+    "__enter__": 0.5,
+    "acquire": 0.5,
+    "_acquireLock": 0.5,
+    "_acquire_restore": float("inf"),
+}
 _SECONDS_TO_REPEAT = 0.25
 
 # How many seconds a call has between CallInterrupted and Interrupted.
@@ -34,7 +39,7 @@ grace = 1.0
 # By serial: what cancels a call's coroutine, from any thread. It returns whether to ask again.
 cancellers: dict[int, Callable[[], bool]] = {}
 _own_thread = _thread.get_ident()
-_trip_signal = functools.partial(_thread.interrupt_main, native.wake_signal())
+_trip_signal = functools.partial(_thread.interrupt_main, native.wake_signal())  # type: ignore[arg-type]
 
 
 class Escalation:

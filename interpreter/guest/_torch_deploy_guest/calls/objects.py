@@ -11,6 +11,15 @@ from _torch_deploy_wire.errors import InterpreterLost
 # The host numbers what it asks us to keep. Our own numbers start where its never reach.
 _handle_numbers = itertools.count(1 << 62)
 kept: dict[int, Any] = {}
+# The host sets this bit in the number of a client, for which nothing is kept.
+_CLIENT_BIT = 1 << 61
+# What the host knows this interpreter by.
+member_id = 0
+
+
+def set_member_id(id: int) -> None:
+    global member_id
+    member_id = id
 
 
 def keep(number: int, value: Any) -> None:
@@ -33,6 +42,10 @@ def drop(number: int) -> None:
 
 def root_of(number: int, path: str) -> tuple[Any, str]:
     """A kept object or, if the number is 0, the module of "module:path". And the path from it."""
+    if number & _CLIENT_BIT:
+        from _torch_deploy_guest.calls.clients import Client
+
+        return Client(number, path), ""
     if number:
         if number not in kept:
             raise InterpreterLost("This interpreter was replaced before that object was made.")

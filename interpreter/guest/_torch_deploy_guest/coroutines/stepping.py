@@ -39,7 +39,7 @@ def _first_cancellation(*args: object) -> _Cancelled:
 
     def follow_up() -> None:
         if task and not task.done() and not (loop := task.get_loop()).is_closed():
-            loop.call_soon_threadsafe(loop.call_later, interruption.grace, task.cancel)
+            loop.call_soon_threadsafe(lambda: loop.call_later(interruption.grace, task.cancel))
 
     weakref.finalize(error, follow_up).atexit = False
     return error

@@ -1,0 +1,220 @@
+"""What `Replicated.client()` arrives as. The host's objects/clients.h has the protocol."""
+
+import _thread
+import concurrent.futures
+import contextlib
+import itertools
+from collections.abc import Generator
+from typing import Any, NoReturn, Self
+
+import _torch_deploy_native as native
+from _torch_deploy_wire import errors, exceptions, framing
+from _torch_deploy_wire.parcel import Parcel, Passing, take_over
+from _torch_deploy_wire.tensors import Message, export_tensor, import_tensor
+
+from _torch_deploy_guest.calls import guard, objects, value_codec
+from _torch_deploy_guest.devices.chosen import device
+
+_NOTHING: Message = (b"", [], [])
+_ERROR_TYPES: dict[str, type[Exception]] = {
+    "CancelledError": concurrent.futures.CancelledError,
+    "InterpreterLost": errors.InterpreterLost,
+    "InvalidArgument": ValueError,
+    "PoolBroken": errors.PoolBroken,
+    "PoolClosed": errors.PoolClosed,
+    "QueueFull": errors.QueueFull,
+    "TimeoutError": TimeoutError,
+}
+_ids = itertools.count(1)
+_pending: dict[int, "Future"] = {}
+_is_delivering = _thread.allocate_lock()
+
+
+def _ask(verb: str, id: int = 0, rest: str = "", message: Message = _NOTHING) -> Message:
+    key = f"{verb} {objects.member_id} {id} {rest}".encode()
+    if answer := native.ask_host("client", key, message):
+        return answer
+    raise errors.PoolClosed("This interpreter has left its pool.")
+
+
+def _value_of(answer: Message) -> Any:
+    return value_codec.decode(answer[0], [], objects.resolve)[0][0]
+
+
+def _error_of(is_python: bool, name: str, text: str, trace: str, pickled: bytes) -> BaseException:
+    if is_python:
+        return exceptions.loads(name, text, trace, pickled)
+    return _ERROR_TYPES.get(name, errors.PoolError)(text)
+
+
+def _pack(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Message:
+    parcel = Parcel(Passing.COPY)
+    parts = [("args", args), ("kwargs", kwargs)]
+    body, _ = framing.pickle_whole((None, args, kwargs), parcel, parts)
+    device.wait_for_pinned(parcel.parts)
+    carriers, layout = parcel.pack()
+    device.send([tensor for tensor, _ in carriers], frozenset(), None)
+    return framing.frame(body, layout), [export_tensor(*carrier) for carrier in carriers], []
+
+
+def _unpack(message: Message) -> Any:
+    data, capsules, _ = message
+    carriers = [take_over(import_tensor(capsule, flags), flags) for capsule, flags in capsules]
+    device.receive(carriers, None)
+    value, was_pickled, _ = framing.unframe(data, carriers)
+    return value if was_pickled else value[0]
+
+
+class Future(concurrent.futures.Future[Any]):
+    """A call through the pool. It can be awaited, and cancelled even while it runs."""
+
+    def __init__(self, verb: str, rest: str, arguments: Message = _NOTHING) -> None:
+        super().__init__()
+        self.id, self.serial = next(_ids), native.running_serial()
+        _pending[self.id] = self
+        try:
+            if error := _value_of(_ask(verb, self.id, rest, arguments)):
+                raise _error_of(*error)
+        except BaseException:
+            self.cancel()
+            raise
+        finally:
+            guard.cancel_nested_calls = _cancel_calls_of
+            _ensure_delivery()
+
+    def cancel(self) -> bool:
+        if not _pending.pop(self.id, None):
+            return self.cancelled()
+        with contextlib.suppress(errors.PoolClosed):
+            _ask("cancel", self.id)
+        super().cancel()
+        self.set_running_or_notify_cancel()
+        return True
+
+    def wait(self) -> Any:
+        try:
+            return self.result()
+        finally:
+            self.cancel()
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        import asyncio
+
+        return asyncio.wrap_future(self).__await__()
+
+
+def _cancel_calls_of(serial: int) -> None:
+    for future in list(_pending.values()):
+        if future.serial == serial:
+            future.cancel()
+
+
+def _ensure_delivery() -> None:
+    # The thread takes the lock itself, so that an interruption here cannot leave it held.
+    if _pending and not _is_delivering.locked():
+        _thread.start_new_thread(_deliver, ())
+
+
+def _deliver() -> None:
+    if not _is_delivering.acquire(blocking=False):
+        return
+    try:
+        while (ended := _value_of(_ask("wait"))) or _pending:
+            for id, error in ended:
+                _finish(id, error, _ask("take", id))
+    except errors.PoolClosed as error:
+        while _pending:
+            _pending.popitem()[1].set_exception(error)
+    finally:
+        _is_delivering.release()
+    _ensure_delivery()
+
+
+def _finish(id: int, error: tuple[Any, ...] | None, result: Message) -> None:
+    if not (future := _pending.pop(id, None)):
+        return
+    try:
+        if error:
+            raise _error_of(*error)
+        value = _unpack(result)
+    except BaseException as failure:
+        future.set_exception(failure)
+    else:
+        future.set_result(value)
+
+
+class Stream:
+    """The items of a call through the pool, for `for` or `async for`."""
+
+    _id = 0
+
+    def __init__(self, opening: Future) -> None:
+        self._opening, self._id = opening, opening.id
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __aiter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        with self._closing_on_error():
+            self._opening.wait()
+            if item := self._id and Future("next", str(self._id)).wait():
+                return item[0]
+        self.close()
+        raise StopIteration
+
+    async def __anext__(self) -> Any:
+        with self._closing_on_error():
+            await self._opening
+            if item := self._id and await Future("next", str(self._id)):
+                return item[0]
+        self.close()
+        raise StopAsyncIteration
+
+    @contextlib.contextmanager
+    def _closing_on_error(self) -> Generator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self.close()
+            if isinstance(error, StopIteration):  # It would look like the end.
+                raise RuntimeError("The stream's function raised StopIteration") from error
+            raise
+
+    def close(self) -> None:
+        id, self._id = self._id, 0
+        if id:
+            with contextlib.suppress(errors.PoolClosed):
+                _ask("close", id)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    __del__ = close
+
+
+class Client:
+    """Calls an object through the pool, with the batching and the options that it was made with."""
+
+    def __init__(self, number: int, path: str = "") -> None:
+        self._number, self._path = number, path
+
+    def attr(self, name: str) -> "Client":
+        return Client(self._number, f"{self._path}.{name}")
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.submit(*args, **kwargs).wait()
+
+    def submit(self, /, *args: Any, **kwargs: Any) -> Future:
+        return Future("call", f"{self._number} {self._path}", _pack(args, kwargs))
+
+    def stream(self, /, *args: Any, **kwargs: Any) -> Stream:
+        return Stream(Future("open", f"{self._number} {self._path}", _pack(args, kwargs)))
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("only the host can pass a client to an interpreter")

@@ -1,0 +1,186 @@
+#include "interpreter/host/objects/clients.h"
+
+#include <algorithm>
+#include <set>
+#include <sstream>
+
+#include "interpreter/host/api/require.h"
+#include "interpreter/host/api/value_codec.h"
+#include "interpreter/host/scheduling/pool_core.h"
+
+namespace torch_deploy::internal {
+namespace {
+
+// By this bit of its number, the guest's calls/objects.py knows a client.
+constexpr uint64_t kClientBit = uint64_t{1} << 61;
+// A reload can make a stage its own client, so the search for stages needs an end.
+constexpr int kMostStages = 8;
+
+Places Spare(Places places, const Remotes& clients, int size, int depth, std::set<int>& spared) {
+  std::set<int> own;
+  for (const auto& client : depth < kMostStages ? clients : Remotes{}) {
+    const std::shared_ptr<Remote> stage = client->client->target.binding->CurrentIfOpen();
+    if (!stage) continue;
+    const Places theirs = Spare(stage->places, stage->clients, size, depth + 1, own);
+    own.insert(theirs.empty() ? size - 1 : theirs.back());
+  }
+  spared.insert(own.begin(), own.end());
+  Places left;
+  for (int index = 0; index < size; ++index) {
+    if (Includes(places, index) && !own.count(index)) left.push_back(index);
+  }
+  return left.empty() ? places : left;
+}
+
+// The arguments of the guest's _error_of, or None.
+Value Describe(const std::optional<Error>& error, const std::string& pickle = {}) {
+  if (!error) return {};
+  return Tuple{error->kind() == Error::Kind::kPython, error->type(), error->message(),
+               error->traceback(), Bytes{pickle}};
+}
+
+Value Describe(const Outcome& outcome) {
+  if (outcome.result.objects.empty()) return Describe(outcome.error, outcome.result.bytes);
+  return Describe(
+      Error("TypeError", "The result cannot be pickled, so a client cannot get it.", ""));
+}
+
+struct HasLeft {};
+
+}  // namespace
+
+Target MakeClient(Client client) {
+  const std::shared_ptr<PoolCore> pool = client.target.binding->pool;
+  client.target.binding->Current();  // It throws if the object is closed.
+  const auto remote = std::make_shared<Remote>(pool, Remote::NewNumber() | kClientBit);
+  remote->client = std::make_shared<const Client>(std::move(client));
+  pool->clients().Add(remote);
+  return Target(remote);
+}
+
+Remotes ClientsOf(const Work& work) {
+  Remotes clients;
+  const auto add = [&](const std::shared_ptr<Remote>& object) {
+    if (object->client) clients.push_back(object);
+    clients.insert(clients.end(), object->clients.begin(), object->clients.end());
+  };
+  if (work.target) add(work.target);
+  for (const auto& object : work.arguments.objects) add(object);
+  return clients;
+}
+
+Places SparingStages(Places places, const Remotes& clients, int size) {
+  std::set<int> spared;
+  return clients.empty() ? places : Spare(std::move(places), clients, size, 0, spared);
+}
+
+void Clients::Add(const std::shared_ptr<Remote>& client) {
+  const std::lock_guard lock(mutex_);
+  clients_[client->number] = client;
+}
+
+void Clients::Remove(uint64_t client) {
+  const std::lock_guard lock(mutex_);
+  clients_.erase(client);
+}
+
+void Clients::Enter(const Member& member) {
+  const std::lock_guard lock(mutex_);
+  callers_[member.id] = {member.index};
+  mailboxes_[member.id] = std::make_shared<Mailbox>();
+}
+
+void Clients::Leave(const Member& member) {
+  std::unique_lock lock(mutex_);
+  const auto caller = callers_.extract(member.id);
+  const auto mailbox = mailboxes_.extract(member.id);
+  lock.unlock();
+  if (!caller) return;
+  for (const auto& [id, task] : caller.mapped().calls) task->Cancel();
+  const std::lock_guard closing(mailbox.mapped()->mutex);
+  mailbox.mapped()->is_closed = true;
+  mailbox.mapped()->changed.notify_all();
+}
+
+// What `function` returns is dropped outside the lock, as it may hold a client.
+template <class Function>
+auto Clients::With(uint64_t member, const Function& function) {
+  const std::lock_guard lock(mutex_);
+  const auto found = callers_.find(member);
+  if (found == callers_.end()) throw HasLeft();
+  return function(found->second);
+}
+
+std::shared_ptr<Task> Clients::Begin(const std::string& verb, uint64_t member, uint64_t id,
+                                     std::istream& rest, Message arguments) {
+  uint64_t number = 0;
+  std::string path;
+  std::getline(rest >> number >> std::ws, path);
+  if (verb == "next") {
+    const auto stream = With(member, [&](Caller& caller) { return caller.streams.at(number); });
+    return stream->Next();
+  }
+  int index = 0;
+  const std::shared_ptr<Remote> remote = With(member, [&](Caller& caller) {
+    index = caller.index;
+    return clients_.count(number) ? clients_[number].lock() : nullptr;
+  });
+  if (!remote) {
+    throw Error(Error::Kind::kClosed,
+                "The host has dropped this client. To keep one, pass it to the factory.");
+  }
+  Target target = remote->client->target;
+  target.path += path;
+  target.caller = index;
+  CallOptions options;
+  if (const auto& timeout = remote->client->timeout) options = CallOptions::timeout(*timeout);
+  options.priority = remote->client->priority;
+  if (verb == "call") return target.Call(std::move(arguments), options);
+  // Its items come in the format of the question, which here has only tensors, and none of those.
+  const auto stream =
+      std::make_shared<StreamState>(target, std::move(arguments), Message{"P", {}, {}}, options);
+  With(member, [&](Caller& caller) { caller.streams[id] = stream; });
+  return stream->opening();
+}
+
+std::optional<Message> Clients::Ask(const std::string& key, Message message) try {
+  std::istringstream words(key);
+  std::string verb;
+  uint64_t member = 0, id = 0;
+  words >> verb >> member >> id;
+  const auto mailbox = With(member, [&](Caller&) { return mailboxes_.at(member); });
+
+  if (verb == "wait") {
+    std::unique_lock lock(mailbox->mutex);
+    mailbox->changed.wait_for(lock, kCheckInterval,
+                              [&] { return !mailbox->ended.empty() || mailbox->is_closed; });
+    return EncodeArguments({std::exchange(mailbox->ended, {})});
+  }
+  if (verb == "close") {
+    With(member, [&](Caller& caller) { return caller.streams.extract(id); });
+    return Message{};
+  }
+  if (verb == "take" || verb == "cancel") {
+    const auto call = With(member, [&](Caller& caller) { return caller.calls.extract(id); });
+    if (call && verb == "cancel") call.mapped()->Cancel();
+    if (!call || verb == "cancel") return Message{};
+    const Message& result = call.mapped()->outcome().result;
+    return Message{result.bytes, result.tensors, {}};
+  }
+  try {
+    const std::shared_ptr<Task> task = Begin(verb, member, id, words, std::move(message));
+    With(member, [&](Caller& caller) { caller.calls[id] = task; });
+    task->OnEnd([mailbox, id, task] {
+      const std::lock_guard lock(mailbox->mutex);
+      mailbox->ended.push_back(Tuple{id, Describe(task->outcome())});
+      mailbox->changed.notify_all();
+    });
+    return EncodeArguments({Value()});
+  } catch (const Error& error) {
+    return EncodeArguments({Describe(error)});
+  }
+} catch (const HasLeft&) {
+  return std::nullopt;
+}
+
+}  // namespace torch_deploy::internal

@@ -1,0 +1,77 @@
+// Calls that one interpreter makes through the pool, as one stage of a pipeline calls the next.
+#pragma once
+
+#include <condition_variable>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "interpreter/host/objects/holds.h"
+#include "interpreter/host/objects/target.h"
+
+namespace torch_deploy::internal {
+
+// Where a client's calls go, and how.
+struct Client {
+  Target target;
+  std::optional<Clock::duration> timeout;
+  int priority = 0;
+};
+
+// An object that arrives in an interpreter as a client.
+Target MakeClient(Client client);
+
+// The clients that this work may call: its arguments, and those that its objects were made with.
+Remotes ClientsOf(const Work& work);
+
+// A call that waits for a client's answer keeps its interpreter. So this leaves out of `places` one
+// interpreter for each stage that the clients lead to, unless none would be left.
+Places SparingStages(Places places, const Remotes& clients, int size);
+
+// The host's end of the guest's calls/clients.py, for one pool.
+class Clients {
+ public:
+  void Add(const std::shared_ptr<Remote>& client);
+  void Remove(uint64_t client);
+  // The member may ask until it leaves. Then its calls are cancelled, and its streams closed.
+  void Enter(const Member& member);
+  void Leave(const Member& member);
+
+  // The key is "VERB MEMBER ID" and more. The guest gives each of its calls an ID.
+  // - "call" and "open" take " CLIENT PATH" and the arguments. "open" starts a stream.
+  // - "next" takes " STREAM", the ID of the opening, and asks for an item.
+  // - "cancel" ends a call, and "close" a stream.
+  // - "wait" answers, within a moment, with the IDs and errors of the calls that have ended.
+  // - "take" answers with the result of such a call.
+  // There is no answer for a member that has left.
+  std::optional<Message> Ask(const std::string& key, Message message);
+
+ private:
+  struct Caller {
+    int index;
+    std::map<uint64_t, std::shared_ptr<Task>> calls = {};
+    std::map<uint64_t, std::shared_ptr<StreamState>> streams = {};
+  };
+  // Its lock is the last that a thread takes.
+  struct Mailbox {
+    std::mutex mutex;
+    std::condition_variable changed;
+    std::vector<Value> ended;
+    bool is_closed = false;
+  };
+
+  std::shared_ptr<Task> Begin(const std::string& verb, uint64_t member, uint64_t id,
+                              std::istream& rest, Message arguments);
+  template <class Function>
+  auto With(uint64_t member, const Function& function);
+
+  std::mutex mutex_;
+  std::map<uint64_t, std::weak_ptr<Remote>> clients_;
+  std::map<uint64_t, Caller> callers_;
+  std::map<uint64_t, std::shared_ptr<Mailbox>> mailboxes_;
+};
+
+}  // namespace torch_deploy::internal
