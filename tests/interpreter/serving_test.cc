@@ -16,6 +16,19 @@ TEST(Deadline, EndsARunningLoopAndLeavesTheInterpreterUsable) {
   EXPECT_EQ(pool.stats().timeouts, 1u);
 }
 
+TEST(Deadline, LeavesMemoryWithNoDeleterToItsOwner) {
+  td::Pool pool = MakePool(1);
+  const td::Lease python = pool.acquire();
+  python.exec("import time, torch\ndef keep(x):\n  global kept\n  kept = x\n  time.sleep(3600)");
+  float values[] = {1, 2, 3};
+  const auto odd = td::Tensor::from_blob(values, {2}, td::dtype_of<float>(), td::kCpu, {}, {2});
+  python.lookup("torch:neg_")(odd, td::CallOptions::timeout(1min));
+  EXPECT_EQ(std::vector<float>(values, values + 3), std::vector<float>({-1, 2, -3}));
+  EXPECT_ERROR("TimeoutError", python.lookup("__main__:keep")(odd, td::CallOptions::timeout(1s)));
+  values[0] = 9;
+  EXPECT_EQ(python.eval("kept").as_tensor().to_vector<float>(), std::vector<float>({-1, -3}));
+}
+
 TEST(Deadline, AWaitingCallNeverRuns) {
   td::Pool pool = MakePool(1);
   const td::Replicated counter = pool.replicate(Guest("Counter"));

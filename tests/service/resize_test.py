@@ -102,10 +102,13 @@ def test_ten_adapters_stand_on_one_base_until_the_last_has_gone(pool, tmp_path):
     for adapter in adapters[1:]:
         adapter.close()
     adapters[0].reload()
-    assert (adapters[0](), log.read_text()) == (base, "loaded\n")
-    adapters[0].close()
-    pool.replicate(torch_code.Adapter, (log, 0))
+    later = pool.replicate(torch_code.Adapter, (log, 0))
+    assert adapters[0]() == later() != base
     assert log.read_text() == "loaded\n" * 2
+    adapters[0].close()
+    later.close()
+    pool.replicate(torch_code.Adapter, (log, 0))
+    assert log.read_text() == "loaded\n" * 3
 
 
 def test_a_bad_scope_is_named():

@@ -1,6 +1,7 @@
 """Several users, and several models, in one pool."""
 
 import pytest
+import torch_deploy
 
 from tests.service import models_code
 from tests.service.waits_code import LONG, eventually
@@ -31,6 +32,17 @@ def test_so_does_a_cancelled_coroutine(lone):
     assert all(future.cancel(interrupt=True) for future in futures)
     assert model.attr("later")(1) == 2
     assert model.attr("most_active").get() <= 2
+
+
+def test_a_cleanup_is_not_stuck_while_it_waits_behind_a_long_call():
+    with torch_deploy.Pool(stuck_after=2, devices="cpu") as pool:
+        model = pool.replicate(models_code.Model, concurrency=2)
+        with model.attr("linger_in_stream").stream() as stream:
+            next(stream)
+            long_call = model.submit(1, 2.5)
+        assert long_call.result() == 2
+        eventually(lambda: model.attr("active").get() == 0)
+        assert pool.stats().replacements == 0
 
 
 def test_a_higher_priority_goes_first(lone):

@@ -13,6 +13,7 @@ struct Access {
     return Public(std::forward<Arguments>(arguments)...);
   }
   static uint32_t Flags(const Tensor& tensor) { return tensor.flags(); }
+  static bool HasDeleter(const Tensor& tensor) { return tensor.has_deleter(); }
   static const Target& TargetOf(const Object& object) { return *object.target_; }
 };
 

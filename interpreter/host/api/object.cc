@@ -8,6 +8,7 @@
 #include "interpreter/host/objects/batches.h"
 #include "interpreter/host/objects/holds.h"
 #include "interpreter/host/objects/replication.h"
+#include "interpreter/host/objects/tensor_copies.h"
 #include "interpreter/host/objects/updates.h"
 #include "interpreter/host/scheduling/pool_core.h"
 
@@ -19,6 +20,13 @@ using internal::EncodeArguments;
 using internal::Target;
 
 namespace {
+
+// For a stream or a call_all, which have no one answer at which to write changes back.
+internal::Message EncodeFor(const Args& args, const Kwargs& kwargs, const CallOptions& options) {
+  internal::Message arguments = EncodeArguments(args, kwargs);
+  if (options.deadline) internal::CopyUnowned(arguments);
+  return arguments;
+}
 
 std::vector<Value> ResultsOf(const internal::Tasks& tasks) {
   std::vector<Value> results;
@@ -55,7 +63,7 @@ Future Object::call_async(const Args& args, const Kwargs& kwargs,
 }
 
 Stream Object::stream(const Args& args, const Kwargs& kwargs, const CallOptions& options) const {
-  auto state = std::make_shared<internal::StreamState>(*target_, EncodeArguments(args, kwargs),
+  auto state = std::make_shared<internal::StreamState>(*target_, EncodeFor(args, kwargs, options),
                                                        EncodeArguments({}), options);
   state->opening()->Result();
   return Access::Make<Stream>(std::move(state));
@@ -76,7 +84,7 @@ Object Replicated::client(std::optional<Clock::duration> timeout, int priority) 
 
 std::vector<Value> Replicated::call_all(const Args& args, const Kwargs& kwargs,
                                         const CallOptions& options) const {
-  return ResultsOf(internal::CallAll(*target_, EncodeArguments(args, kwargs), options));
+  return ResultsOf(internal::CallAll(*target_, EncodeFor(args, kwargs, options), options));
 }
 
 std::vector<Value> Replicated::update(const Args& args, const Kwargs& kwargs,

@@ -105,6 +105,7 @@ const Shape& Tensor::shape() const { return state_->shape; }
 const Shape& Tensor::strides() const { return state_->strides; }
 int64_t Tensor::numel() const { return state_->numel; }
 uint32_t Tensor::flags() const { return state_->flags; }
+bool Tensor::has_deleter() const { return state_->deleter != nullptr; }
 bool Tensor::is_read_only() const { return flags() & TD_TENSOR_READ_ONLY; }
 
 bool Tensor::is_contiguous() const {

@@ -35,7 +35,7 @@ Tasks InWaves(const Work& work, const std::vector<int>& indexes, size_t at_once)
 // Makes the replicas of one object, also in interpreters that join later.
 class Factory {
  public:
-  explicit Factory(Recipe recipe) : recipe_(std::move(recipe)) {}
+  Factory(Recipe recipe, uint64_t edition) : recipe_(std::move(recipe)), edition_(edition) {}
 
   // No more than `at_once` of the factories run at a time.
   Tasks RunAt(const std::vector<int>& indexes, const std::shared_ptr<Remote>& replicas,
@@ -68,11 +68,12 @@ class Factory {
     Request request{"create", 0, recipe_.factory, number};
     request.shares_arguments = true;
     request.settings = std::make_shared<const Message>(
-        EncodeArguments({Merges(), generation, recipe_.options.cuda_graphs}));
+        EncodeArguments({Merges(), Tuple{generation, edition_}, recipe_.options.cuda_graphs}));
     return request;
   }
 
   const Recipe recipe_;
+  const uint64_t edition_;
   std::mutex merging_mutex_;
 };
 
@@ -113,7 +114,8 @@ std::shared_ptr<Remote> CreateReplicas(const Pointer& pool, const Recipe& recipe
                                                    recipe.options.concurrency, places);
     replicas->clients = ClientsOf({{}, recipe.arguments, nullptr});
     const auto sharing = pool->services().shared_values().Open(number);
-    const auto factory = std::make_shared<Factory>(recipe);
+    const uint64_t edition = is_reload ? number : pool->shared_edition.load();
+    const auto factory = std::make_shared<Factory>(recipe, edition);
     const size_t at_once = FactoriesAtOnce(*pool, *replicas, is_reload);
     const auto run = [&](const std::vector<int>& indexes) {
       return factory->RunAt(indexes, replicas, at_once);
@@ -123,6 +125,7 @@ std::shared_ptr<Remote> CreateReplicas(const Pointer& pool, const Recipe& recipe
           {replicas, recipe.arguments.objects,
            [factory](auto& member, auto& object) { factory->Repeat(member, *object); }});
     });
+    if (is_reload) pool->shared_edition = edition;
     // A replacement may find only one other replica left, which cannot show this.
     if (pool->ReplacesByItself() && pool->size() > 1) {
       replicas->has_unlike_replicas = ParametersDiffer(pool->scheduler().Peers(), replicas);

@@ -2,6 +2,7 @@
 
 #include "interpreter/host/api/require.h"
 #include "interpreter/host/objects/batches.h"
+#include "interpreter/host/objects/tensor_copies.h"
 #include "interpreter/host/scheduling/pool_core.h"
 
 namespace torch_deploy::internal {
@@ -97,6 +98,7 @@ Routing Target::RoutingFor(const CallOptions& options) const {
 std::shared_ptr<Task> Target::Call(Message arguments, const CallOptions& options) const {
   Routing routing = RoutingFor(options);
   routing.batch = batch;
+  if (options.deadline) routing.on_answer = CopyUnowned(arguments);
   Work work = WorkFor(batch ? "batch" : "call", std::move(arguments), options);
   work.request.settings = batch_settings;
   return binding->pool->Submit(std::move(work), std::move(routing));

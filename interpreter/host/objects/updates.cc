@@ -1,11 +1,11 @@
 #include "interpreter/host/objects/updates.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "interpreter/host/api/access.h"
 #include "interpreter/host/api/require.h"
 #include "interpreter/host/api/value_codec.h"
+#include "interpreter/host/objects/tensor_copies.h"
 #include "interpreter/host/scheduling/pool_core.h"
 
 namespace torch_deploy::internal {
@@ -18,32 +18,13 @@ constexpr size_t kBytesOfEntry = 512;
 // Has an interpreter copy the tensors of a message, and returns its answer.
 using CopyOnGpu = std::function<Message(Message)>;
 
-Tensor CopyOnCpu(const Tensor& tensor) {
-  DLTensor view = tensor.dl_tensor();
-  const int64_t size = view.dtype.bits / 8;
-  int64_t first = 0, last = 0;
-  for (int dim = 0; dim < view.ndim && tensor.numel(); ++dim) {
-    const int64_t reach = (view.shape[dim] - 1) * view.strides[dim] * size;
-    (reach < 0 ? first : last) += reach;
-  }
-  const auto bytes = std::make_shared<std::vector<char>>(last - first + size);
-  if (tensor.numel()) {
-    std::memcpy(bytes->data(), static_cast<char*>(view.data) + first, bytes->size());
-  }
-  view.data = bytes->data() - first;
-  view.device = kCpu;
-  const uint32_t flags = (Access::Flags(tensor) & TD_TENSOR_NUMPY) | TD_TENSOR_GIVEN;
-  return Access::Make<Tensor>(view, flags, [bytes] {});
-}
-
 // Replaces the memory that the caller can still write to with copies.
 void Snapshot(Message& message, const CopyOnGpu& copy_on_gpu) {
   const bool is_from_cpp = HasValues(message);
   for (Tensor& tensor : message.tensors) {
     if (!is_from_cpp && Access::Flags(tensor) & TD_TENSOR_GIVEN) continue;
-    const DLDeviceType type = tensor.device().device_type;
-    const bool is_on_cpu = type == kDLCPU || type == kDLCUDAHost || type == kDLROCMHost;
-    tensor = is_on_cpu ? CopyOnCpu(tensor) : copy_on_gpu(EncodeArguments({tensor})).tensors.at(0);
+    tensor = IsOnCpu(tensor) ? CopyOnCpu(tensor, TD_TENSOR_GIVEN)
+                             : copy_on_gpu(EncodeArguments({tensor})).tensors.at(0);
   }
 }
 

@@ -19,6 +19,7 @@ using Holds = std::vector<std::shared_ptr<Hold>>;
 // have yet to end. It keeps its hold until then.
 struct Cleanup {
   std::shared_ptr<Hold> hold;
+  // When it began, plus the time that other calls have kept the event loop from running since.
   Clock::time_point since;
 };
 

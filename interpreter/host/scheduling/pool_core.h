@@ -82,6 +82,10 @@ class PoolCore : public std::enable_shared_from_this<PoolCore> {
   void CheckProcess() const;
   void CheckMayWait() const;
 
+  // Factories of the same edition get the same values from torch_deploy.shared. A reload starts
+  // another, so that it runs the loaders again, and later objects share what it has loaded.
+  std::atomic<uint64_t> shared_edition = 0;
+
  private:
   using Step = std::function<void(Member&)>;
   // How an interpreter enters this pool.

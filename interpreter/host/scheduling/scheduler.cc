@@ -216,6 +216,10 @@ void Scheduler::Run(const std::shared_ptr<Member>& member, const Tasks& tasks) {
     const Clock::time_point now = Clock::now();
     if (IsSeated(*member)) stats_.busy_seconds[member->index] += Seconds(now - member->started);
     stats_.batches += tasks[0]->routing.batch != nullptr;
+    for (auto& [serial, cleanup] : member->cleanups) {
+      if (!tasks[0]->routing.IsOfLoop())
+        cleanup.since += now - std::max(member->started, cleanup.since);
+    }
     member->running.clear();
     member->interrupted_since.reset();
     if (!member->unused_since) member->unused_since = now;
@@ -225,6 +229,7 @@ void Scheduler::Run(const std::shared_ptr<Member>& member, const Tasks& tasks) {
   }
   std::vector<Callbacks> callbacks;
   for (size_t at : answered) {
+    if (const auto& on_answer = CallerOf(tasks[at])->routing.on_answer) on_answer();
     callbacks.push_back(CallerOf(tasks[at])->End(std::move(replies[at].outcome)));
   }
   for (const Callbacks& each : callbacks) RunAll(each);

@@ -96,9 +96,14 @@ void Scheduler::NoteInterrupted(Member& member) {
 
 void Scheduler::SetAsideStuck(Clock::time_point now, Aftermaths& aftermaths) {
   for (; !stuck_checks_.empty() && stuck_checks_.front() <= now; stuck_checks_.pop_front()) {
+    bool has_cleanups = false;
     for (const auto& member : Present()) {
       Clock::time_point since = member->interrupted_since.value_or(now);
-      for (const auto& [serial, cleanup] : member->cleanups) since = std::min(since, cleanup.since);
+      const bool runs_call = !member->running.empty() && !member->running[0]->routing.IsOfLoop();
+      for (const auto& [serial, cleanup] : member->cleanups) {
+        if (!runs_call) since = std::min(since, cleanup.since);
+        has_cleanups = true;
+      }
       if (now - since < *stuck_after_) continue;
       const std::string stack = member->interpreter->guest().Stack();
       SetAside(member,
@@ -107,6 +112,7 @@ void Scheduler::SetAsideStuck(Clock::time_point now, Aftermaths& aftermaths) {
                    (stack.empty() ? "" : " It was at:\n" + stack),
                aftermaths);
     }
+    if (has_cleanups) stuck_checks_.push_back(now + *stuck_after_);
   }
 }
 

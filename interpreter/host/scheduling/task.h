@@ -64,6 +64,8 @@ struct Routing {
   bool is_counted = false;
   bool is_limited = false;
   std::shared_ptr<ObjectCounts> counts;
+  // If set, it runs once the interpreter has answered in time, and before the caller wakes.
+  std::function<void()> on_answer;
 };
 
 // One request to an interpreter, and the promise of its outcome.

@@ -40,7 +40,7 @@ constexpr DLDataType dtype_of() {
 class Tensor {
  public:
   // Borrows `data`. `deleter` runs when neither side uses it any more. Without one, `data` must
-  // outlive Python's use, which after a deadline or a cancellation can outlast the call.
+  // outlive Python's use, which can outlast a cancelled call. A call with a deadline gets a copy.
   // `strides` count elements; empty means contiguous.
   static Tensor from_blob(void* data, Shape shape, DLDataType dtype, DLDevice device = kCpu,
                           std::function<void()> deleter = {}, Shape strides = {});
@@ -108,6 +108,7 @@ class Tensor {
   // `flags` are those of abi.h.
   Tensor(const DLTensor& view, uint32_t flags, std::function<void()> deleter);
   uint32_t flags() const;
+  bool has_deleter() const;
   void check_dtype(DLDataType wanted) const;
   void check_numel(size_t available) const;
   void copy_to(void* destination) const;

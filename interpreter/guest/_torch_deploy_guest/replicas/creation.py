@@ -17,7 +17,7 @@ from _torch_deploy_guest.replicas.sharing import share_parameters
 class Create(Control):
     def __init__(self, call: Call) -> None:
         super().__init__([call])
-        self._shares, self._generation, self._cuda_graphs = settings_of(call.request)
+        self._shares, self._edition, self._cuda_graphs = settings_of(call.request)
         call.decode()
 
     @classmethod
@@ -31,7 +31,7 @@ class Create(Control):
         (call,) = self.calls
         call.answers_with_pickle = False
         number = call.request.result
-        context.load_shared = SharedValues(number, self._generation).load
+        context.load_shared = SharedValues(number, self._edition).load
         try:
             replica = awaited(call.invoke(), call)
         finally:

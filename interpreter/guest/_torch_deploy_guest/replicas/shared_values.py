@@ -26,15 +26,15 @@ _LOADING = object()
 class SharedValues:
     """The keys of one replica's factory. The host knows its object by `number`."""
 
-    def __init__(self, number: int, generation: int) -> None:
+    def __init__(self, number: int, edition: tuple[int, int]) -> None:
         self._number = number
-        # It rises with each restart of the pool, which runs the loaders again.
-        self._generation = generation
+        # It changes with each restart and each reload, which run the loaders again.
+        self._edition = edition
         self._values: dict[bytes, Any] = {}
 
     def load(self, key: str, loader: Callable[[], Any], is_for_pool: bool) -> Any:
         owner = "pool" if is_for_pool else self._number
-        name = f"{self._number}/{owner}/{self._generation}/{device.name}/{key!r}".encode()
+        name = f"{self._number}/{owner}/{self._edition}/{device.name}/{key!r}".encode()
         if name not in self._values:
             self._values[name] = _LOADING
             try:
