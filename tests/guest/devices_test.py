@@ -8,6 +8,7 @@ from unittest import mock
 
 import pytest
 import torch
+from _torch_deploy_guest.devices import driver
 from _torch_deploy_guest.devices.cuda import CudaDevice
 from _torch_deploy_guest.replicas import graphs
 
@@ -140,3 +141,16 @@ def test_a_graph_is_captured_on_the_gpu_of_its_tensors(device, cuda, monkeypatch
     assert (captured_on, cuda.current_stream()) == ([device.own_stream(2)], device.own_stream(1))
     with pytest.raises(graphs.UncapturableError, match="several GPUs"):
         graphs._only_gpu(module, [tensor_on(1)])
+
+
+@pytest.mark.parametrize(("status", "is_refused"), [(100, False), (803, True), (999, True)])
+def test_the_cpu_stands_in_for_no_gpu_but_not_for_a_broken_one(
+    cuda, monkeypatch, status, is_refused
+):
+    monkeypatch.setattr(cuda, "device_count", lambda: 0)
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(driver, "library", lambda: mock.Mock(cuInit=lambda _: status))
+    device, refusal = CudaDevice(), pytest.raises(RuntimeError, match=f"cuInit gave {status}")
+    with refusal if is_refused else contextlib.nullcontext():
+        device.select("")
+    assert device.name == "cpu"

@@ -49,7 +49,7 @@ def test_a_change_that_the_state_does_not_show_fails_a_call_by_name(shared_pool,
         assert [model(x)[0].item() for _ in range(250)] == [1] * 250
         model.attr("set_hidden_factor")(2)
         with pytest.raises(RuntimeError, match="A CUDA graph of Function no longer gives"):
-            for _ in range(100):
+            for _ in range(101):
                 model(x)
         assert [model(x)[0].item() for _ in range(4)] == [2] * 4
 

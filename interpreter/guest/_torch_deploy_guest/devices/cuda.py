@@ -22,6 +22,8 @@ from _torch_deploy_guest.devices.device import Device
 from _torch_deploy_guest.torch_patches import graph_capture, taken_addresses
 
 _CU_STREAM_LEGACY = 1
+# From cuInit: the driver is a stub, or no device is visible.
+_NO_GPU = {34, 100}
 # After these, every use of the context fails: an uncorrectable fault of memory or NVLink, a bad
 # address or instruction, a time-out, an assertion, and a launch that failed in any other way.
 _STICKY_ERRORS = {214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721}
@@ -46,6 +48,7 @@ class CudaDevice(Device):
         if problem := self._why_unusable(torch, index):
             if name:
                 raise RuntimeError(f"The device {name!r} was asked for, but {problem}.")
+            self._refuse_broken_gpu(torch)
             return
         self._enter_own_stream(index)
         self._start_threads_on_own_stream(index)
@@ -180,6 +183,14 @@ class CudaDevice(Device):
         except OSError:
             return False
         return True
+
+    def _refuse_broken_gpu(self, torch: Any) -> None:
+        """The CPU stands in only where there is no GPU to be had, or torch is for the CPU."""
+        if torch.version.cuda and (status := driver.library().cuInit(0)) not in _NO_GPU:
+            raise RuntimeError(
+                f"There is an NVIDIA driver, but torch can use no GPU (cuInit gave {status})."
+                " Check nvidia-smi, or ask for the device 'cpu'."
+            )
 
     def _why_unusable(self, torch: Any, index: int) -> str | None:
         remedy = "Use the device 'cpu'"

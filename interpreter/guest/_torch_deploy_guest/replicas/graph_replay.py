@@ -16,7 +16,7 @@ from _torch_deploy_guest.calls.parameters import Parameters
 from _torch_deploy_guest.devices.chosen import device
 from _torch_deploy_guest.replicas.graph_buckets import Bucket, BucketGraph, Buckets
 from _torch_deploy_guest.replicas.graph_checks import EagerCall, ModuleMemory
-from _torch_deploy_guest.replicas.graphs import Forward, Graph, UncapturableError, describe
+from _torch_deploy_guest.replicas.graphs import Forward, Graph, UncapturableError, cloned, describe
 from _torch_deploy_guest.replicas.inventory import walk
 from _torch_deploy_guest.replicas.python_state import State, StateWatch
 
@@ -25,7 +25,8 @@ MAX_GRAPHS = 128
 # After this many calls in a row that each met a new state, the log says why nothing replays.
 _MOST_CHANGES = 16
 # One in this many replays is compared with the eager call, for what the Python state does not show.
-REPLAYS_PER_CHECK = 100
+# It is a prime, so that calls of a few shapes in rotation all get their turn.
+REPLAYS_PER_CHECK = 101
 # A replay costs about as much as calling a few modules does.
 _SMALLEST_PART = 16
 # They have no forward, or may have none.
@@ -71,12 +72,9 @@ class _Replayer:
         bucket = self._buckets.around(size, rounding.rows) if rounding and size else None
         with self._lock:
             signature = None if size and not bucket else self._signature(forward, arguments, bucket)
-            if signature and (graph := self._graph_for(signature)):
+            if signature and (graph := self._checked_graph(signature, forward, arguments)):
                 _count_call(b"replayed")
-                self._replays += 1
-                if self._replays % REPLAYS_PER_CHECK:
-                    return pytree.tree_unflatten(graph.replay(arguments), graph.result_structure)
-                return self._check(signature, graph, self._run_to_repeat(forward, args, kwargs))
+                return pytree.tree_unflatten(graph.replay(arguments), graph.result_structure)
             is_candidate = signature is not None and signature not in self._graphs
             if signature and is_candidate and self._is_due(signature):
                 call = self._run_to_repeat(forward, args, kwargs)
@@ -122,12 +120,24 @@ class _Replayer:
         device.free_cached_memory()
         return call.result
 
-    def _graph_for(self, signature: _Signature) -> Graph | None:
-        graph = self._graphs.get(signature)
-        if graph and graph.memory.have_changed():
+    def _checked_graph(
+        self, signature: _Signature, forward: Forward, arguments: list[Any]
+    ) -> Graph | None:
+        if not (graph := self._graphs.get(signature)):
+            return None
+        if graph.memory.have_changed():
             del self._graphs[signature]
             return None
-        return graph
+        self._replays += 1
+        if self._replays % REPLAYS_PER_CHECK:
+            return graph
+        # A bucket's rows are independent, and a whole batch would take much memory eagerly.
+        rows = [x[-1:] if signature.bucket and type(x) is torch.Tensor else x for x in arguments]
+        args, kwargs = pytree.tree_unflatten(cloned(rows), forward.structure)
+        memory = ModuleMemory(self._watch.tensors())
+        with memory.preserved(graph.memory.storages):
+            self._check(signature, graph, EagerCall(forward, args, kwargs, memory))
+        return self._graphs[signature]
 
     @contextlib.contextmanager
     def _giving_up(self, bucket: Bucket | None, signature: _Signature | None) -> Iterator[None]:
@@ -144,12 +154,12 @@ class _Replayer:
             if not bucket and not any(self._graphs.values()):
                 self._hand_over()
 
-    def _check(self, signature: _Signature, graph: Graph, call: EagerCall) -> Any:
+    def _check(self, signature: _Signature, graph: Graph, call: EagerCall) -> None:
         difference, is_stale = None, True
         with self._giving_up(signature.bucket, signature):
             call.check_repeatable()
             if not (difference := call.find_difference(graph)):
-                return call.result
+                return
             # If a new graph agrees with this one, nothing has changed. Rounding has flipped an
             # argmax, say, or this input shows that padding counts.
             fresh = self._new_graph(signature, call)
@@ -165,7 +175,6 @@ class _Replayer:
                 " on something that a replay cannot see, such as a global of an installed package,"
                 f" so the last {REPLAYS_PER_CHECK} answers may be wrong. Its graphs are dropped."
             )
-        return call.result
 
     def _hand_over(self) -> None:
         """To its few large parts, such as a detector's backbone. Each keeps memory of its own."""
