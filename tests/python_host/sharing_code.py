@@ -219,3 +219,31 @@ def materialize_in_threads(model):
         thread.start()
     for thread in threads:
         thread.join()
+
+
+def copy_through_ordering_allocator():
+    """With the CPU's allocator, and a mock of CUDA. Returns the streams that it has waited for."""
+    from _torch_deploy_guest.replicas.copy_on_write import steps_to_read
+    from _torch_deploy_native import ordering_allocator
+    from _torch_deploy_wire import storages
+
+    def current_stream(gpu, stream):
+        ctypes.c_void_p.from_address(stream).value = 7
+
+    waits, declare = [], partial(ctypes.CFUNCTYPE, None)
+    mocks = (
+        declare(ctypes.c_int, ctypes.c_void_p)(current_stream),
+        declare(ctypes.c_void_p, ctypes.c_void_p)(lambda stream, status: None),
+        declare(ctypes.c_void_p)(waits.append),
+    )
+    weight = torch.arange(4)
+    steps, memory = steps_to_read(weight.untyped_storage())
+    assert not any(step() for step in steps)
+    addresses = (ctypes.cast(each, ctypes.c_void_p).value for each in mocks)
+    allocator = ordering_allocator(storages.stock_allocator(weight.device), *addresses)
+    storages.set_allocator(weight.untyped_storage(), allocator)
+    return weight.add_(1).tolist(), storages.as_bytes(memory).view(torch.int64).tolist(), waits
+
+
+def load_checkpoint(path):
+    return torch.nn.ParameterDict(torch.load(path))

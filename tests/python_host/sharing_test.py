@@ -145,6 +145,19 @@ def test_weights_that_are_mapped_from_a_file_stay_there(pool, tmp_path):
     assert "torch_deploy weights" not in Path("/proc/self/maps").read_text()
 
 
+def test_a_checkpoint_of_any_size_is_shared_whole(pool, tmp_path):
+    torch.save({"weight": torch.ones(1001, 7, device=DEVICE)}, tmp_path / "model.pt")
+    with pool.replicate(
+        sharing_code.load_checkpoint, (tmp_path / "model.pt",), share="parameters"
+    ) as model:
+        assert model.memory() == torch_deploy.MemoryUse(1001 * 7 * 4, 0)
+
+
+def test_the_allocator_for_copies_fits_torchs_and_waits_around_the_copy(pool):
+    found = pool.submit(sharing_code.copy_through_ordering_allocator).result()
+    assert found == ([1, 2, 3, 4], [0, 1, 2, 3], [7, None])
+
+
 def test_threads_that_use_the_weights_meanwhile_notice_nothing(pool):
     model = pool.replicate(sharing_code.Busy, (DEVICE,), share="parameters")
     shared_bytes = model.memory().shared_bytes

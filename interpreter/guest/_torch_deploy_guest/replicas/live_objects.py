@@ -11,8 +11,10 @@ def live_instances(*kinds: type) -> list[Any]:
     found = list(kinds)
     for kind in found:
         found += type.__subclasses__(kind)
-    was_frozen = gc.get_freeze_count()
-    gc.unfreeze()  # Servers freeze what they have loaded, which hides it from the collector.
+    # Servers freeze what they have loaded, which hides it from the collector.
+    if was_frozen := gc.get_freeze_count():
+        gc.collect()  # or the garbage would be frozen too
+        gc.unfreeze()
     objects = gc.get_objects()
     if was_frozen:
         gc.freeze()
@@ -23,7 +25,6 @@ def live_instances(*kinds: type) -> list[Any]:
 def live_modules_and_tensors() -> list[Any]:
     if not (torch := sys.modules.get("torch")):
         return []
-    gc.unfreeze()
     gc.collect()
     return live_instances(torch.nn.Module, torch.Tensor)
 
