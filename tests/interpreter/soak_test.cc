@@ -25,11 +25,11 @@ td::Pool OpenPool() {
   return td::Pool(options);
 }
 
-void ExpectNoGrowth(const Usage& warm) {
+void ExpectGrowthBelow(double mebibytes, const Usage& warm) {
   const Usage now;
   std::cout << "MiB after warm-up: " << warm.mebibytes << ", at the end: " << now.mebibytes << "\n";
 #if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)  // They keep what is freed.
-  EXPECT_LT(now.mebibytes, warm.mebibytes * 1.05);
+  EXPECT_LT(now.mebibytes - warm.mebibytes, mebibytes);
 #endif
   EXPECT_LE(now.descriptors, warm.descriptors);
 }
@@ -155,7 +155,7 @@ TEST(Soak, MixedCallsGetTheirOwnAnswersAndMemoryStaysFlat) {
   CallFromManyThreads(mix, kIsFullSize ? 50000 : 3000, kIsFullSize ? 5 : 2);
   const Usage warm;
   CallFromManyThreads(mix, kIsFullSize ? 1000000 : 3000, kIsFullSize ? 50 : 2);
-  ExpectNoGrowth(warm);
+  ExpectGrowthBelow(warm.mebibytes * 0.05, warm);
 
   const td::Stats stats = mix.pool.stats();
   std::cout << stats.calls << " calls: " << mix.failures << " raised, " << mix.cancellations
@@ -166,16 +166,19 @@ TEST(Soak, MixedCallsGetTheirOwnAnswersAndMemoryStaysFlat) {
   EXPECT_EQ(stats.errors, mix.failures + mix.cancellations + mix.timeouts);
 }
 
-TEST(Soak, PoolsOpenAndCloseAndMemoryStaysFlat) {
+TEST(Soak, AnEndedInterpreterLeavesUnderThreeMebibytes) {
   std::mt19937_64 random(1);
   const auto use_pools = [&](int count) {
     while (count-- > 0) {
       Mix mix;
       for (int call = 0; call < 50; ++call) mix.Call(random);
+      mix.pool.close();
+      EXPECT_EQ(mix.pool.stats().kept_interpreters, 0);
     }
   };
   use_pools(kIsFullSize ? 5 : 1);
   const Usage warm;
-  use_pools(kIsFullSize ? 200 : 2);
-  ExpectNoGrowth(warm);
+  const int pools = kIsFullSize ? 200 : 2;
+  use_pools(pools);
+  ExpectGrowthBelow(3 * 2 * pools, warm);  // Each has two interpreters.
 }

@@ -71,10 +71,10 @@ def test_interpreters_allocate_with_jemalloc():
     check = """
     allocated = ctypes.CDLL(None).malloc_usable_size
     allocated.argtypes = [ctypes.c_void_p]
-    print(allocated((tensor := torch.ones(1100)).data_ptr()))
+    print(allocated((tensor := torch.ones(550)).data_ptr()))
     """
     # The size of jemalloc's class.
-    assert output(WORK + check, env=preloading("libjemalloc.so.2")) == "5120\n"
+    assert output(WORK + check, env=preloading("libjemalloc.so.2")) == "2560\n"
 
 
 @pytest.mark.skipif(not shutil.which("gdb"), reason="needs gdb")
