@@ -129,6 +129,16 @@ def test_the_host_outlives_an_interpreter_that_is_killed(statement, cause):
     assert cause in result.stderr
 
 
+def test_a_signal_that_the_host_leaves_at_its_default_still_ends_it():
+    source = """
+        import os, signal, time
+        signal.signal(signal.SIGUSR1, print)
+        os.kill(os.getppid(), signal.SIGUSR1)
+        time.sleep(60)
+    """
+    assert run(source).returncode == -signal.SIGUSR1
+
+
 def test_an_alarm_wakes_the_interpreter_that_set_it():
     source = """
         import signal, threading

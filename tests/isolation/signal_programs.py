@@ -76,6 +76,15 @@ def a_burst_of_signals_stays_with_its_worker(start):
     return worker(eventually, has_got_all)
 
 
+@row("parent")
+def a_program_reports_to_the_worker_that_started_it(start):
+    worker, other = start(), start()
+    worker(listen, signal.SIGUSR1)
+    other(listen, signal.SIGUSR1)
+    worker(os.system, "kill -USR1 $PPID")
+    return worker(received, 1), other(received)
+
+
 def has_got_all():
     return set(got) == set(NUMBERS)
 

@@ -19,6 +19,7 @@
 #include <mutex>
 
 #include "interpreter/loader/libc_overrides/descriptors.h"
+#include "interpreter/loader/libc_overrides/parent_signals.h"
 #include "interpreter/loader/libc_overrides/process_state.h"
 #include "interpreter/loader/linking/library.h"
 
@@ -81,6 +82,11 @@ void BecomeProcess(const ProcessState& state, bool keeps_handlers) {
   state.signals.InstallInChild(keeps_handlers);
 }
 
+void Adopt(ProcessState& state, pid_t child) {
+  NoteParent(state, child);
+  state.children.Add(child);
+}
+
 // Between these two, no signal gets in. It could find the child with the host's handlers.
 struct Forking {
   void Begin(Caller caller) {
@@ -93,7 +99,7 @@ struct Forking {
     if (!state) return child;
     const KeepErrno scope;
     if (child == 0) return BecomeProcess(*state, keeps_handlers), 0;
-    if (child > 0) state->children.Add(child);
+    if (child > 0) Adopt(*state, child);
     pthread_sigmask(SIG_SETMASK, &mask, nullptr);
     return child;
   }
@@ -221,7 +227,7 @@ int Spawn(Caller caller, pid_t* child, const char* program,
   if (!error) error = posix_spawn(&started, program, actions, &attributes, arguments, variables);
   posix_spawn_file_actions_destroy(&redirections);
   if (error) return error;
-  state.children.Add(started);
+  Adopt(state, started);
   if (child) *child = started;
   return 0;
 }

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <signal.h>
 
+#include "interpreter/loader/libc_overrides/parent_signals.h"
 #include "interpreter/loader/libc_overrides/process_state.h"
 
 namespace torch_deploy::loader {
@@ -16,6 +17,7 @@ Signals* SignalsOf(Caller caller) {
 int Sigaction(Caller caller, int number, const struct sigaction* action,
               struct sigaction* previous) {
   Signals* const signals = SignalsOf(caller);
+  if (signals && action && action->sa_handler != SIG_DFL) RouteFromChildren(number);
   return signals ? signals->SetAction(number, action, previous)
                  : sigaction(number, action, previous);
 }
