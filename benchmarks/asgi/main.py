@@ -45,12 +45,11 @@ def _pss_mib(process: int) -> float:
 
 
 @contextlib.contextmanager
-def _served(host: str, workers: int, port: int, folder: Path) -> Iterator[int]:
-    """Yields the pid, once all workers serve."""
+def _served(host: str, workers: int, port: int, folder: Path) -> Iterator[tuple[int, float]]:
+    """Yields the pid, and after how many seconds all workers served."""
     program = ["torch_deploy", "serve"] if host == "ours" else ["uvicorn"]
     options = [f"--workers={workers}", f"--port={port}", "--timeout-worker-healthcheck=60"]
     command = [sys.executable, "-m", *program, *options, f"--app-dir={HERE}", "--no-access-log"]
-    ready = ("Serving app:app", 1) if host == "ours" else ("Application startup complete", workers)
     with contextlib.ExitStack() as stack:
         variables = {
             "MODELS": str(folder),
@@ -59,19 +58,27 @@ def _served(host: str, workers: int, port: int, folder: Path) -> Iterator[int]:
         }
         if host == "mps":
             variables |= stack.enter_context(mps.running(str(folder)))
-        log, deadline = folder / f"{host}.log", time.monotonic() + _LONGEST_START
+        log, start = folder / f"{host}.log", time.monotonic()
         server = subprocess.Popen(
             [*command, "app:app"],
             env=os.environ | variables,
             stderr=stack.enter_context(log.open("w")),
             start_new_session=True,
         )
-        try:
-            while log.read_text().count(ready[0]) < ready[1]:
-                if server.poll() is not None or time.monotonic() > deadline:
+
+        def wait_for(text: str, count: int) -> float:
+            while log.read_text().count(text) < count:
+                if server.poll() is not None or time.monotonic() > start + _LONGEST_START:
                     raise RuntimeError(f"{host} has not started.")
                 time.sleep(0.1)
-            yield server.pid
+            return time.monotonic() - start
+
+        try:
+            seconds = wait_for("Application startup complete", workers)
+            if host == "ours":
+                shared = wait_for("Serving app:app", 1)
+                print(f"ours: seconds until all have shared: {shared:.1f}", file=sys.stderr)
+            yield server.pid, seconds
         except BaseException:
             print(log.read_text()[-4000:], file=sys.stderr)
             raise
@@ -100,9 +107,9 @@ def _measure(
         figures[name] = figure
         print(f"{host}: {name}: {figure:,.1f}", file=sys.stderr, flush=True)
 
-    gpu_before, start = _gpu_mib(), time.monotonic()
-    with _served(host, options.workers, port, folder) as pid:
-        note("seconds until all workers serve", time.monotonic() - start)
+    gpu_before = _gpu_mib()
+    with _served(host, options.workers, port, folder) as (pid, seconds):
+        note("seconds until all workers serve", seconds)
         for kind, routes in ROUTES.items():
             for route in routes:
                 files = sorted(folder.glob("*.jpg" if "image" in route else "*.txt"))

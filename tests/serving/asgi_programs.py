@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import multiprocessing
 import os
@@ -97,6 +98,7 @@ async def surroundings(request: Request):
         os.environ.get("TENANT"),
         sys.argv[-1],
         logging.getLogger("uvicorn.error").level,
+        gc.get_threshold(),
         len(logging.getLogger().handlers),
     ]
 

@@ -1,7 +1,9 @@
 """What a process asks CUDA's driver about its GPUs. It has no torch of its own."""
 
 import ctypes
+import importlib.util
 import os
+import threading
 from typing import Any
 
 # After these, every use of the context fails: an uncorrectable fault of memory or NVLink, a bad
@@ -19,6 +21,22 @@ def _load_driver(mode: int) -> Any:
 
 def has_driver() -> bool:
     return _load_driver(ctypes.DEFAULT_MODE) is not None
+
+
+def start_context() -> None:
+    """In the background. It takes seconds, which the interpreters would wait for after torch."""
+    torch = importlib.util.find_spec("torch")
+    library = os.path.join(os.path.dirname(torch and torch.origin or ""), "lib/libtorch_cuda.so")
+    if not os.path.exists(library) or not (driver := _load_driver(ctypes.DEFAULT_MODE)):
+        return
+    os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")  # as a pool does that starts CUDA
+
+    def start() -> None:
+        """If it fails, so will the interpreters, which say why."""
+        if not driver.cuInit(0):
+            driver.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), 0)
+
+    threading.Thread(target=start, daemon=True).start()
 
 
 class GpuWatch:

@@ -19,7 +19,8 @@ from typing import Any
 
 import torch_deploy
 
-_POLL_SECONDS = 0.05
+# Asking the GPU takes a lock of the driver's, which the loads need too.
+_POLL_SECONDS = 0.2
 # An interpreter that takes less than this in that time may be waiting for another, and gives way.
 _PROGRESS_BYTES, _STALL_SECONDS = 16 << 20, 5
 _CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
@@ -38,7 +39,11 @@ class LoadTurns:
     """A context manager around one interpreter's load."""
 
     def __init__(self, lock: str, share: Callable[[], object], *, from_the_start: bool) -> None:
-        """`lock` is a path that all who load together can open. `share` ends the turn."""
+        """`lock` is a path that all who load together can open.
+
+        `share` is called only to free memory for the next in turn. Otherwise that is left to the
+        caller, which may have more urgent work.
+        """
         self._path, self._share, self._from_the_start = lock, share, from_the_start
         self._is_done = threading.Event()
         self._watcher = threading.Thread(target=self._watch, name="load turns", daemon=True)
@@ -62,7 +67,7 @@ class LoadTurns:
         try:
             if not self._from_the_start and self._has_run_out(error):
                 raise NotEnoughMemory from error
-            if not error:
+            if self._has_turn and not error:
                 self._share()
         finally:
             fcntl.flock(self._lock, fcntl.LOCK_UN)  # A forked child may have the descriptor too.

@@ -66,6 +66,7 @@ class _Process:
         needs_gpu = bool(self._settings.device) and gpu.has_driver()
         if self._settings.device and not needs_gpu:
             _say("--devices names a GPU, but this machine has no NVIDIA driver.")
+        gpu.start_context()
         try:
             pool = torch_deploy.Pool(
                 len(self._slots),

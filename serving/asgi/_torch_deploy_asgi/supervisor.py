@@ -134,7 +134,7 @@ class Supervisor:
         children = [slot.child for slot in self._starting if slot.child]
         workers = sum(len(slot.numbers) for slot in self._starting)
         started, now = sum(map(Child.started_workers, children)), time.monotonic()
-        if started == workers:
+        if started == workers and all(row.has_shared for each in children for row in each.rows):
             self._take_over(children, workers)
         elif now > self._logged_at + _PROGRESS_SECONDS:
             self._logged_at = now

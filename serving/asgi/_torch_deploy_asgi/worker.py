@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import logging
 import multiprocessing
 import os
@@ -9,6 +10,7 @@ import signal
 import socket
 import sys
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 import torch_deploy
@@ -22,6 +24,7 @@ from _torch_deploy_asgi.worker_table import Fault, Order, State, WorkerTable
 _HEARTBEAT_SECONDS = 0.25
 # For so long after a worker stops accepting, an open connection may still bring one request.
 _LAME_DUCK_SECONDS = 1
+_NEVER = 1 << 20
 _log = logging.getLogger("uvicorn.error")
 
 
@@ -46,6 +49,18 @@ def serve(settings: Settings, index: int) -> Fault:
     return Fault.NONE
 
 
+@contextlib.contextmanager
+def _without_full_collections() -> Iterator[None]:
+    """Imports make many objects that all stay, and each full collection visits them all."""
+    *young, old = gc.get_threshold()
+    gc.set_threshold(young[0], young[1], _NEVER)
+    try:
+        yield
+    finally:
+        *young, now = gc.get_threshold()  # The app may have set its own.
+        gc.set_threshold(young[0], young[1], now if now < _NEVER else old)
+
+
 class _Server(uvicorn.Server):
     should_exit: bool
 
@@ -58,6 +73,7 @@ class _Server(uvicorn.Server):
         self.server_state.connections = Connections()
         self._acceptor: Acceptor | None = None
         self._loading = contextlib.ExitStack()
+        self._sharing = threading.Thread(target=self._share_at_start, name="sharing", daemon=True)
 
     def run(self, sockets: list[socket.socket]) -> None:
         done = threading.Event()
@@ -68,8 +84,11 @@ class _Server(uvicorn.Server):
                 lock = f"/proc/{self._settings.supervisor_pid}"
                 turns = LoadTurns(lock, self._share, from_the_start=self._settings.loads_in_turns)
                 self._loading.enter_context(turns)
+                self._loading.enter_context(_without_full_collections())
                 super().run(sockets)
         finally:
+            if self._sharing.is_alive():
+                self._sharing.join()
             done.set()
             heart.join()
             if not self._was_killed():  # Its silence from now on is no hang.
@@ -90,6 +109,12 @@ class _Server(uvicorn.Server):
     def _share(self) -> None:
         self._row.shared_bytes, self._row.private_bytes = torch_deploy.share_models()
 
+    def _share_at_start(self) -> None:
+        try:
+            self._share()
+        finally:
+            self._row.has_shared = True
+
     def _report(self) -> None:
         self._share()
         sizes = self._row.shared_bytes / 2**20, self._row.private_bytes / 2**20
@@ -103,6 +128,8 @@ class _Server(uvicorn.Server):
         self._row.state = State.STARTED
         self._follow_order()
         self._row.starts += 1
+        # It takes seconds on a GPU, and is safe beside requests.
+        self._sharing.start()
 
     async def on_tick(self, counter: int) -> Any:
         if self._was_killed():

@@ -72,7 +72,7 @@ class Row:
     # See accepting.py.
     connections, looks, accepted_at = _Column(8), _Column(9), _Column(10)
     # Of its weights.
-    shared_bytes, private_bytes = _Column(11), _Column(12)
+    has_shared, shared_bytes, private_bytes = _Column(11), _Column(12), _Column(13)
 
     def __init__(self, cells: memoryview) -> None:
         self.cells = cells

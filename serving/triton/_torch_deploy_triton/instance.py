@@ -42,6 +42,7 @@ class Instance:
                         "model_version": model.version,
                     }
                 )
+        torch_deploy.share_models()
 
     def finalize(self) -> None:
         if hasattr(self._python, "finalize"):
