@@ -232,6 +232,10 @@ def padded_words(texts):
     return [max(len(text.split()) for text in texts)] * len(texts)
 
 
+def twice(x):
+    return (x.sum(1),) * 2
+
+
 def consuming(x, option):
     return x.mul_(2).sum(1) + option.pop()
 

@@ -396,6 +396,11 @@ def test_chance_and_rounding_do_not_keep_calls_apart(pool, take_log, name):
     assert (take_log(), sizes, list(map(len, found))) == ([], [3], [1] * 3)
 
 
+def test_what_is_one_object_in_a_checked_result_stays_one(pool):
+    found, _ = run_at_once(pool, code.twice, ones(2, 3), pad=Pad({0: 0}))
+    assert [first is second for first, second in found] == [True, True]
+
+
 def test_a_check_leaves_the_callers_arguments_as_they_were(pool):
     calls = [((*args, [10]), {}) for args, _ in ones(2, 3)]
     found, _ = run_at_once(pool, code.consuming, calls, pad=Pad({0: 0}), batch_args=[0])

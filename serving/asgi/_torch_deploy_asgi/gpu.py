@@ -26,7 +26,7 @@ def has_driver() -> bool:
 def start_context() -> None:
     """In the background. It takes seconds, which the interpreters would wait for after torch."""
     torch = importlib.util.find_spec("torch")
-    library = os.path.join(os.path.dirname(torch and torch.origin or ""), "lib/libtorch_cuda.so")
+    library = os.path.join(os.path.dirname((torch and torch.origin) or ""), "lib/libtorch_cuda.so")
     if not os.path.exists(library) or not (driver := _load_driver(ctypes.DEFAULT_MODE)):
         return
     os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")  # as a pool does that starts CUDA

@@ -199,6 +199,14 @@ def _warn_once(call: Call, consequence: str, reason: str) -> None:
         _log.warning("%s, since %s.", consequence, reason)
 
 
+def _longest_row(items: list[Any]) -> int:
+    longest = 0
+    for row in items:
+        if isinstance(row, (str, list)) and len(row) > longest:
+            longest = len(row)
+    return longest
+
+
 def _padding_of(
     call: Call, options: BatchOptions, found: list[Any]
 ) -> tuple[padding.Pad | None, int | None]:
@@ -209,8 +217,7 @@ def _padding_of(
     are_lists = all(isinstance(leaf, list) for leaf in found)
     if are_lists and options.pad.fill.keys().isdisjoint(map(parameters.name_of, arguments)):
         # The function makes and pads the tensors, as a tokenizer does.
-        sized = (row for leaf in found for row in leaf if isinstance(row, str | list))
-        return None, max(map(len, sized), default=0)
+        return None, max(map(_longest_row, found))
     try:
         return options.pad, options.pad.length_of(arguments, parameters)
     except padding.UnpaddableError as reason:
@@ -268,6 +275,18 @@ def _enrol(call: Call, options: BatchOptions) -> tuple[Hashable, _Member] | None
     ), member
 
 
+def _is_one_list(call: Call) -> bool:
+    is_plain = len(call.args) == 1 and not (call.kwargs or call.kept_arguments)
+    return is_plain and call.function is None and type(call.args[0]) is list and bool(call.args[0])
+
+
+def _like(other: _Member, call: Call) -> _Member:
+    """Both have one list for their arguments."""
+    (items,), is_padded = call.args, other.is_padded_by_function
+    length = _longest_row(items) if is_padded else 0
+    return _Member(call, other.keys, len(items), None, length, is_padded)
+
+
 def _within(max_rows: int | None, members: list[_Member]) -> Iterator[list[_Member]]:
     start = row_count = 0
     for at, member in enumerate(members):
@@ -284,12 +303,18 @@ def plan(calls: list[Call]) -> list[Step]:
     settings, options = settings_of(calls[0].request), None
     groups: dict[Hashable, list[_Member]] = {}
     alone: list[Step] = []
+    # The group of the most common calls. Only its first needs looking at.
+    of_one_list: list[_Member] = []
     for call in calls:
         try:
             call.decode(will_repeat=BatchOptions.retries_alone(settings) and len(calls) > 1)
             options = options or BatchOptions(settings, call.callee())
-            if enrolled := _enrol(call, options):
-                groups.setdefault(enrolled[0], []).append(enrolled[1])
+            is_one_list = _is_one_list(call)
+            if is_one_list and of_one_list:
+                of_one_list.append(_like(of_one_list[0], call))
+            elif enrolled := _enrol(call, options):
+                (group := groups.setdefault(enrolled[0], [])).append(enrolled[1])
+                of_one_list = group if is_one_list else of_one_list
             else:
                 alone.append(Step([call]))
         except BaseException as error:

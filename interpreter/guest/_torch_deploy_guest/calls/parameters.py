@@ -2,6 +2,8 @@
 
 import inspect
 import sys
+import weakref
+from types import MethodType
 from typing import Any
 
 # A position or a name.
@@ -9,17 +11,33 @@ Key = int | str
 
 
 def by_key(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[Key, Any]:
-    return {**dict(enumerate(args)), **kwargs}  # type: ignore[dict-item]
+    return dict(enumerate(args), **kwargs)
+
+
+def _positional_names(function: Any) -> list[str]:
+    try:
+        found = inspect.signature(function).parameters
+    except (TypeError, ValueError):  # as for many built-in functions
+        return []
+    return [name for name, each in found.items() if each.kind <= each.POSITIONAL_OR_KEYWORD]
+
+
+# Asking takes as long as all else in a batch. For a function: its names, bound and unbound.
+_known = weakref.WeakKeyDictionary[Any, dict[bool, list[str]]]()
 
 
 class Parameters:
     def __init__(self, function: Any) -> None:
         is_model = isinstance(function, getattr(sys.modules.get("torch.nn"), "Module", ()))
+        function = function.forward if is_model else function
+        is_bound = isinstance(function, MethodType)
         try:
-            found = dict(inspect.signature(function.forward if is_model else function).parameters)
-        except (TypeError, ValueError):  # as for many built-in functions
-            found = {}
-        self._name_at = [name for name, p in found.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+            names = _known.setdefault(function.__func__ if is_bound else function, {})
+        except TypeError:  # It has no hash, or no weak reference.
+            names = {}
+        if is_bound not in names:
+            names[is_bound] = _positional_names(function) if function is not None else []
+        self._name_at = names[is_bound]
 
     def name_of(self, key: Key) -> Key:
         """A position stays if it has no name."""

@@ -118,12 +118,20 @@ def replace_leaves(value: Any, replace: Callable[[Any], Any]) -> Any:
 
 
 def copied(value: Any) -> Any:
-    """With its own memory for all that could hold rows."""
-    if isinstance(value, list):
-        return list(map(copied, value))
-    if is_grid(value):
-        return value.clone() if is_torch(value) else value.copy()
-    return value if parts_of(value) is None else replace_leaves(value, copied)
+    """With its own memory for all that could hold rows. What is one object stays one."""
+    copies: dict[int, tuple[Any, Any]] = {}
+
+    def copy_of(part: Any) -> Any:
+        if not (isinstance(part, list) or is_grid(part)):
+            return part if parts_of(part) is None else replace_leaves(part, copy_of)
+        if id(part) not in copies:
+            if isinstance(part, list):
+                copies[id(part)] = part, list(map(copy_of, part))
+            else:
+                copies[id(part)] = part, part.clone() if is_torch(part) else part.copy()
+        return copies[id(part)][1]
+
+    return copy_of(value)
 
 
 def _concatenate(column: tuple[Any, ...]) -> Any:
@@ -137,6 +145,8 @@ def _concatenate(column: tuple[Any, ...]) -> Any:
 
 def join(values: list[Any], concatenate: Callable[[tuple[Any, ...]], Any] = _concatenate) -> Any:
     """The values differ only in what `concatenate` evens out."""
+    if type(values[0]) is list:
+        return concatenate(tuple(values))
     columns = zip(*map(leaves, values), strict=True)
     joined = (concatenate(each) if could_hold_rows(each[0]) else each[0] for each in columns)
     return replace_leaves(values[0], lambda _: next(joined))

@@ -176,12 +176,16 @@ def split(
     """`sizes` has each call's rows and length, and `length` is what they were padded to."""
     edges = [0, *itertools.accumulate(row_count for row_count, _ in sizes)]
     result = _Result(edges[-1], layout if len(sizes) > 1 else None)
+    spans = list(itertools.starmap(slice, itertools.pairwise(edges)))
     try:
         trimmed = result.find_trimmed(value, pad, length) if pad and pad.trim else ()
-        shares = []
-        for span, (_, own_length) in zip(itertools.pairwise(edges), sizes, strict=True):
-            positions = pad.positions(own_length, length) if pad else slice(None)
-            shares.append(_Splitter(result, slice(*span), trimmed, positions).take(value))
+        is_only_rows = result.holds_rows(value, "result") and rows.can_join(value)
+        if is_only_rows and result.layout and not trimmed:  # the common case, made quick
+            shares = [value[span] for span in spans]
+        else:
+            cuts = (pad.positions(own, length) if pad else slice(None) for _, own in sizes)
+            pairs = zip(spans, cuts, strict=True)
+            shares = [_Splitter(result, span, trimmed, cut).take(value) for span, cut in pairs]
     except UnsplittableError:
         layout.forget()
         raise
