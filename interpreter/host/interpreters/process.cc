@@ -10,6 +10,7 @@
 #include <mutex>
 #include <thread>
 
+#include "interpreter/host/interpreters/crash_report.h"
 #include "interpreter/host/interpreters/process_limits.h"
 #include "interpreter/loader/libc_overrides/process_state.h"
 #include "interpreter/loader/libc_overrides/signals.h"
@@ -38,6 +39,7 @@ std::atomic<Clock::time_point> end_of_waiting = Clock::time_point::max();
 thread_local bool is_exiting_thread = false;
 
 void StopInterpreters() {
+  if (CrashReport()) return;  // A crashed interpreter never stops. See crash_report.cc.
   if (std::exchange(is_exiting_thread, true)) return;
   const Clock::time_point now = Clock::now();
   is_exiting = true;
