@@ -8,13 +8,14 @@ from tests.service.waits_code import LONG, eventually
 
 
 def test_no_call_enters_a_stream_though_its_thread_pulled_the_last_item(lone):
-    model = lone.replicate(models_code.Model)
+    model, other = lone.replicate(models_code.Model), lone.replicate(dict)
     with model.attr("count").stream("first user") as stream:
         next(stream)
-        call = model.submit(1)
-        with pytest.raises(TimeoutError):
-            call.result(1.1)
-    assert call.result(LONG) == 2
+        calls = [model.submit(1), lone.submit(lambda _, model: model(1), other, model)]
+        for call in calls:
+            with pytest.raises(TimeoutError):
+                call.result(1.1)
+    assert [call.result(LONG) for call in calls] == [2, 2]
 
 
 @pytest.mark.parametrize("concurrency", [1, 2])

@@ -85,7 +85,10 @@ std::shared_ptr<Task> PoolCore::Submit(Work work, Routing routing) {
   CheckProcess();
   const auto follow = [&](const Remote& object) {
     Require(object.pool.get() == this, "The arguments hold a handle that belongs to another pool.");
-    if (!routing.subject && !object.client) routing.subject = object.number;
+    if (object.number && !object.client) {
+      if (!routing.subject) routing.subject = object.number;
+      if (routing.subject != object.number) routing.other_objects.insert(object.number);
+    }
     if (!object.member) return;
     if (routing.interpreter != kAnyInterpreter && routing.interpreter != object.member->index) {
       Refuse("The call must run in interpreter " + std::to_string(routing.interpreter) +

@@ -5,6 +5,7 @@
 #include <list>
 #include <memory>
 #include <optional>
+#include <set>
 #include <thread>
 #include <vector>
 
@@ -48,7 +49,9 @@ struct Routing {
   std::shared_ptr<Hold> takes;
   // The number of the object that it works on, or 0 if it only calls a function.
   uint64_t subject = 0;
-  // How many streams and coroutines of that object may take turns in one interpreter.
+  // The other objects among its arguments.
+  std::set<uint64_t> other_objects;
+  // How many streams and coroutines of its subject may take turns in one interpreter.
   int concurrency = 1;
   // The suspended call that it runs for.
   std::shared_ptr<Task> resumes;

@@ -28,7 +28,8 @@ bool IsWithin(Reach reach, const Task& task, const Member& member) {
 // Whether it would enter a replica that a paused stream has to itself.
 bool WouldEnterStream(const Task& task, const Member& member) {
   return std::any_of(member.holds.begin(), member.holds.end(), [&](const auto& hold) {
-    return task.routing.subject != 0 && hold->stream_subject == task.routing.subject;
+    const uint64_t held = hold->stream_subject.value_or(0);
+    return held != 0 && (held == task.routing.subject || task.routing.other_objects.count(held));
   });
 }
 
@@ -36,7 +37,7 @@ Lane::Key KeyOf(const Task& task) {
   const Routing& routing = task.routing;
   const Request& request = task.work.request;
   Lane::Key key{{PinOf(task), routing.subject, !!routing.takes, IsLease(task), routing.priority,
-                 routing.places},
+                 routing.places, routing.other_objects},
                 {}};
   if (routing.batch && routing.interpreter == kAnyInterpreter) {
     key.second = {routing.batch.get(), request.target, request.path, request.stream};
@@ -99,11 +100,11 @@ bool MayRunBeside(const Task& task, const Member& member) {
     const int count = turns->second.size();
     if (task.routing.takes && count >= task.routing.concurrency) return false;
   }
+  if (WouldEnterStream(task, member)) return false;
   const Holds& holds = member.holds;
   return std::all_of(holds.begin(), holds.end(), [&](const std::shared_ptr<Hold>& hold) {
     if (!hold->stream_subject || IsLease(task)) return false;
-    const uint64_t subject = task.routing.subject;
-    return subject != *hold->stream_subject || (subject == 0 && !task.routing.takes);
+    return *hold->stream_subject != 0 || task.routing.subject != 0 || !task.routing.takes;
   });
 }
 

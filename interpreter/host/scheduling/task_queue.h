@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <thread>
 #include <tuple>
@@ -26,9 +27,9 @@ using Pin = std::pair<const Member*, int>;
 // Waiting tasks of one priority that can run in just the same places, oldest first. Only its first
 // is ever looked at, with those nearest to it in length, so no step goes through all that wait.
 struct Lane {
-  // The pin, the subject, whether they take a hold, whether that is a lease, the priority, and the
-  // interpreters that have their objects.
-  using Placing = std::tuple<Pin, uint64_t, bool, bool, int, Places>;
+  // The pin, the subject, whether they take a hold, whether that is a lease, the priority, the
+  // interpreters that have their objects, and their other objects.
+  using Placing = std::tuple<Pin, uint64_t, bool, bool, int, Places, std::set<uint64_t>>;
   // What the calls of one batch have in common.
   using Batching = std::tuple<const BatchOptions*, uint64_t, std::string, std::optional<void*>>;
   using Key = std::pair<Placing, Batching>;
