@@ -135,9 +135,9 @@ def soak(options, root):
     assert end.keys <= warm.keys
     assert end.threads <= warm.threads
     assert end.descriptors <= warm.descriptors
-    # A sanitizer keeps what is freed.
+    # A sanitizer keeps what is freed. So does each new arena of malloc, for the next thread.
     if not hasattr(libc, "__asan_init"):
-        assert end.mebibytes - warm.mebibytes <= 3 * options.pools
+        assert end.mebibytes - warm.mebibytes <= 16 + 2 * options.pools
 
 
 def main():
