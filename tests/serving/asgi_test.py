@@ -106,8 +106,8 @@ def test_it_answers_as_uvicorn_does_from_one_process_and_one_copy_of_the_weights
         # The worker that replaces one shares the others' weights.
         ask(port, "/signal?name=SIGTERM")
         ours.wait_until(lambda: who(port)["worker"] not in {each["worker"] for each in seen})
-        sizes = shared_weights_mib(process), mapped_weights_mib(process)
-        assert sizes == pytest.approx((32, 64), abs=1)
+        ours.wait_until(lambda: mapped_weights_mib(process) == pytest.approx(64, abs=1))
+        assert shared_weights_mib(process) == pytest.approx(32, abs=1)
 
 
 def test_sigterm_refuses_new_connections_and_finishes_the_open_ones(serve, tmp_path):
