@@ -57,6 +57,7 @@ def test_one_lock_serves_pip_parse_and_us(downstream):
     arguments = (
         f'requirements_lock = "//one_lock:lock.txt", python_interpreter = "{sys.executable}"'
     )
+    arguments += ", isolated = False"  # It needs the user's pip settings, as we do.
     downstream.take_rules(
         from_archive(downstream.kind), PIP_PARSE[downstream.kind].format(arguments)
     )
