@@ -193,11 +193,11 @@ def test_the_installed_host_runs_classify(environment, tmp_path):
 
 def test_the_installed_host_keeps_a_service_running(environment, tmp_path):
     shutil.copytree("tests/service", tmp_path / "tests/service")
-    one_of_each_kind = "keeps_its_gil or no_call_is_lost or slow_readers or notebook"
+    one_of_each_kind = "keeps_its_gil or no_call_is_lost or slow_readers or edited_code or notebook"
     printed = environment.run(
         "python", "-m", "pytest", tmp_path, "-k", one_of_each_kind, PYTHONPATH=str(tmp_path)
     )
-    assert "5 passed" in printed
+    assert "6 passed" in printed
 
 
 def test_the_installed_host_lends_interpreters_its_python_and_headers(environment):
