@@ -48,7 +48,7 @@ source = {{ registry = "files" }}
 name = "solo"
 version = "0.3"
 source = {{ registry = "files" }}
-wheels = [{{ path = "solo-0.3-py3-none-any.whl", hash = "sha256:{solo}" }}]
+wheels = [{{ path = "solo-0.3-py3-none-any.whl" }}]
 
 [[package]]
 name = "source"

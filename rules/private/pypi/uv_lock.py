@@ -1,10 +1,13 @@
 """Chooses from a uv.lock the wheels that `uv sync` would install for the running Python."""
 
+import hashlib
 import platform
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlparse
+from urllib.request import url2pathname
 
 from packaging.markers import Marker
 from packaging.specifiers import SpecifierSet
@@ -71,6 +74,10 @@ def _pin(package: Table, path: Path) -> Pin:
             " source: leave the package out, or make a wheel with `pip wheel`, and lock that."
         )
     _, address, digest = min(fitting, key=lambda each: each[0])
+    if not digest and address.startswith("file:"):
+        # uv writes no hash for a wheel in a folder.
+        with open(url2pathname(urlparse(address).path), "rb") as file:
+            digest = "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
     if not digest:
         raise SetupError(
             f"{path} has no hash for {file_name(address)}, as its index gives none. Use another"
@@ -107,6 +114,6 @@ def read_uv_lock(path: Path) -> tuple[list[Pin], list[str]]:
         # uv has resolved it, so whatever a wheel requires beyond these was overridden.
         overridden = lock.get("manifest", {}).get("overrides", [])
         names = [each["name"] for each in [*lock.get("package", []), *overridden]]
-    except (KeyError, StopIteration, RuntimeError, ValueError) as error:
+    except (KeyError, OSError, StopIteration, RuntimeError, ValueError) as error:
         raise SetupError(f"{path} is not a valid uv.lock: {error!r}") from error
     return list(pins.values()), names + lock.get("manifest", {}).get("excludes", [])
