@@ -95,7 +95,9 @@ def main():
             serving.result()
             measured.append(usage())
             print(measured[-1], flush=True)
-    left = {name: (measured[1][name] - value) / options.pools for name, value in measured[0].items()}
+    left = {
+        name: (measured[1][name] - value) / options.pools for name, value in measured[0].items()
+    }
     print("Each interpreter has left", left)
     assert left["GPU MiB"] <= MOST_MIB_LEFT
 

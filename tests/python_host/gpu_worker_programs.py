@@ -1,4 +1,4 @@
-"""Programs that use a GPU as a worker process may. A kernel that only waits shows what is ordered."""
+"""Programs that use a GPU as a worker process may. A kernel that only waits shows their order."""
 
 import asyncio
 import concurrent.futures
