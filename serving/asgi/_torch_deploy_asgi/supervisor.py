@@ -71,7 +71,7 @@ class Supervisor:
             for child in self._children():
                 # By ticks and not by the clock, which runs on while the whole server is suspended.
                 child.note_heartbeats(_TICK_SECONDS)
-            if any(child.rows[0].wants_stop for child in self._placed_children()):
+            if any(child.rows[0].wants_stop for child in self._children()):
                 self._stop(0)
             self._watch_starting()
             for slot in self._serving:
@@ -80,11 +80,9 @@ class Supervisor:
             time.sleep(_TICK_SECONDS)
         return self._status
 
-    def _placed_children(self) -> list[Child]:
-        return [slot.child for slot in (*self._serving, *self._starting) if slot.child]
-
     def _children(self) -> list[Child]:
-        return self._placed_children() + [child for each, _ in self._leaving for child in each]
+        placed = [slot.child for slot in (*self._serving, *self._starting) if slot.child]
+        return placed + [child for children, _ in self._leaving for child in children]
 
     def _on_signal(self, number: int) -> None:
         if number in _STOP_SIGNALS:
