@@ -7,6 +7,8 @@ from typing import Any, Literal
 # None outside an embedded interpreter.
 index: int | None = None
 device = "cpu"
+# What the host knows this interpreter by. Unlike the index, no other has had it.
+member_id = 0
 # Set while a factory runs.
 load_shared: Callable[[str, Callable[[], Any], bool], Any] | None = None
 

@@ -8,11 +8,11 @@ from collections.abc import Generator
 from typing import Any, NoReturn, Self
 
 import _torch_deploy_native as native
-from _torch_deploy_wire import errors, exceptions, framing
+from _torch_deploy_wire import context, errors, exceptions, framing
 from _torch_deploy_wire.parcel import Parcel, Passing, take_over
 from _torch_deploy_wire.tensors import Message, export_tensor, import_tensor
 
-from _torch_deploy_guest.calls import guard, objects, value_codec
+from _torch_deploy_guest.calls import guard, value_codec
 from _torch_deploy_guest.devices.chosen import device
 
 _NOTHING: Message = (b"", [], [])
@@ -31,14 +31,15 @@ _is_delivering = _thread.allocate_lock()
 
 
 def _ask(verb: str, id: int = 0, rest: str = "", message: Message = _NOTHING) -> Message:
-    key = f"{verb} {objects.member_id} {id} {rest}".encode()
+    key = f"{verb} {context.member_id} {id} {rest}".encode()
     if answer := native.ask_host("client", key, message):
         return answer
     raise errors.PoolClosed("This interpreter has left its pool.")
 
 
 def _value_of(answer: Message) -> Any:
-    return value_codec.decode(answer[0], [], objects.resolve)[0][0]
+    """The host's own answers are plain data, with no tensors or objects."""
+    return value_codec.decode(answer[0], [], lambda index, path: None)[0][0]
 
 
 def _error_of(is_python: bool, name: str, text: str, trace: str, pickled: bytes) -> BaseException:

@@ -5,7 +5,7 @@ import itertools
 import sys
 from typing import Any
 
-from _torch_deploy_wire import main_module
+from _torch_deploy_wire import context, main_module
 from _torch_deploy_wire.errors import InterpreterLost
 
 # The host numbers what it asks us to keep. Our own numbers start where its never reach.
@@ -13,13 +13,10 @@ _handle_numbers = itertools.count(1 << 62)
 kept: dict[int, Any] = {}
 # The host sets this bit in the number of a client, for which nothing is kept.
 _CLIENT_BIT = 1 << 61
-# What the host knows this interpreter by.
-member_id = 0
 
 
 def set_member_id(id: int) -> None:
-    global member_id
-    member_id = id
+    context.member_id = id
 
 
 def keep(number: int, value: Any) -> None:
