@@ -12,10 +12,9 @@ import torch
 from _torch_deploy_guest.calls.value_codec import MAX_DEPTH
 from _torch_deploy_guest.replicas.inventory import Inventory
 from _torch_deploy_guest.replicas.memory import free_memory
-from _torch_deploy_guest.replicas.merging import merge, parameter_groups
 from _torch_deploy_wire import context
 from _torch_deploy_wire.lending import lend
-from _torch_deploy_wire.storages import as_bytes
+from _torch_deploy_wire.storages import as_bytes, steps_to_exchange
 from _torch_deploy_wire.tensors import can_cross
 
 from _torch_deploy_multipy import movable
@@ -107,12 +106,16 @@ class Bridge:
     def load_first(self, package: int, module: str, file: str) -> tuple[Box, list[Any]]:
         """Returns a replica, and the storages of its parameters."""
         replica = self.package(package).value.load_pickle(module, file)
-        groups = parameter_groups(Inventory(replica))
-        return Box(replica), [lend(as_bytes(group[0].untyped_storage())) for group in groups]
+        return Box(replica), [lend(as_bytes(each)) for each in Inventory(replica).weights()]
 
     def load_another(self, package: int, module: str, file: str, storages: list[Any]) -> Box:
+        """As in torch::deploy, its parameters then have the very memory of the first replica's."""
         replica = self.package(package).value.load_pickle(module, file)
-        merge(parameter_groups(Inventory(replica)), storages)
+        for ours, theirs in zip(Inventory(replica).weights(), storages, strict=False):
+            if ours.device == theirs.device and as_bytes(ours).equal(theirs):
+                for step in steps_to_exchange(ours, theirs.untyped_storage()):
+                    step()
+                theirs.set_()  # It has got our copy, which can go.
         free_memory()
         return Box(replica)
 
