@@ -15,6 +15,17 @@ constexpr auto kTimeToStop = std::chrono::seconds(1);
 
 bool HasEnded(const std::shared_ptr<Task>& task) { return task->phase == Task::Phase::kEnded; }
 
+// Whether each interpreter is held, or has been running one task for a second.
+template <class Seats>
+bool AreAllHeldOrSlow(const Seats& seats) {
+  const Clock::time_point long_ago = Clock::now() - std::chrono::seconds(1);
+  return std::all_of(seats.begin(), seats.end(), [&](const auto& seat) {
+    const Member* member = seat.member.get();
+    return !member || !member->holds.empty() ||
+           (!member->running.empty() && member->started <= long_ago);
+  });
+}
+
 }  // namespace
 
 Scheduler::Scheduler(const Members& members, const PoolOptions& options)
@@ -118,7 +129,11 @@ void Scheduler::StartWhatCanRun(StreamRule rule, int preferred) {
 
 void Scheduler::Feed(const std::shared_ptr<Member>& member, Reach reach, StreamRule rule) {
   Tasks tasks;
-  if (!member->holds.empty()) tasks = queue_.TakeForHolders(*member, reach);
+  if (!member->holds.empty()) {
+    // The others may be waiting for clients' calls that need this interpreter.
+    const bool is_last_resort = reach == Reach::kItsObjects && AreAllHeldOrSlow(seats_);
+    tasks = queue_.TakeForHolders(*member, is_last_resort ? Reach::kAny : reach);
+  }
   if (!tasks.empty()) {
     member->unused_since.reset();
   } else if (member->holds.empty() || rule == kShareWithStreams) {
