@@ -13,9 +13,9 @@ namespace torch_deploy::loader {
 namespace {
 
 // A shared weight's block has a file mapped over it, which must not stay in the allocator's arena.
+// New pages also give the memory back, which glibc would keep at the top of a thread's arena.
 void DetachFile(void* block, size_t size) {
   if (size < kPageSize || reinterpret_cast<uintptr_t>(block) % kPageSize != 0) return;
-  if (madvise(block, PageDown(size), MADV_FREE) == 0) return;  // It fails for a file's pages.
   mmap(block, PageDown(size), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
        0);
 }
