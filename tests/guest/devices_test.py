@@ -11,6 +11,8 @@ import torch
 from _torch_deploy_guest.devices import driver
 from _torch_deploy_guest.devices.cuda import CudaDevice
 from _torch_deploy_guest.replicas import graphs
+from _torch_deploy_guest.torch_patches import graph_capture
+from _torch_deploy_wire.interruptions import CallInterrupted
 
 NAMED_STREAM, ITS_GPU = 0x1000, 2
 
@@ -154,3 +156,16 @@ def test_the_cpu_stands_in_for_no_gpu_but_not_for_a_broken_one(
     with refusal if is_refused else contextlib.nullcontext():
         device.select("")
     assert device.name == "cpu"
+
+
+@pytest.mark.parametrize(("error", "is_open"), [(CallInterrupted, True), (RuntimeError, False)])
+def test_a_capture_that_a_deadline_cuts_short_is_abandoned(device, cuda, error, is_open):
+    graph = mock.Mock()
+    begin = graph_capture._guard_begin(mock.Mock(side_effect=error), device)
+    with mock.patch.dict(graph_capture._captures), pytest.raises(error):
+        try:
+            begin(graph, pool=(0, 1))
+        finally:
+            graph_capture.abandon_captures()
+    assert graph.capture_end.called == is_open
+    assert cuda.current_stream() == device.own_stream(1)

@@ -108,7 +108,7 @@ def test_ctrl_c_cancels_factories_and_the_old_replicas_keep_serving(run, wait):
     result = run(f"""
         import signal
         def interrupt_and_spin():
-            os.kill(os.getpid(), signal.SIGINT)
+            os.kill(os.getppid(), signal.SIGINT)
             while True:
                 pass
         def load(loader=interrupt_and_spin):

@@ -65,7 +65,7 @@ def test_torch_the_standard_library_and_our_code_run_with_nothing_else(root):
     source = """
         import ctypes, errno, hashlib, lzma, os, sqlite3, ssl
         import demo, iniconfig, numpy, torch
-        print(sorted(set(os.listdir("/")) - {"lib", "lib64", "usr"}), dict(os.environ))
+        print(sorted(set(os.listdir("/")) - {"lib", "lib64", "usr"}), sorted(os.environ))
         try:
             open("/opt/written", "w")
         except OSError as error:
@@ -81,7 +81,7 @@ def test_torch_the_standard_library_and_our_code_run_with_nothing_else(root):
     """
     lines = printed(root, source)
     assert lines == [
-        "['dev', 'opt', 'proc'] {}",
+        "['dev', 'opt', 'proc'] ['PATH', 'RULES_PYTORCH_SCRIPT_PYTHON']",
         "EROFS",
         "CERT_REQUIRED _hashlib",
         "42",

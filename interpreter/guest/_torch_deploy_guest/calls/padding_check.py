@@ -5,6 +5,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from _torch_deploy_wire.interruptions import CallInterrupted
 from _torch_deploy_wire.tensors import is_torch
 
 from _torch_deploy_guest.calls.comparing import Comparison
@@ -40,6 +41,8 @@ class PaddingCheck:
         try:
             if self._run_padded:
                 self._run_padded()
+        except CallInterrupted:
+            raise
         except Exception as error:
             return f"padding makes the function raise {type(error).__name__}"
         return None

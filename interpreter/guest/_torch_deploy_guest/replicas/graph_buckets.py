@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import torch
+from _torch_deploy_wire.interruptions import CallInterrupted
 from torch.utils import _pytree as pytree
 
 from _torch_deploy_guest.calls.padding import Pad, UnpaddableError
@@ -118,6 +119,8 @@ class BucketGraph(Graph):
                 forward.run(padded)
                 args, kwargs = pytree.tree_unflatten(sample, forward.structure)
                 alone = EagerCall(forward, args, kwargs, call.memory)
+            except CallInterrupted:
+                raise
             except Exception as error:
                 raise UncapturableError(
                     f"with the arguments of a bucket it raised {error!r}"

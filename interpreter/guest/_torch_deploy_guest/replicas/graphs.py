@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 from _torch_deploy_wire import storages
+from _torch_deploy_wire.interruptions import CallInterrupted
 from torch.utils import _pytree as pytree
 
 from _torch_deploy_guest.devices.chosen import device
@@ -168,6 +169,8 @@ class Graph:
                         torch.empty_like(x) if type(x) is torch.Tensor else x for x in arguments
                     ]
                 results, self.result_structure = forward.run(fixed)
+        except CallInterrupted:
+            raise
         except Exception as error:
             raise UncapturableError(f"its capture failed with {error!r}") from error
         if any(each._version for each in fixed if type(each) is torch.Tensor):

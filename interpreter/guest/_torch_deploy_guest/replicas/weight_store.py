@@ -83,7 +83,8 @@ class Search:
         lent = storages.unowned(sys.modules["torch"], memory)
         lent._torch_deploy_owner = memory
         ours = storages.as_bytes(lent)
-        sample = bytes(ours[:: _sample_step(len(ours))].tolist())
+        # Adjacent bytes need no kernel, and a process's first kernel of torch takes GPU memory.
+        sample = bytes(ours[len(ours) // 2 :][:_SAMPLE_BYTES].tolist())
         for key in self._keys(str(ours.device), len(ours), sample):
             answer = ask_host("share_weight", key, (b"", [export_tensor(ours, 0)], []))
             assert answer

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 from _torch_deploy_native import ask_host
 from _torch_deploy_wire import storages
+from _torch_deploy_wire.interruptions import CallInterrupted
 
 from _torch_deploy_guest.devices.device import Device
 
@@ -90,6 +91,8 @@ def _guard_begin(begin: Callable[..., None], device: Device) -> Callable[..., No
             _switch_stream(outer, stream)
             mode = "thread_local" if capture_error_mode == "global" else capture_error_mode
             begin(self, pool, mode, *args, **kwargs)
+        except CallInterrupted:
+            raise  # The capture may have begun, so the guard must abandon it.
         except Exception:
             _forget(id(self))
             raise
@@ -118,7 +121,7 @@ def _guard_end(end: Callable[..., None], device: Device) -> Callable[..., None]:
             words = device.captured_words(_captures[id(self)].stream)
         try:
             end(self)
-        except Exception:
+        except RuntimeError:
             _clean_up_after_failure(self)
             raise
         shared = [each for each in list(shared_storages) if _has_word_in(words, each)]
