@@ -13,11 +13,16 @@ namespace torch_deploy::loader {
 namespace {
 
 // A shared weight's block has a file mapped over it, which must not stay in the allocator's arena.
-// New pages also give the memory back, which glibc would keep at the top of a thread's arena.
+// Other pages are given back too, since glibc would keep those at the top of a thread's arena.
 void DetachFile(void* block, size_t size) {
   if (size < kPageSize || reinterpret_cast<uintptr_t>(block) % kPageSize != 0) return;
-  mmap(block, PageDown(size), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
-       0);
+  if (madvise(block, PageDown(size), MADV_FREE) == 0) {  // It fails for a file's pages.
+    madvise(block, PageDown(size), MADV_DONTNEED);
+    return;
+  }
+  // With the flags of glibc's arenas, so that the kernel joins the mappings again.
+  constexpr int kFlags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED;
+  mmap(block, PageDown(size), PROT_READ | PROT_WRITE, kFlags, -1, 0);
 }
 
 }  // namespace

@@ -5,7 +5,7 @@ import mmap
 import os
 from typing import Any
 
-MAP_FIXED = 0x10
+MAP_FIXED, MAP_NORESERVE = 0x10, 0x4000
 READ_AND_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
 
 

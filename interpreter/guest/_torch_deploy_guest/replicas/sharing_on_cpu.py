@@ -28,7 +28,9 @@ class _Overlay:
     def __init__(self, address: int, size: int) -> None:
         self.address = address
         self.map = functools.partial(pages.libc_under_gil.mmap, address, size, pages.READ_AND_WRITE)
-        self._anonymous = pages.MAP_FIXED | mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+        # With the flags of glibc's arenas, so that the kernel joins the mappings again.
+        self._anonymous = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | pages.MAP_NORESERVE
+        self._anonymous |= pages.MAP_FIXED
 
     def __del__(self) -> None:
         if self.memory is not None:
