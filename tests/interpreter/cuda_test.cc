@@ -19,7 +19,7 @@ TEST(CudaPayload, InterpretersShareOneCopyOfTheCudaLibraries) {
     const td::Lease python = pool.acquire_at(index);
     python.exec(address_of);
     addresses.push_back(python.eval(
-        "address('libtorch_cuda.so', 'cudaMalloc'), address('libtorch_cuda.so', 'cublasCreate_v2'),"
+        "address('libtorch_cuda.so', 'cudaMalloc'), address('libtorch_cuda.so', 'cublasSgemm_v2'),"
         "address('libc10_cuda.so', '_ZN3c104cuda12device_countEv')"));
   }
   EXPECT_NE(addresses[0][0].as_int(), addresses[1][0].as_int());  // libcudart is the exception.
