@@ -1,5 +1,5 @@
 bcr_test_module:
-  module_path: tests/smoke
+  module_path: tests/e2e/smoke
   matrix:
     platform: [ubuntu2204, ubuntu2404]
     bazel: [7.x, 8.x, 9.x]

@@ -68,7 +68,7 @@ def test_it_reports_python_and_native_lines_and_keeps_a_failure(tmp_path, start_
             int(line): count != "0" for line, count in re.findall(r"DA:(\d+),(\d+)", record)
         }
         for record in records
-        if not record.startswith("tests/extension/probe")
+        if not record.startswith("tests/rules/extension/probe")
     }
     assert reported == {name: marked_lines(text) for name, text in SOURCES.items()}
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.docs.pages import code_blocks
+from tests.e2e.docs.pages import code_blocks
 from tests.e2e.second_bazel import SITE, commit_checkout, users_environment
 
 OF_A_DEVELOPER = re.compile(

@@ -98,7 +98,7 @@ def test_a_dependency_does_not_choose_for_the_root_module(module):
 
 def test_the_smoke_module(tmp_path, start_bazel):
     options = [*rulesets.for_bzlmod(tmp_path), *OFFLINE[1:], "--symlink_prefix=/"]
-    bazel = start_bazel(CHECKOUT / "tests/smoke", options + rulesets.REAL_OPTIONS)
+    bazel = start_bazel(CHECKOUT / "tests/e2e/smoke", options + rulesets.REAL_OPTIONS)
     lent = ["pytorch_python", "pytorch_tools", *bazel.wheel_repositories()]
     bazel.options += bazel.borrow(*lent, prefix=rulesets.EXTENSION_PREFIX)
     # downstream_test compiles the runtime already.

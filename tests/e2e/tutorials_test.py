@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from tests.docs.pages import code_blocks
+from tests.e2e.docs.pages import code_blocks
 from tests.e2e.second_bazel import commit_checkout, users_environment
 
 SERVE, SHIP = "docs/tutorials/serve-a-model.md", "docs/tutorials/ship-a-kernel.md"

@@ -8,12 +8,12 @@ import pytest
 from tests.e2e.second_bazel import copy_checkout
 
 CORE_TESTS = [
-    "//tests/extension:embedded_test",
-    "//tests/extension:import_test",
-    "//tests/interpreter:host_test",
-    "//tests/isolation:isolation_test",
-    "//tests/python_host:python_host_test",
-    "//tests/service:service_test",
+    "//tests/rules/extension:embedded_test",
+    "//tests/rules/extension:import_test",
+    "//tests/runtime/cpp_host:host_test",
+    "//tests/runtime/isolation:isolation_test",
+    "//tests/runtime/python_host:python_host_test",
+    "//tests/runtime/pools:service_test",
 ]
 PACKAGES = "cloudpickle\nnumpy\npyelftools\n"
 ENVIRONMENTS = [path for path in os.environ.get("E2E_ENVIRONMENTS", "").split(":") if path]

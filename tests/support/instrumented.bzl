@@ -9,8 +9,8 @@ def _instrument_impl(settings, attr):
     result[_OPTION + "linkopt"] = settings[_OPTION + "linkopt"] + flags
     if "fuzzer" in attr.sanitizers:
         result[_OPTION + "linkopt"] += ["-fsanitize-link-c++-runtime", "-lm"]
-        result[_OPTION + "extra_toolchains"] = ["//tests/variants/platforms:clang_toolchain"]
-        result[_OPTION + "platforms"] = ["//tests/variants/platforms:clang"]
+        result[_OPTION + "extra_toolchains"] = ["//tests/rules/variants/platforms:clang_toolchain"]
+        result[_OPTION + "platforms"] = ["//tests/rules/variants/platforms:clang"]
     return result
 
 _OPTIONS = [_OPTION + name for name in ["copt", "extra_toolchains", "linkopt", "platforms"]]

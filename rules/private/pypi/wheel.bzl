@@ -3,7 +3,7 @@
 load("//rules/private/common:repository_tool.bzl", "read_python", "run_tool", "write_file")
 
 # Editing the tools that fill a repository fetches nothing again, but editing this file does. So it has a
-# digest of what they make of a sample, which tests/locks keeps true.
+# digest of what they make of a sample, which tests/rules/locks keeps true.
 LAYOUT = "b82a1e346479360b"
 
 _CACHED = "download/cached"

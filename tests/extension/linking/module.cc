@@ -1,1 +1,0 @@
-#include "tests/extension/linking/module.c"

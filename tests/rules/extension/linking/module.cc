@@ -1,0 +1,1 @@
+#include "tests/rules/extension/linking/module.c"

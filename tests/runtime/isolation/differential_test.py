@@ -1,0 +1,45 @@
+"""Code that is right in a spawned ProcessPoolExecutor is right in a Pool."""
+
+import contextlib
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+from unittest import mock
+
+import pytest
+import torch_deploy
+
+from tests.runtime.isolation.all_programs import PROGRAMS, REFUSED
+from tests.runtime.isolation.table import Worker
+
+
+def spawned():
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def outcome(program, open_executor, folder):
+    folder.mkdir()
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(contextlib.chdir(folder))
+        stack.enter_context(mock.patch.dict(os.environ))
+        stack.callback(os.umask, os.umask(0o022))
+        return program(lambda: Worker(stack.enter_context(open_executor())))
+
+
+@pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.__name__)
+def test_outcomes_agree(program, tmp_path):
+    expected = outcome(program, spawned, tmp_path / "processes")
+    assert expected is not None
+    assert outcome(program, torch_deploy.Pool, tmp_path / "interpreters") == expected
+
+
+@pytest.fixture(scope="module")
+def pool():
+    with torch_deploy.Pool(1) as pool:
+        yield pool
+
+
+@pytest.mark.parametrize(("change", "words"), REFUSED)
+def test_a_change_to_the_host_is_refused_by_name(pool, change, words):
+    with pytest.raises((PermissionError, ValueError), match=words):
+        pool.submit(change).result()

@@ -1,6 +1,0 @@
-from my_ops._answer import answer
-from tests.shipping.team.common import util
-
-
-def describe():
-    return f"{util.greeting()} {answer}"
