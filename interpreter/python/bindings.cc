@@ -135,6 +135,7 @@ PYBIND11_MODULE(_native, module) {
 
   py::class_<Target>(module, "Target")
       .def_readonly("path", &Target::path)
+      .def("number", [](const Target& target) { return target.binding->Current()->number; })
       .def("attribute", &Target::Attribute)
       .def("batched",
            [](const Target& target, size_t max_batch, double max_wait,

@@ -1,6 +1,10 @@
 #include "interpreter/host/objects/clients.h"
 
+#include <sys/eventfd.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <condition_variable>
 #include <set>
 #include <sstream>
 
@@ -47,7 +51,67 @@ Value Describe(const Outcome& outcome) {
 
 struct HasLeft {};
 
+// The clients of all the pools, by number.
+struct Directory {
+  std::mutex mutex;
+  std::map<uint64_t, std::weak_ptr<Remote>> clients;
+};
+
+Directory& AllClients() {
+  static auto* const directory = new Directory;  // Interpreters may still ask during the exit.
+  return *directory;
+}
+
+std::shared_ptr<Remote> FindClient(uint64_t number) {
+  const std::lock_guard lock(AllClients().mutex);
+  const auto found = AllClients().clients.find(number);
+  return found == AllClients().clients.end() ? nullptr : found->second.lock();
+}
+
 }  // namespace
+
+// The IDs of a member's calls that have ended. Its lock is the last that a thread takes.
+class Clients::Mailbox {
+ public:
+  ~Mailbox() {
+    if (bell_ >= 0) close(bell_);
+  }
+
+  // A descriptor that becomes readable when the first ID arrives.
+  int Bell() {
+    const std::lock_guard lock(mutex_);
+    if (bell_ < 0) bell_ = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    return bell_ < 0 ? -errno : bell_.load();
+  }
+
+  void Add(uint64_t id) {
+    std::unique_lock lock(mutex_);
+    ids_.push_back(id);
+    if (ids_.size() > 1) return;
+    lock.unlock();
+    changed_.notify_all();
+    if (bell_ >= 0) eventfd_write(bell_, 1);
+  }
+
+  std::vector<uint64_t> Take() {
+    eventfd_t rings;
+    eventfd_read(bell_, &rings);
+    const std::lock_guard lock(mutex_);
+    return std::exchange(ids_, {});
+  }
+
+  std::vector<uint64_t> WaitAndTake() {
+    std::unique_lock lock(mutex_);
+    changed_.wait_for(lock, kCheckInterval, [&] { return !ids_.empty(); });
+    return std::exchange(ids_, {});
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::vector<uint64_t> ids_;
+  std::atomic<int> bell_ = -1;
+};
 
 Target MakeClient(Client client) {
   const std::shared_ptr<PoolCore> pool = client.target.binding->pool;
@@ -75,31 +139,27 @@ Places SparingStages(Places places, const Remotes& clients, int size) {
 }
 
 void Clients::Add(const std::shared_ptr<Remote>& client) {
-  const std::lock_guard lock(mutex_);
-  clients_[client->number] = client;
+  const std::lock_guard lock(AllClients().mutex);
+  AllClients().clients[client->number] = client;
 }
 
 void Clients::Remove(uint64_t client) {
-  const std::lock_guard lock(mutex_);
-  clients_.erase(client);
+  const std::lock_guard lock(AllClients().mutex);
+  AllClients().clients.erase(client);
 }
 
 void Clients::Enter(const Member& member) {
   const std::lock_guard lock(mutex_);
-  callers_[member.id] = {member.index};
-  mailboxes_[member.id] = std::make_shared<Mailbox>();
+  callers_[member.id] = {member.index, std::make_shared<Mailbox>(), std::make_shared<Mailbox>()};
 }
 
 void Clients::Leave(const Member& member) {
   std::unique_lock lock(mutex_);
   const auto caller = callers_.extract(member.id);
-  const auto mailbox = mailboxes_.extract(member.id);
   lock.unlock();
   if (!caller) return;
   for (const auto& [id, task] : caller.mapped().calls) task->Cancel();
-  const std::lock_guard closing(mailbox.mapped()->mutex);
-  mailbox.mapped()->is_closed = true;
-  mailbox.mapped()->changed.notify_all();
+  caller.mapped().for_thread->Add(0);  // No call has this ID. It ends a wait.
 }
 
 // What `function` returns is dropped outside the lock, as it may hold a client.
@@ -115,27 +175,25 @@ std::shared_ptr<Task> Clients::Begin(const std::string& verb, uint64_t member, u
                                      std::istream& rest, Message arguments) {
   uint64_t number = 0;
   std::string path;
-  std::getline(rest >> number >> std::ws, path);
+  std::getline(rest >> number >> arguments.size.rows >> arguments.size.length >> std::ws, path);
   if (verb == "next") {
     const auto stream = With(member, [&](Caller& caller) { return caller.streams.at(number); });
     return stream->Next();
   }
-  int index = 0;
-  const std::shared_ptr<Remote> remote = With(member, [&](Caller& caller) {
-    index = caller.index;
-    return clients_.count(number) ? clients_[number].lock() : nullptr;
-  });
+  const std::shared_ptr<Remote> remote = FindClient(number);
   if (!remote) {
     throw Error(Error::Kind::kClosed,
                 "The host has dropped this client. To keep one, pass it to the factory.");
   }
   Target target = remote->client->target;
   target.path += path;
-  target.caller = index;
+  if (&remote->pool->clients() == this) {
+    target.caller = With(member, [](Caller& caller) { return caller.index; });
+  }
   CallOptions options;
   if (const auto& timeout = remote->client->timeout) options = CallOptions::timeout(*timeout);
   options.priority = remote->client->priority;
-  if (verb == "call") return target.Call(std::move(arguments), options);
+  if (verb != "open") return target.Call(std::move(arguments), options);
   // Its items come in the format of the question, which here has only tensors, and none of those.
   const auto stream =
       std::make_shared<StreamState>(target, std::move(arguments), Message{"P", {}, {}}, options);
@@ -143,19 +201,38 @@ std::shared_ptr<Task> Clients::Begin(const std::string& verb, uint64_t member, u
   return stream->opening();
 }
 
+Message Clients::DescribeEnded(uint64_t member, const std::vector<uint64_t>& ids) {
+  const auto calls = With(member, [&](Caller& caller) {
+    std::vector<std::pair<uint64_t, std::shared_ptr<Task>>> found;
+    for (const uint64_t id : ids) {
+      const auto call = caller.calls.find(id);
+      if (call == caller.calls.end()) continue;  // It was cancelled.
+      found.push_back(*call);
+      if (call->second->outcome().result.tensors.empty()) caller.calls.erase(call);
+    }
+    return found;
+  });
+  Args fields;
+  for (const auto& [id, task] : calls) {
+    const Message& result = task->outcome().result;
+    const Value bytes = result.tensors.empty() ? Value(Bytes{result.bytes}) : Value();
+    fields.insert(fields.end(), {id, Describe(task->outcome()), bytes});
+  }
+  return EncodeArguments(fields);
+}
+
 std::optional<Message> Clients::Ask(const std::string& key, Message message) try {
   std::istringstream words(key);
   std::string verb;
   uint64_t member = 0, id = 0;
   words >> verb >> member >> id;
-  const auto mailbox = With(member, [&](Caller&) { return mailboxes_.at(member); });
+  const bool is_loop = verb == "post" || verb == "collect" || verb == "bell";
+  const auto mailbox =
+      With(member, [&](Caller& caller) { return is_loop ? caller.for_loop : caller.for_thread; });
 
-  if (verb == "wait") {
-    std::unique_lock lock(mailbox->mutex);
-    mailbox->changed.wait_for(lock, kCheckInterval,
-                              [&] { return !mailbox->ended.empty() || mailbox->is_closed; });
-    return EncodeArguments({std::exchange(mailbox->ended, {})});
-  }
+  if (verb == "wait") return DescribeEnded(member, mailbox->WaitAndTake());
+  if (verb == "collect") return DescribeEnded(member, mailbox->Take());
+  if (verb == "bell") return EncodeArguments({mailbox->Bell()});
   if (verb == "close") {
     With(member, [&](Caller& caller) { return caller.streams.extract(id); });
     return Message{};
@@ -170,12 +247,8 @@ std::optional<Message> Clients::Ask(const std::string& key, Message message) try
   try {
     const std::shared_ptr<Task> task = Begin(verb, member, id, words, std::move(message));
     With(member, [&](Caller& caller) { caller.calls[id] = task; });
-    task->OnEnd([mailbox, id, task] {
-      const std::lock_guard lock(mailbox->mutex);
-      mailbox->ended.push_back(Tuple{id, Describe(task->outcome())});
-      mailbox->changed.notify_all();
-    });
-    return EncodeArguments({Value()});
+    task->OnEnd([mailbox, id] { mailbox->Add(id); });
+    return Message{};
   } catch (const Error& error) {
     return EncodeArguments({Describe(error)});
   }

@@ -1,7 +1,6 @@
 // Calls that one interpreter makes through the pool, as one stage of a pipeline calls the next.
 #pragma once
 
-#include <condition_variable>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -41,37 +40,34 @@ class Clients {
   void Leave(const Member& member);
 
   // The key is "VERB MEMBER ID" and more. The guest gives each of its calls an ID.
-  // - "call" and "open" take " CLIENT PATH" and the arguments. "open" starts a stream.
+  // - "call" and "open" take " CLIENT ROWS LENGTH PATH" and the arguments. "open" starts a stream.
+  //   The client may belong to any pool of the process. The answer is empty, or an error.
   // - "next" takes " STREAM", the ID of the opening, and asks for an item.
   // - "cancel" ends a call, and "close" a stream.
-  // - "wait" answers, within a moment, with the IDs and errors of the calls that have ended.
-  // - "take" answers with the result of such a call.
+  // - "wait" answers, within a moment, with the ID, error and result of each call that has ended.
+  // - "take" answers with a result that "wait" has left out, because it has tensors.
+  // - For an event loop, "post" is like "call", and "collect" is like "wait" for those calls but
+  //   answers at once. "bell" answers with a descriptor that is readable when one has ended.
   // There is no answer for a member that has left.
   std::optional<Message> Ask(const std::string& key, Message message);
 
  private:
+  class Mailbox;
   struct Caller {
     int index;
+    std::shared_ptr<Mailbox> for_thread, for_loop;
     std::map<uint64_t, std::shared_ptr<Task>> calls = {};
     std::map<uint64_t, std::shared_ptr<StreamState>> streams = {};
   };
-  // Its lock is the last that a thread takes.
-  struct Mailbox {
-    std::mutex mutex;
-    std::condition_variable changed;
-    std::vector<Value> ended;
-    bool is_closed = false;
-  };
 
+  Message DescribeEnded(uint64_t member, const std::vector<uint64_t>& ids);
   std::shared_ptr<Task> Begin(const std::string& verb, uint64_t member, uint64_t id,
                               std::istream& rest, Message arguments);
   template <class Function>
   auto With(uint64_t member, const Function& function);
 
   std::mutex mutex_;
-  std::map<uint64_t, std::weak_ptr<Remote>> clients_;
   std::map<uint64_t, Caller> callers_;
-  std::map<uint64_t, std::shared_ptr<Mailbox>> mailboxes_;
 };
 
 }  // namespace torch_deploy::internal

@@ -1,4 +1,4 @@
-"""The options of `batched`, and the size by which the queue groups its calls."""
+"""The options of `batched`."""
 
 from __future__ import annotations
 
@@ -7,13 +7,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from _torch_deploy_wire.tensors import is_array, is_torch
-
 # A position or a name.
 Key = int | str
 # The host's core holds a fill as a double.
 _LARGEST_EXACT_INTEGER = 2**53
-_SIZED_ROWS = (str, list)
 
 
 def as_keys(keys: Iterable[Key] | Key, option: str) -> list[Key]:
@@ -53,29 +50,15 @@ class Pad:
         object.__setattr__(self, "trim", tuple(as_keys(self.trim, "Pad's trim")))
 
 
-def measure_call(
-    likely_keys: list[Key], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[int, int]:
-    """The rows and length of the first argument that holds rows, as in objects/batches.cc."""
-    if len(args) + len(kwargs) > 1:
-        arguments: dict[Any, Any] = dict(enumerate(args)) | kwargs
-        args = (*(arguments[key] for key in likely_keys if key in arguments), *args)
-    return _first_size(args) or _first_size(kwargs.values()) or (0, 0)
-
-
-def _first_size(values: Iterable[Any]) -> tuple[int, int] | None:
-    for value in values:
-        if isinstance(value, list):
-            longest = 0
-            for row in value:
-                if type(row) in _SIZED_ROWS and len(row) > longest:
-                    longest = len(row)
-            return len(value), longest
-        if (is_torch(value) or is_array(value)) and not getattr(value, "is_nested", False):
-            if shape := value.shape:
-                return shape[0], shape[1] if len(shape) > 1 else 0
-        elif isinstance(value, tuple | Mapping):
-            parts = value if isinstance(value, tuple) else value.values()
-            if size := _first_size(parts):
-                return size
-    return None
+def check_options(
+    max_rows: int | None, batch_args: Iterable[Key] | Key | None, pad: Pad | None
+) -> list[Key]:
+    """Returns `batch_args` as a list."""
+    keys = [] if batch_args is None else as_keys(batch_args, "batch_args")
+    if batch_args is not None and not keys:
+        raise ValueError("batch_args must name an argument, or be None")
+    if max_rows is not None and not (isinstance(max_rows, int) and 0 < max_rows < 2**63):
+        raise ValueError(f"max_rows must be a whole number from 1 up, or None: {max_rows!r}")
+    if not isinstance(pad, Pad | None):
+        raise TypeError(f"pad must be a torch_deploy.Pad, and not a {type(pad).__name__}")
+    return keys

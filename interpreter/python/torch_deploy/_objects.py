@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
 from _torch_deploy_wire.pickling import Reference
+from _torch_deploy_wire.sizes import measure_call
 from _torch_deploy_wire.tensors import Message
 
-from torch_deploy._batches import Key, Pad, as_keys, measure_call
+from torch_deploy._batches import Key, Pad, check_options
 from torch_deploy._core import native, relaying
 from torch_deploy._future import Future
 from torch_deploy._lifetime import Owner
@@ -200,13 +201,7 @@ class Replicated(Handle):
             pad: lets calls of different lengths share a batch. To check the padding, a few calls
                 also run alone, so the function must be safe to repeat.
         """
-        keys = [] if batch_args is None else as_keys(batch_args, "batch_args")
-        if batch_args is not None and not keys:
-            raise ValueError("batch_args must name an argument, or be None")
-        if max_rows is not None and not (isinstance(max_rows, int) and 0 < max_rows < 2**63):
-            raise ValueError(f"max_rows must be a whole number from 1 up, or None: {max_rows!r}")
-        if not isinstance(pad, Pad | None):
-            raise TypeError(f"pad must be a torch_deploy.Pad, and not a {type(pad).__name__}")
+        keys = check_options(max_rows, batch_args, pad)
         padding = native.Pad(pad.fill, pad.side == "left", pad.trim) if pad else None
         batched = self._at(
             self._target.batched(max(max_batch, 0), max_wait, keys, retry_alone, max_rows, padding)

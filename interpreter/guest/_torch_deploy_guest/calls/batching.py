@@ -15,6 +15,7 @@ from _torch_deploy_native import ask_host, was_interrupted
 from _torch_deploy_wire.errors import GuestError
 from _torch_deploy_wire.interruptions import CallInterrupted
 from _torch_deploy_wire.parcel import Passing
+from _torch_deploy_wire.sizes import longest_row
 from _torch_deploy_wire.tensors import is_torch
 
 from _torch_deploy_guest.calls import guard, padding, rows
@@ -199,14 +200,6 @@ def _warn_once(call: Call, consequence: str, reason: str) -> None:
         _log.warning("%s, since %s.", consequence, reason)
 
 
-def _longest_row(items: list[Any]) -> int:
-    longest = 0
-    for row in items:
-        if isinstance(row, (str, list)) and len(row) > longest:
-            longest = len(row)
-    return longest
-
-
 def _padding_of(
     call: Call, options: BatchOptions, found: list[Any]
 ) -> tuple[padding.Pad | None, int | None]:
@@ -217,7 +210,7 @@ def _padding_of(
     are_lists = all(isinstance(leaf, list) for leaf in found)
     if are_lists and options.pad.fill.keys().isdisjoint(map(parameters.name_of, arguments)):
         # The function makes and pads the tensors, as a tokenizer does.
-        return None, max(map(_longest_row, found))
+        return None, max(map(longest_row, found))
     try:
         return options.pad, options.pad.length_of(arguments, parameters)
     except padding.UnpaddableError as reason:
@@ -283,7 +276,7 @@ def _is_one_list(call: Call) -> bool:
 def _like(other: _Member, call: Call) -> _Member:
     """Both have one list for their arguments."""
     (items,), is_padded = call.args, other.is_padded_by_function
-    length = _longest_row(items) if is_padded else 0
+    length = longest_row(items) if is_padded else 0
     return _Member(call, other.keys, len(items), None, length, is_padded)
 
 

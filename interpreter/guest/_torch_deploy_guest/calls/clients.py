@@ -4,12 +4,13 @@ import _thread
 import concurrent.futures
 import contextlib
 import itertools
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from typing import Any, NoReturn, Self
 
 import _torch_deploy_native as native
 from _torch_deploy_wire import context, errors, exceptions, framing
 from _torch_deploy_wire.parcel import Parcel, Passing, take_over
+from _torch_deploy_wire.sizes import measure_call
 from _torch_deploy_wire.tensors import Message, export_tensor, import_tensor
 
 from _torch_deploy_guest.calls import guard, value_codec
@@ -25,21 +26,45 @@ _ERROR_TYPES: dict[str, type[Exception]] = {
     "QueueFull": errors.QueueFull,
     "TimeoutError": TimeoutError,
 }
-_ids = itertools.count(1)
+ids = itertools.count(1)
 _pending: dict[int, "Future"] = {}
 _is_delivering = _thread.allocate_lock()
 
 
-def _ask(verb: str, id: int = 0, rest: str = "", message: Message = _NOTHING) -> Message:
+def ask(verb: str, id: int = 0, rest: str = "", message: Message = _NOTHING) -> Message:
     key = f"{verb} {context.member_id} {id} {rest}".encode()
     if answer := native.ask_host("client", key, message):
         return answer
     raise errors.PoolClosed("This interpreter has left its pool.")
 
 
-def _value_of(answer: Message) -> Any:
+def values_of(answer: Message) -> tuple[Any, ...]:
     """The host's own answers are plain data, with no tensors or objects."""
-    return value_codec.decode(answer[0], [], lambda index, path: None)[0][0]
+    return value_codec.decode(answer[0], [], lambda index, path: None)[0]
+
+
+def begin(verb: str, id: int, rest: str, arguments: Message) -> None:
+    if (answer := ask(verb, id, rest, arguments))[0]:
+        raise _error_of(*values_of(answer)[0])
+
+
+def deliver(verb: str, pending: dict[int, Any]) -> bool:
+    """Finishes the futures of the calls that have ended. Returns whether there were any."""
+    fields = values_of(ask(verb))
+    for at in range(0, len(fields), 3):
+        id, error, data = fields[at : at + 3]
+        result = ask("take", id) if data is None else (data, [], [])
+        if (future := pending.pop(id, None)) is None:
+            continue
+        try:
+            if error:
+                raise _error_of(*error)
+            value = _unpack(result)
+        except BaseException as failure:
+            future.set_exception(failure)
+        else:
+            future.set_result(value)
+    return bool(fields)
 
 
 def _error_of(is_python: bool, name: str, text: str, trace: str, pickled: bytes) -> BaseException:
@@ -49,9 +74,11 @@ def _error_of(is_python: bool, name: str, text: str, trace: str, pickled: bytes)
 
 
 def _pack(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Message:
+    if native.is_builtin_data(whole := (None, args, kwargs)):
+        return framing.frame_data(whole), [], []
     parcel = Parcel(Passing.COPY)
     parts = [("args", args), ("kwargs", kwargs)]
-    body, _ = framing.pickle_whole((None, args, kwargs), parcel, parts)
+    body, _ = framing.pickle_whole(whole, parcel, parts)
     device.wait_for_pinned(parcel.parts)
     carriers, layout = parcel.pack()
     device.send([tensor for tensor, _ in carriers], frozenset(), None)
@@ -61,7 +88,8 @@ def _pack(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Message:
 def _unpack(message: Message) -> Any:
     data, capsules, _ = message
     carriers = [take_over(import_tensor(capsule, flags), flags) for capsule, flags in capsules]
-    device.receive(carriers, None)
+    if carriers:
+        device.receive(carriers, None)
     value, was_pickled, _ = framing.unframe(data, carriers)
     return value if was_pickled else value[0]
 
@@ -71,11 +99,10 @@ class Future(concurrent.futures.Future[Any]):
 
     def __init__(self, verb: str, rest: str, arguments: Message = _NOTHING) -> None:
         super().__init__()
-        self.id, self.serial = next(_ids), native.running_serial()
+        self.id, self.serial = next(ids), native.running_serial()
         _pending[self.id] = self
         try:
-            if error := _value_of(_ask(verb, self.id, rest, arguments)):
-                raise _error_of(*error)
+            begin(verb, self.id, rest, arguments)
         except BaseException:
             self.cancel()
             raise
@@ -87,7 +114,7 @@ class Future(concurrent.futures.Future[Any]):
         if not _pending.pop(self.id, None):
             return self.cancelled()
         with contextlib.suppress(errors.PoolClosed):
-            _ask("cancel", self.id)
+            ask("cancel", self.id)
         super().cancel()
         self.set_running_or_notify_cancel()
         return True
@@ -120,28 +147,14 @@ def _deliver() -> None:
     if not _is_delivering.acquire(blocking=False):
         return
     try:
-        while (ended := _value_of(_ask("wait"))) or _pending:
-            for id, error in ended:
-                _finish(id, error, _ask("take", id))
+        while deliver("wait", _pending) or _pending:
+            pass
     except errors.PoolClosed as error:
         while _pending:
             _pending.popitem()[1].set_exception(error)
     finally:
         _is_delivering.release()
     _ensure_delivery()
-
-
-def _finish(id: int, error: tuple[Any, ...] | None, result: Message) -> None:
-    if not (future := _pending.pop(id, None)):
-        return
-    try:
-        if error:
-            raise _error_of(*error)
-        value = _unpack(result)
-    except BaseException as failure:
-        future.set_exception(failure)
-    else:
-        future.set_result(value)
 
 
 class Stream:
@@ -188,7 +201,7 @@ class Stream:
         id, self._id = self._id, 0
         if id:
             with contextlib.suppress(errors.PoolClosed):
-                _ask("close", id)
+                ask("close", id)
 
     def __enter__(self) -> Self:
         return self
@@ -202,20 +215,25 @@ class Stream:
 class Client:
     """Calls an object through the pool, with the batching and the options that it was made with."""
 
-    def __init__(self, number: int, path: str = "") -> None:
-        self._number, self._path = number, path
+    def __init__(self, number: int, path: str = "", row_keys: Sequence[int | str] = ()) -> None:
+        """`row_keys` are the arguments that are most likely to hold the rows."""
+        self._number, self._path, self._row_keys = number, path, list(row_keys)
 
     def attr(self, name: str) -> "Client":
-        return Client(self._number, f"{self._path}.{name}")
+        return Client(self._number, f"{self._path}.{name}", self._row_keys)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.submit(*args, **kwargs).wait()
 
     def submit(self, /, *args: Any, **kwargs: Any) -> Future:
-        return Future("call", f"{self._number} {self._path}", _pack(args, kwargs))
+        return Future("call", *self._request(args, kwargs))
 
     def stream(self, /, *args: Any, **kwargs: Any) -> Stream:
-        return Stream(Future("open", f"{self._number} {self._path}", _pack(args, kwargs)))
+        return Stream(Future("open", *self._request(args, kwargs)))
+
+    def _request(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[str, Message]:
+        rows, length = measure_call(self._row_keys, args, kwargs)
+        return f"{self._number} {rows} {length} {self._path}", _pack(args, kwargs)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("only the host can pass a client to an interpreter")
