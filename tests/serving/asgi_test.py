@@ -371,7 +371,7 @@ def test_a_port_is_taken_even_if_another_such_server_has_it(serve):
         ("--processes=3", "--interpreters must be"),
         ("--devices=0,x", "--devices must be"),
         ("--devices=1", "CUDA_VISIBLE_DEVICES is '3'"),
-        ("--reload", "--reload cannot be honoured"),
+        ("--reload", "--reload is not supported"),
     ],
 )
 def test_a_bad_option_is_named(serve, option, message):

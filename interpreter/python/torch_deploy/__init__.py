@@ -22,6 +22,7 @@ from _torch_deploy_wire.lending import lend
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from torch_deploy._batched import BatchedFunction, batched
     from torch_deploy._batches import Pad
     from torch_deploy._future import Future
     from torch_deploy._lease import Lease
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AllModels",
+    "BatchedFunction",
     "CallInterrupted",
     "Future",
     "GuestError",
@@ -51,6 +53,7 @@ __all__ = [
     "Replicated",
     "Stats",
     "Stream",
+    "batched",
     "current_device",
     "interpreter_index",
     "lend",
@@ -60,6 +63,7 @@ __all__ = [
 
 # Code in an interpreter may import this package, and mostly needs none of these.
 _HOST_MODULES = {
+    "BatchedFunction": "_batched",
     "Future": "_future",
     "Handle": "_objects",
     "Histogram": "_records",
@@ -72,6 +76,7 @@ _HOST_MODULES = {
     "Replicated": "_objects",
     "Stats": "_records",
     "Stream": "_stream",
+    "batched": "_batched",
 }
 
 if not TYPE_CHECKING:

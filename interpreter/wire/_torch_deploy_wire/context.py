@@ -20,17 +20,20 @@ class AllModels:
     """
 
 
-def share_models() -> tuple[int, int]:
+def share_models(cuda_graphs: bool = False) -> tuple[int, int]:
     """Shares the parameters of all the models in this interpreter, and of those loaded later.
 
     They are shared with every interpreter of the process that has equal ones. Call it on any thread
     and at any moment. Returns the bytes of this interpreter's tensors that others can use too, and
     the bytes that are private. In a plain Python process it does nothing, and returns (0, 0).
+
+    With `cuda_graphs`, the outermost modules on a GPU then replay as CUDA graphs, wherever autograd
+    is off. That holds for later models too.
     """
     if index is None:
         return 0, 0
     sharing = importlib.import_module("_torch_deploy_guest.replicas.all_models")
-    counts: tuple[int, int] = sharing.share_all_models()
+    counts: tuple[int, int] = sharing.share_all_models(*[True] * cuda_graphs)
     return counts
 
 

@@ -2,7 +2,7 @@
 
 
 class PoolError(RuntimeError):
-    """A pool could not start, or was misused."""
+    """The base class of a pool's errors. Raised itself if a pool cannot start or is misused."""
 
 
 class PoolClosed(PoolError):
@@ -22,7 +22,11 @@ class QueueFull(PoolError):
 
 
 class GuestError(Exception):
-    """An interpreter's exception that cannot be raised here as itself, SystemExit among them."""
+    """Stands in for an interpreter's exception that cannot be raised in the host.
+
+    That is SystemExit, KeyboardInterrupt, or one that cannot be unpickled. `type` and `message`
+    describe the original.
+    """
 
     def __init__(self, type: str, message: str) -> None:
         super().__init__(type, message)

@@ -23,7 +23,7 @@ def pickle_whole(
     try:
         return pickling.dumps(value, parcel)
     except RecursionError as error:
-        raise TypeError(f"A value is nested too deep to cross: {error}") from None
+        raise TypeError(f"A value is nested too deeply to be sent: {error}") from None
     except Exception as error:
         raise Misfits(value).explain(parts) or error from None
 

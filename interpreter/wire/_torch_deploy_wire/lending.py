@@ -14,10 +14,10 @@ _lent_arrays: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionar
 
 
 def lend(value: T) -> T:
-    """A tensor or array with the memory of `value`, which crosses with no copy.
+    """Returns a view of a tensor or array that is passed between interpreters without a copy.
 
-    Both sides then see that memory, and each other's writes. It lasts until both have let go.
-    `value` itself is still copied when it crosses.
+    Both sides then use the same memory, and see each other's writes. The memory is freed once both
+    have dropped it. Passing `value` itself still copies it.
     """
     lent: T = _twin_of(value)
     mark_lent(lent)

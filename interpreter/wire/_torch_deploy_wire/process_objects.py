@@ -37,7 +37,7 @@ class _Descriptor:
 
     def detach(self) -> int:
         if _identity_of(self._number) != self._file:
-            raise OSError("A pipe or socket cannot cross here: its descriptor has been closed.")
+            raise OSError("A pipe or socket cannot be sent: its descriptor has been closed.")
         return os.dup(self._number)
 
 

@@ -48,8 +48,8 @@ def _allocator_place(torch: Any) -> int:
     found = (ours.data, ours.size, ours.is_resizable, theirs.is_resizable, theirs.pointers[place])
     if found != (own.data_ptr(), 3, True, False, None) or not ours.pointers[place]:
         raise RuntimeError(
-            f"torch_deploy does not know the storages of torch {torch.__version__}. Use a newer"
-            " rules_pytorch, or an older torch."
+            f"torch_deploy does not support the storage layout of torch {torch.__version__}. Use a"
+            " newer rules_pytorch, or an older torch."
         )
     return place
 

@@ -22,10 +22,23 @@ _OWN_OPTIONS = [
     click.Option(
         ["--processes"],
         type=int,
-        help="Deal the interpreters to so many processes, so that a crash takes only some. By"
+        help="Spread the interpreters over this many processes, so that a crash ends only some. By"
         " default 1, or one for each of --devices.",
     ),
-    click.Option(["--devices"], metavar="0,1", help="GPUs. Each process sees one of them alone."),
+    click.Option(
+        ["--devices"],
+        metavar="0,1",
+        help="The GPUs to use. Each gets one process, which sees only that GPU.",
+    ),
+    click.Option(
+        ["--batch-interpreters"],
+        type=click.IntRange(min=0),
+        help="How many more interpreters run the app's batched functions. By default one for every"
+        " four workers on a GPU, and one for each on the CPU. With 0, calls are not joined.",
+    ),
+    click.Option(
+        ["--cuda-graphs"], is_flag=True, help="Replay the app's torch.nn.Modules as CUDA graphs."
+    ),
 ]
 _SIGNALS = (
     "SIGTERM and Ctrl-C let the open requests finish. SIGHUP loads the app again. SIGUSR1 logs"
@@ -34,11 +47,17 @@ _SIGNALS = (
 
 
 def _serve(
-    processes: int | None, devices: str | None, app_dir: str, workers: int | None, **options: Any
+    processes: int | None,
+    devices: str | None,
+    batch_interpreters: int | None,
+    cuda_graphs: bool,
+    app_dir: str,
+    workers: int | None,
+    **options: Any,
 ) -> None:
     if options["reload"]:
         raise click.UsageError(
-            "--reload cannot be honoured: it runs one worker, which has nothing to share. Use"
+            "--reload is not supported: it runs one worker, which has nothing to share. Use"
             " uvicorn --reload while you develop, and send SIGHUP to load a served app again."
         )
     if not 0 <= options["port"] < 1 << 16:
@@ -49,12 +68,15 @@ def _serve(
     config = uvicorn.Config(workers=workers, **options)  # It also loads --env-file, for all.
     if workers is None and "WEB_CONCURRENCY" in os.environ:
         workers = config.workers
-    plan = _plan(workers, processes, devices)
+    plan = Plan(*_deal(workers, processes, devices), batch_interpreters, cuda_graphs)
     with _listening(config) as listener:
         sys.exit(Supervisor(options | {"env_file": None}, listener, plan).run())
 
 
-def _plan(workers: int | None, processes: int | None, devices: str | None) -> Plan:
+def _deal(
+    workers: int | None, processes: int | None, devices: str | None
+) -> tuple[int, list[str | None]]:
+    """Returns how many workers there are, and each process's GPU."""
     gpus = [] if devices is None else [_gpu_named(name.strip()) for name in devices.split(",")]
     processes = len(gpus) or 1 if processes is None else processes
     workers = processes if workers is None else workers
@@ -62,7 +84,7 @@ def _plan(workers: int | None, processes: int | None, devices: str | None) -> Pl
         raise click.UsageError("--processes must be 1 or more, and one for each of --devices")
     if workers < processes:
         raise click.UsageError("--interpreters must be 1 or more, and one for each process")
-    return Plan(workers, [gpus[at % len(gpus)] if gpus else None for at in range(processes)])
+    return workers, [gpus[at % len(gpus)] if gpus else None for at in range(processes)]
 
 
 def _gpu_named(name: str) -> str:

@@ -7,11 +7,13 @@ import socket
 import sys
 import time
 from dataclasses import dataclass
+from typing import Any
 
 import torch_deploy
 
 from _torch_deploy_asgi import gpu
-from _torch_deploy_asgi.settings import Settings
+from _torch_deploy_asgi.batch_pool import BatchPool
+from _torch_deploy_asgi.settings import Settings, say
 from _torch_deploy_asgi.worker_table import Fault, Order, Row, State, WorkerTable
 
 _TICK_SECONDS = 0.05
@@ -30,16 +32,17 @@ class _Slot:
     back_off: float = 0
 
 
-def _say(message: str) -> None:
-    """uvicorn's logging is for the supervisor and the workers. It would cost a process memory."""
-    sys.stderr.write(f"torch-deploy: {message}\n")
-
-
 def _exit_after_crash(call: torch_deploy.Future | None) -> None:
     """At once, since the other workers would go on taking connections until the process ends."""
     if call and not call.cancelled() and isinstance(call.exception(), torch_deploy.PoolBroken):
-        _say(str(call.exception()))
+        say(str(call.exception()))
         os._exit(1)
+
+
+def _check_has_gpu(pool: torch_deploy.Pool) -> None:
+    if "cpu" in pool.lookup("torch_deploy:current_device").call_all():
+        cause = "torch finds none" if gpu.has_driver() else "this machine has no NVIDIA driver"
+        raise RuntimeError(f"--cuda-graphs needs a GPU, and {cause}.")
 
 
 class _Process:
@@ -48,6 +51,9 @@ class _Process:
         rows = WorkerTable(settings.table).rows()
         self._slots = [_Slot(index, rows[at]) for index, at in enumerate(settings.rows)]
         self._first_row = self._slots[0].row
+        self._batch_rows = [rows[at] for at in settings.batch_rows]
+        self._batches = BatchPool(settings, self._batch_rows, self._open_pool)
+        self._needs_gpu = bool(settings.device) and gpu.has_driver()
         self._wants_report = False
 
     def take_signals(self) -> None:
@@ -62,18 +68,21 @@ class _Process:
         signal.signal(signal.SIGUSR1, lambda *_: setattr(self, "_wants_report", True))
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
+    def _open_pool(self, size: int, **options: Any) -> torch_deploy.Pool:
+        threads = 0 if "OMP_NUM_THREADS" in os.environ else 1
+        devices = ["cuda:0"] * self._needs_gpu
+        return torch_deploy.Pool(size, devices=devices, intra_op_threads=threads, **options)
+
     def run(self) -> None:
-        needs_gpu = bool(self._settings.device) and gpu.has_driver()
-        if self._settings.device and not needs_gpu:
-            _say("--devices names a GPU, but this machine has no NVIDIA driver.")
+        if self._settings.device and not self._needs_gpu:
+            say("--devices names a GPU, but this machine has no NVIDIA driver.")
         gpu.start_context()
+        if self._settings.starts_batches:
+            self._batches.open(len(self._batch_rows))
         try:
-            pool = torch_deploy.Pool(
-                len(self._slots),
-                devices=["cuda:0"] * needs_gpu,
-                intra_op_threads=0 if "OMP_NUM_THREADS" in os.environ else 1,
-                max_tasks_per_child=1,
-            )
+            pool = self._open_pool(len(self._slots), max_tasks_per_child=1)
+            if self._settings.cuda_graphs:
+                _check_has_gpu(pool)
         except Exception as error:
             self._first_row.fault = Fault.START_FAILED
             sys.exit(f"torch-deploy: The interpreters cannot start: {error}")
@@ -88,7 +97,9 @@ class _Process:
                     if not slot.call or slot.call.done():
                         _exit_after_crash(slot.call)
                         slot.row.state = State.ENDED
+                self._batches.stop_waiting()
                 self._tick(pool)
+            self._batches.close()
 
     def _keep_workers(self, pool: torch_deploy.Pool) -> None:
         """Until the supervisor tells the process to leave, as it does after a fault."""
@@ -100,9 +111,12 @@ class _Process:
                     self._note_end(slot, slot.call)
                 if not (slot.call or self._first_row.fault) and time.monotonic() >= slot.start_at:
                     slot.row.state, slot.starts_before = State.STARTING, slot.row.starts
-                    slot.call = serve.submit(self._settings, slot.index)
+                    channel = self._batches.new_channel(slot.index)
+                    slot.call = serve.submit(self._settings, slot.index, channel)
+                self._batches.open(slot.row.batch_interpreters_wanted)
+            self._first_row.fault = self._first_row.fault or self._batches.fault
             if not self._first_row.fault and (error := watch.sticky_error()):
-                _say(f"{error} has spoilt the GPU for all of process {os.getpid()}.")
+                say(f"{error} has made the GPU unusable for all of process {os.getpid()}.")
                 self._first_row.fault = Fault.GPU_LOST
             self._tick(pool)
 
@@ -113,7 +127,7 @@ class _Process:
             return
         name = f"Worker {self._settings.numbers[slot.index]}"
         if error := call.exception():
-            _say(f"{name} has failed: {error.__cause__ or error}")
+            say(f"{name} has failed: {error.__cause__ or error}")
         if not slot.row.starts:
             fault = Fault.START_FAILED if error else call.result() or Fault.START_FAILED
             self._first_row.fault = self._first_row.fault or fault
@@ -122,16 +136,26 @@ class _Process:
         slot.back_off = 0 if has_started else min(2 * slot.back_off or 0.25, _LONGEST_BACK_OFF)
         slot.start_at = time.monotonic() + slot.back_off
         if not has_started:
-            _say(f"{name} could not start again. The next try is in {slot.back_off:g} s.")
+            say(f"{name} could not start again. The next try is in {slot.back_off:g} s.")
 
     def _tick(self, pool: torch_deploy.Pool) -> None:
-        time.sleep(_TICK_SECONDS)
+        self._batches.answer_workers(_TICK_SECONDS)
+        self._batches.watch()
         if self._wants_report:
             self._wants_report = False
-            for slot in self._slots:
-                slot.row.reports += 1
-            for index, stack in enumerate(pool.stacks()):
-                _say(f"Interpreter {index} of process {os.getpid()}:\n{stack or 'is idle'}")
+            for row in (*(slot.row for slot in self._slots), *self._batch_rows):
+                row.reports += 1
+            _report("Interpreter", pool)
+            if self._batches.pool:
+                _report("Batch interpreter", self._batches.pool)
+                self._batches.report()
+
+
+def _report(kind: str, pool: torch_deploy.Pool) -> None:
+    for index, stack in enumerate(pool.stacks()):
+        say(f"{kind} {index} of process {os.getpid()}:\n{stack or 'is idle'}")
+    if (stats := pool.stats()).graph_calls:
+        say(f"{kind}s have replayed {stats.graph_replays} of {stats.graph_calls} calls as graphs.")
 
 
 def main() -> None:

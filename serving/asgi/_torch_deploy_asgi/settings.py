@@ -1,5 +1,6 @@
 """What the supervisor tells a process, and the process its workers, when it starts them."""
 
+import sys
 from typing import Any, NamedTuple
 
 
@@ -14,6 +15,17 @@ class Settings(NamedTuple):
     # For each of the process's workers: its row of the table, and its number in the server.
     rows: list[int]
     numbers: list[int]
+    # Likewise for the batch interpreters that it may have.
+    batch_rows: list[int]
+    batch_numbers: list[int]
+    # Whether all of those start at once. Otherwise some do, if the app defines a batched function.
+    starts_batches: bool
+    cuda_graphs: bool
     # As --devices has it.
     device: str | None
     loads_in_turns: bool
+
+
+def say(message: str) -> None:
+    """For a process. uvicorn's logging would cost it memory."""
+    sys.stderr.write(f"torch-deploy: {message}\n")

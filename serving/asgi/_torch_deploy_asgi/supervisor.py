@@ -30,6 +30,9 @@ class Plan(NamedTuple):
     workers: int
     # For each process: its GPU, or None to leave it all of them.
     devices: list[str | None]
+    # In all, or None for as many as each process sees fit.
+    batch_interpreters: int | None
+    cuda_graphs: bool
 
 
 @dataclass
@@ -37,6 +40,7 @@ class _Slot:
     """The place of one process, and of those that replace it."""
 
     numbers: list[int]
+    batch_numbers: list[int]
     device: str | None
     child: Child | None = None
     start_at: float = 0
@@ -100,7 +104,7 @@ class Supervisor:
         elif number in _RELOAD_SIGNALS and self._status is None:
             workers = self._plan.workers + _RELOAD_SIGNALS[signal.Signals(number)]
             if workers < len(self._plan.devices):
-                _log.info("Each process has one interpreter, so there cannot be fewer.")
+                _log.info("Cannot remove an interpreter: each process is down to one.")
                 return
             _log.info("Received %s. Starting new workers.", signal.Signals(number).name)
             self._plan = self._plan._replace(workers=workers)
@@ -109,9 +113,13 @@ class Supervisor:
     def _start_all(self) -> None:
         """In place of any that are still starting, since those may have read older files."""
         self._dismiss(self._starting, Order.DRAIN)
-        workers, devices = self._plan
+        workers, devices, wanted, _ = self._plan
+        # Each process needs one, unless none are wanted.
+        batchers = workers if wanted is None else wanted and max(wanted, len(devices))
+        numbers = list(range(1, 1 + workers + batchers))
+        step = len(devices)
         self._starting = [
-            _Slot(list(range(1 + index, 1 + workers, len(devices))), device)
+            _Slot(numbers[index:workers:step], numbers[workers + index :: step], device)
             for index, device in enumerate(devices)
         ]
         self._started_at = self._logged_at = time.monotonic()
@@ -173,7 +181,9 @@ class Supervisor:
             shared = max(row.shared_bytes for row in child.rows) / 2**20
             private = sum(row.private_bytes for row in child.rows) / 2**20
             if shared or private:
-                message = "Process %d shares %.0f MiB of weights, and has %.0f MiB that it cannot."
+                message = (
+                    "Process %d shares %.0f MiB of weights, and has %.0f MiB that it cannot share."
+                )
                 _log.info(message, child.pid, shared, private)
 
     def _url(self) -> str:
@@ -208,20 +218,26 @@ class Supervisor:
         _log.error("%s. Another starts in %g s.", cause, slot.back_off)
 
     def _spawn(self, slot: _Slot, order: Order) -> Child:
-        taken = {index for child in self._children() for index in child.settings.rows}
-        indexes = self._table.new_rows(len(slot.numbers), taken)
+        others = [child.settings for child in self._children()]
+        taken = {index for each in others for index in (*each.rows, *each.batch_rows)}
+        count = len(slot.numbers)
+        indexes = self._table.new_rows(count + len(slot.batch_numbers), taken)
         settings = Settings(
             uvicorn=self._options | {"workers": self._plan.workers},
             argv=sys.argv,
             supervisor_pid=os.getpid(),
             listener=self._listener.fileno(),
             table=self._table.descriptor,
-            rows=indexes,
+            rows=indexes[:count],
             numbers=slot.numbers,
+            batch_rows=indexes[count:],
+            batch_numbers=slot.batch_numbers,
+            starts_batches=bool(self._plan.batch_interpreters),
+            cuda_graphs=self._plan.cuda_graphs,
             device=slot.device,
             loads_in_turns=self._loads_in_turns or self._plan.workers == 1,
         )
-        return Child(settings, [self._table.rows()[index] for index in indexes], order)
+        return Child(settings, self._table.rows(), order)
 
     def _dismiss(self, slots: list[_Slot], order: Order, message: str | None = None) -> None:
         """Empties the slots, and the list."""

@@ -1,4 +1,4 @@
-"""A row of numbers for each worker, in memory that all the server's processes share.
+"""A row of numbers for each interpreter, in memory that all the server's processes share.
 
 Each number has one writer at a time and is read by polling, so that nobody ever waits for
 another, which may have crashed or hung.
@@ -47,6 +47,7 @@ class Fault(enum.IntEnum):
     START_FAILED = 1
     OUT_OF_MEMORY = 2
     GPU_LOST = 3
+    BATCHES_LOST = 4
 
 
 class _Column:
@@ -73,6 +74,8 @@ class Row:
     connections, looks, accepted_at = _Column(8), _Column(9), _Column(10)
     # Of its weights.
     has_shared, shared_bytes, private_bytes = _Column(11), _Column(12), _Column(13)
+    # See batch_pool.py.
+    batch_interpreters_wanted, heart_thread = _Column(14), _Column(15)
 
     def __init__(self, cells: memoryview) -> None:
         self.cells = cells
@@ -105,6 +108,6 @@ class WorkerTable:
         """For the supervisor, which knows the rows that are in use."""
         indexes = [index for index in range(count + len(taken)) if index not in taken][:count]
         if indexes[-1] >= MOST_ROWS:
-            raise OSError(f"A server has {MOST_ROWS} workers at most, with those that still drain.")
+            raise OSError(f"A server has {MOST_ROWS} workers at most, including old ones.")
         self._cells[-1] = max(self._cells[-1], indexes[-1] + 1)
         return indexes

@@ -65,8 +65,8 @@ def _describe_forms(found: Any, wanted: Any, place: str) -> str:
         return f"{place} has another type or other keys"
     padded, alone = (tuple(x.shape) if rows.is_grid(x) else (len(x),) for x in (found, wanted))
     return (
-        f"{place} has the shape {padded}, and {alone} alone. Pad's trim names the results to cut"
-        " back, and cuts only dimension 1"
+        f"{place} has the shape {padded} when padded, but {alone} when the call runs alone. Name"
+        " the results to cut back in Pad's trim, which cuts only dimension 1"
     )
 
 

@@ -166,7 +166,7 @@ class _Splitter:
         if len(value) != self._result.total:
             return f"has {len(value)} rows"
         if layout and not self._result.holds_rows(value, place):
-            return f"had {layout.lengths[place]} for a call of {layout.row_count}"
+            return f"had {layout.lengths[place]} for a call of {layout.row_count} rows"
         return "cannot be sliced as it is"
 
 
