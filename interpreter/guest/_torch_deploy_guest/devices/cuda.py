@@ -9,6 +9,7 @@ but not with the other interpreters' streams.
 
 import ctypes
 import functools
+import os
 import sys
 import threading
 from typing import Any
@@ -52,6 +53,7 @@ class CudaDevice(Device):
             return
         self._enter_own_stream(index)
         self._start_threads_on_own_stream(index)
+        _refuse_other_visible_gpus(torch)
         self.name = f"cuda:{index}"
 
     def _enter_own_stream(self, index: int) -> None:
@@ -151,8 +153,9 @@ class CudaDevice(Device):
                 cause = ctypes.c_char_p()
                 driver.library().cuGetErrorString(status, ctypes.byref(cause))
                 message = (
-                    f"CUDA error {status} ({(cause.value or b'').decode()}) has spoilt the context"
-                    f" of cuda:{index}, which the whole process shares. Restart the process."
+                    f"CUDA error {status} ({(cause.value or b'').decode()}) has corrupted the"
+                    f" context of cuda:{index}, which the whole process shares. Restart the"
+                    " process."
                 )
                 ask_host("spoil", b"0", value_codec.encode_plain(message))
 
@@ -222,6 +225,25 @@ class CudaDevice(Device):
         driver.call("cuCtxGetDevice", ctypes.byref(index))
         driver.call("cuCtxPopCurrent_v2", ctypes.byref(context))
         return index.value
+
+
+def _refuse_other_visible_gpus(torch: Any) -> None:
+    """CUDA has read CUDA_VISIBLE_DEVICES already, so code that sets it would get the wrong GPU."""
+    putenv, variable = os.putenv, "CUDA_VISIBLE_DEVICES"
+    visible = os.environ.get(variable) or ",".join(map(str, range(torch.cuda.device_count())))
+
+    def checked(name: Any, value: Any) -> None:
+        wanted = os.fsdecode(value)
+        is_same = f"{visible},".startswith(f"{wanted},")  # Hiding later GPUs renumbers none.
+        if os.fsdecode(name) == variable and not is_same and torch.cuda.is_initialized():
+            raise RuntimeError(
+                f"Setting {variable} to {wanted!r} would have no effect: this process has started"
+                f" CUDA with {visible!r}. Set it before the process starts, or use the pool's"
+                " `devices` or serve's --devices. For a child process, pass it in `env`."
+            )
+        putenv(name, value)
+
+    os.putenv = checked
 
 
 def _gpus_of(tensors: list[Any]) -> frozenset[int]:
