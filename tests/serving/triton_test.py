@@ -238,11 +238,17 @@ def test_what_is_left_out_is_named(ours, source, named):
         ("model_transaction_policy { decoupled: true }", "does not support decoupled"),
         (parameter("EXECUTION_ENV_PATH", "x"), "ENV_PATH"),
         (parameter("FORCE_CPU_ONLY_INPUT_TENSORS", "false"), '"yes" or "no"'),
+        (parameter("CUDA_GRAPHS", "true"), 'CUDA_GRAPHS must be "yes" or "no"'),
         ('default_model_filename: "absent.py"', "no Python file absent.py"),
     ],
 )
 def test_a_configuration_that_cannot_work_is_refused(ours, config, named):
     assert named in failure_of(ours.load, "refused", source_of("probe"), PROBE + config)[1]
+
+
+def test_a_model_whose_is_ready_would_be_ignored_is_refused(ours):
+    source = "class TritonPythonModel:\n execute = is_ready = print"
+    assert "is_ready" in failure_of(ours.load, "unready", source, PROBE)[1]
 
 
 @pytest.mark.parametrize(
@@ -311,6 +317,13 @@ def test_instances_share_their_weights_until_they_are_unloaded(ours, stock):
     assert (shared_weights_mib(pid), mapped_weights_mib(pid)) == pytest.approx((4, 8), abs=0.2)
     ours.unload("linear")
     ours.wait_until(lambda: not shared_weights_mib(pid) and not mapped_weights_mib(pid))
+
+
+def test_the_parameter_for_cuda_graphs_reaches_the_interpreter(ours):
+    """graph_apps_test.py shows what the interpreter then does."""
+    ours.load("graphs", source_of("probe"), PROBE + instances(1) + parameter("CUDA_GRAPHS", "yes"))
+    flag = "__import__('sys').modules['_torch_deploy_guest.replicas.all_models']._uses_graphs"
+    assert [value_of(ours, flag, model=name) for name in ("graphs", "probe")] == ["True", "False"]
 
 
 def test_instances_load_together(ours):

@@ -11,7 +11,7 @@ from _torch_deploy_asgi.load_turns import LoadTurns
 from triton_python_backend_utils import Logger
 
 from _torch_deploy_triton import c_api
-from _torch_deploy_triton.errors import TritonError, TritonModelException
+from _torch_deploy_triton.errors import TritonError, TritonModelException, refuse
 from _torch_deploy_triton.inference import InferenceRequest, InferenceResponse
 from _torch_deploy_triton.model import Model
 
@@ -26,10 +26,13 @@ class Instance:
         model = Model(library, handle)
         config = json.loads(model.config())
         self._name, self._has_batches = name, config["max_batch_size"] > 0
-        self._takes_gpu_inputs = _takes_gpu_inputs(config)
+        self._takes_gpu_inputs = not _is_on(config, "FORCE_CPU_ONLY_INPUT_TENSORS", "yes")
+        cuda_graphs = _is_on(config, "CUDA_GRAPHS", "no")
         self._loop: Any = None
         with LoadTurns("/proc/self", torch_deploy.share_models, from_the_start=takes_turns):
             self._python = model.load_class()()
+            if hasattr(self._python, "is_ready"):
+                refuse("a model's is_ready")
             if hasattr(self._python, "initialize"):
                 self._python.initialize(
                     {
@@ -42,7 +45,7 @@ class Instance:
                         "model_version": model.version,
                     }
                 )
-        torch_deploy.share_models()
+        torch_deploy.share_models(cuda_graphs)
 
     def finalize(self) -> None:
         if hasattr(self._python, "finalize"):
@@ -106,12 +109,11 @@ class Instance:
         return TritonError(message)
 
 
-def _takes_gpu_inputs(config: dict[str, Any]) -> bool:
-    name = "FORCE_CPU_ONLY_INPUT_TENSORS"
-    value: str = config["parameters"].get(name, {"string_value": "yes"})["string_value"]
+def _is_on(config: dict[str, Any], name: str, default: str) -> bool:
+    value: str = config["parameters"].get(name, {"string_value": default})["string_value"]
     if value not in ("yes", "no"):
         raise TritonModelException(f'{name} must be "yes" or "no", and not {value!r}.')
-    return value == "no"
+    return value == "yes"
 
 
 def _answer_of(error: TritonError) -> Answer:

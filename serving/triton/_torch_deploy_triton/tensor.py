@@ -51,7 +51,7 @@ class Tensor:
 
         taken = torch.from_dlpack(tensor)
         if not taken.is_contiguous():
-            raise TritonModelException(f"The DLPack tensor {name} is not contiguous in C's order.")
+            raise TritonModelException(f"The DLPack tensor {name} is not C-contiguous.")
         if taken.is_cuda:
             # The producer has ordered its work before this stream's. But the model may have chosen
             # this stream for a moment only, and the response is copied later, on another.
@@ -95,7 +95,9 @@ class Tensor:
 
     def to_dlpack(self) -> Any:
         if self._type == STRING:
-            raise TritonModelException(f"{self._name} holds strings, which DLPack cannot.")
+            raise TritonModelException(
+                f"{self._name} holds strings, which DLPack does not support."
+            )
         # A plain capsule cannot say that its memory is read-only.
         array = self._array if self._array.flags.writeable else self._array.copy()
         if self._type != BF16:
@@ -133,7 +135,7 @@ class GpuTensor(Tensor):
 
     def as_numpy(self) -> Any:
         raise TritonModelException(
-            f"{self._name} is on a GPU, which numpy is not. Use to_dlpack()."
+            f"{self._name} is on a GPU, and numpy needs the CPU. Use to_dlpack()."
         )
 
     def to_dlpack(self) -> Any:

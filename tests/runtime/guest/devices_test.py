@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 import threading
 import types
 from unittest import mock
@@ -10,7 +11,7 @@ import pytest
 import torch
 from _torch_deploy_guest.devices import driver
 from _torch_deploy_guest.devices.cuda import CudaDevice
-from _torch_deploy_guest.replicas import graphs
+from _torch_deploy_guest.replicas import graph_recording, graphs
 from _torch_deploy_guest.torch_patches import graph_capture
 from _torch_deploy_wire.interruptions import CallInterrupted
 
@@ -84,9 +85,11 @@ def device(cuda, monkeypatch):
         "own" if is_blocking else "capture", gpu, cuda.events
     )
     monkeypatch.setattr(threading.Thread, "_bootstrap_inner", threading.Thread._bootstrap_inner)
+    monkeypatch.setattr(os, "putenv", os.putenv)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     device._gpu_of = {NAMED_STREAM: ITS_GPU}.__getitem__
     device.select("cuda:1")
-    monkeypatch.setattr(graphs, "device", device)
+    monkeypatch.setattr(graph_recording, "device", device)
     return device
 
 
@@ -134,11 +137,12 @@ def test_a_named_stream_is_taken_on_its_own_gpu_and_ordered_with_the_interpreter
 
 
 def test_a_graph_is_captured_on_the_gpu_of_its_tensors(device, cuda, monkeypatch):
-    monkeypatch.setattr(graphs, "_refusing_waits", contextlib.nullcontext)
+    monkeypatch.setattr(graph_recording, "_refusing_waits", contextlib.nullcontext)
+    monkeypatch.setattr(graph_recording, "_pool_holder", mock.Mock())
     module = types.SimpleNamespace(parameters=lambda: [tensor_on(2)], buffers=list)
     captured_on = []
     graph = mock.Mock(capture_begin=lambda _: captured_on.append(cuda.current_stream()))
-    with graphs._capturing(graph, None, graphs._only_gpu(module, [tensor_on(2)])):
+    with graph_recording.capturing(graph, graphs._only_gpu(module, [tensor_on(2)]), draws=True):
         pass
     assert (captured_on, cuda.current_stream()) == ([device.own_stream(2)], device.own_stream(1))
     with pytest.raises(graphs.UncapturableError, match="several GPUs"):
@@ -169,3 +173,15 @@ def test_a_capture_that_a_deadline_cuts_short_is_abandoned(device, cuda, error, 
             graph_capture.abandon_captures()
     assert graph.capture_end.called == is_open
     assert cuda.current_stream() == device.own_stream(1)
+
+
+@pytest.mark.parametrize("gpus", ["1", "", "0,2"])
+def test_choosing_other_gpus_after_cuda_has_started_is_refused(device, gpus):
+    with pytest.raises(RuntimeError, match="would have no effect"):
+        os.environ["CUDA_VISIBLE_DEVICES"] = gpus
+    assert "CUDA_VISIBLE_DEVICES" not in os.environ
+
+
+def test_naming_the_gpus_that_are_in_use_is_allowed(device):
+    with mock.patch.dict(os.environ, CUDA_VISIBLE_DEVICES="0,1"):
+        assert os.environ["CUDA_VISIBLE_DEVICES"] == "0,1"

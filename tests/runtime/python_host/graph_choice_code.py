@@ -1,26 +1,12 @@
-"""What graph_choice_test.py runs in an interpreter. A stand-in for a graph lets it use the CPU."""
+"""What graph_choice_test.py runs in an interpreter."""
 
 import copy
 import warnings
-from unittest import mock
 
 import torch
 from torch.autograd import forward_ad
 
-
-class StandIn:
-    """As with a real graph, its replay gives only the values of the results."""
-
-    replays, tolerance = 0, 1e-4
-
-    def __init__(self, forward, arguments, pool, held):
-        self.graph, self._forward = mock.Mock(), forward
-        self.memory = mock.Mock(storages=[], have_changed=bool)
-        self.result_structure = forward.run(arguments)[1]
-
-    def replay(self, arguments):
-        StandIn.replays += 1
-        return self._forward.run([torch.tensor(each.tolist()) for each in arguments])[0]
+from tests.runtime.python_host.graph_pretence_code import pretending
 
 
 def layers():
@@ -81,25 +67,12 @@ class Whole(torch.nn.Module):
         return self.use(self.part, x)
 
 
-def replays_with_right_answers(use):
-    from _torch_deploy_guest.replicas import graph_checks, graph_replay, graphs
+def check_answers(use):
+    from _torch_deploy_guest.replicas import replayed_modules
 
-    def describe(leaf, *_):
-        if not isinstance(leaf, torch.Tensor) or leaf.requires_grad:
-            raise graphs.UncapturableError("an argument")
-        return leaf.shape
-
-    model, StandIn.replays = Whole(use), 0
+    model = Whole(use)
     plain = copy.deepcopy(model)
-    with (
-        torch.no_grad(),
-        mock.patch.multiple(graph_replay, Graph=StandIn, describe=describe),
-        mock.patch.object(graph_checks, "describe", describe),
-        mock.patch.multiple(
-            torch.cuda, is_current_stream_capturing=lambda: False, graph_pool_handle=object
-        ),
-    ):
-        graph_replay._start_replaying(model)
+    with torch.no_grad(), pretending():
+        replayed_modules._start_replaying(model, keeps_autograd=False)
         for x in torch.randn(4, 2, 4):
             torch.testing.assert_close(model(x, object()), plain(x, None))
-    return StandIn.replays

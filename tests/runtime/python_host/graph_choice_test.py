@@ -7,5 +7,7 @@ from tests.runtime.python_host import graph_choice_code as code
 
 @pytest.mark.parametrize("use", code.USES)
 def test_a_part_replays_only_where_its_values_are_all_that_the_whole_needs(shared_pool, use):
-    replays = shared_pool.submit(code.replays_with_right_answers, use).result()
-    assert replays == (3 if use == "call" else 0)
+    before = shared_pool.stats().graph_replays
+    shared_pool.submit(code.check_answers, use).result()
+    # The whole hands over during its first call, so the part has three. The second is captured.
+    assert shared_pool.stats().graph_replays - before == (2 if use == "call" else 0)

@@ -135,7 +135,7 @@ def test_a_model_that_waits_replays_its_large_parts():
             assert_close(model(request), plain(request))
         # The whole's capture fails after its second call, so the third is the backbone's first.
         assert graph_counts(pool) == (2 + 8, 7)
-    assert ["Filtering runs without" in record.message for record in records] == [True]
+    assert [record.message for record in records if "runs without" in record.message] == []
 
 
 def test_buckets_serve_a_function_that_tokenizes_and_need_no_warm_up():

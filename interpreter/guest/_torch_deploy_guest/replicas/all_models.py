@@ -25,13 +25,16 @@ _MODULE_OF_HOOKS = "torch.nn.modules.module"
 _SECONDS_BETWEEN_LOOKS = 1
 # After its construction, a model may wait this long for its weights, or for its move to a GPU.
 _SECONDS_TO_WATCH = 120
+_uses_graphs = False
 
 
-def share_all_models() -> tuple[int, int]:
+def share_all_models(cuda_graphs: bool = False) -> tuple[int, int]:
     """See torch_deploy.share_models."""
+    global _uses_graphs
+    _uses_graphs |= cuda_graphs
     share_later_models()
     inventory = Inventory(context.AllModels())
-    share_parameters(inventory)
+    _share_and_replay(inventory)
     files = MappedFiles()
     total, shared = sum(storage.nbytes() for storage in inventory.tensors), 0
     for storage in inventory.tensors:
@@ -41,6 +44,15 @@ def share_all_models() -> tuple[int, int]:
             extents = files.extents_of(storages.address_of(storage), storage.nbytes())
             shared += sum(size for place, _, size in extents if place != "cpu")
     return shared, total - shared
+
+
+def _share_and_replay(inventory: Inventory) -> None:
+    """In this order, since a weight that a graph reads cannot move."""
+    share_parameters(inventory)
+    if _uses_graphs and inventory.tensors:
+        from _torch_deploy_guest.replicas.replayed_modules import replay_all_modules
+
+        replay_all_modules()
 
 
 @functools.cache
@@ -118,6 +130,6 @@ class _Watcher:
             ask_host("drop_released", b"", (b"", [], []))
             inventory = Inventory([each._parameters for each in self._live_modules()])
             inventory.has_all_models = True
-            share_parameters(inventory)
+            _share_and_replay(inventory)
         except Exception:
             logging.getLogger("torch_deploy").exception("A model could not be shared.")

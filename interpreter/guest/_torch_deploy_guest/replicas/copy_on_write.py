@@ -31,8 +31,8 @@ def _template(torch: Any) -> Any:
     counts = [ctypes.c_int64.from_address(owner + _COUNT_OFFSET) for owner in owners]
     if not (found := [count for count in counts if count.value == 2]):
         raise RuntimeError(
-            f"torch_deploy does not know the lazy clones of torch {torch.__version__}. Use a newer"
-            " rules_pytorch, or an older torch."
+            "torch_deploy does not support the copy-on-write storage of torch"
+            f" {torch.__version__}. Use a newer rules_pytorch, or an older torch."
         )
     found[0].value = 1 << 62
     return template

@@ -44,7 +44,7 @@ class Create(Control):
             if inventory.has_all_models:
                 share_later_models()
         if self._cuda_graphs:
-            from _torch_deploy_guest.replicas.graph_replay import replay_modules
+            from _torch_deploy_guest.replicas.replayed_modules import replay_modules
 
             replay_modules(replica)
         objects.keep(number, replica)
@@ -54,7 +54,7 @@ class Create(Control):
 def _refuse_meta_tensors(inventory: Inventory) -> None:
     if inventory.on_meta and not inventory.has_all_models:
         raise ValueError(
-            f"The factory has left {inventory.name_of(inventory.on_meta)} on the meta device, where"
-            " it has no values, and torch may compute with it all the same. A state_dict lacks"
-            " the buffers that are not persistent: assign those too."
+            f"The factory has left {inventory.name_of(inventory.on_meta)} on the meta device. It"
+            " has no values there, yet torch may compute with it and raise no error. A state_dict"
+            " lacks the buffers that are not persistent: assign those too."
         )

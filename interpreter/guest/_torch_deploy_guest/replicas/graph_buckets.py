@@ -6,9 +6,10 @@ import torch
 from _torch_deploy_wire.interruptions import CallInterrupted
 from torch.utils import _pytree as pytree
 
-from _torch_deploy_guest.calls.padding import Pad, UnpaddableError
-from _torch_deploy_guest.calls.parameters import Parameters, by_key
+from _torch_deploy_guest.calls.padding import Pad
+from _torch_deploy_guest.calls.parameters import Key, Parameters, by_key
 from _torch_deploy_guest.replicas.graph_checks import EagerCall
+from _torch_deploy_guest.replicas.graph_results import flatten_result
 from _torch_deploy_guest.replicas.graphs import Graph, UncapturableError
 
 _SHORTEST = 16
@@ -38,30 +39,38 @@ class Buckets:
     fail an assertion on the GPU, which ends CUDA for the whole process.
     """
 
-    def __init__(self, parameters: Parameters) -> None:
-        self._parameters = parameters
+    def __init__(self, module: torch.nn.Module) -> None:
+        self._parameters = Parameters(module)
+        # transformers' decoders find a row's last token by this.
+        padding_token = getattr(getattr(module, "config", None), "pad_token_id", None)
+        self._token_fills: dict[Key, int] = (
+            {"input_ids": padding_token} if type(padding_token) is int else {}
+        )
         self._longest = 0
 
     def size_of(
-        self, pad: Pad, args: tuple[Any, ...], kwargs: dict[str, Any], leaves: list[Any]
+        self, pad: Pad | None, args: tuple[Any, ...], kwargs: dict[str, Any], leaves: list[Any]
     ) -> Bucket | None:
-        """The call's own size, or None unless its tensors are just those that `pad` may pad."""
-        arguments = by_key(args, kwargs)
-        tensors = {
+        """The call's own size, or None unless all of its tensors can be padded.
+
+        Either `pad` names just those tensors, or one of them is an attention_mask.
+        """
+        tensors: dict[Key, Any] = {
             self._parameters.name_of(key): value
-            for key, value in arguments.items()
+            for key, value in by_key(args, kwargs).items()
             if type(value) is torch.Tensor
         }
-        tensor_count = sum(isinstance(leaf, torch.Tensor) for leaf in leaves)
-        if tensors.keys() != pad.fill.keys() or tensor_count != len(tensors):
+        if pad and tensors.keys() == pad.fill.keys():
+            fills, is_left = [pad.fill[name] for name in tensors], pad.is_left
+        elif "attention_mask" in tensors and tensors["attention_mask"].ndim == 2:
+            fills, is_left = [self._token_fills.get(name, 0) for name in tensors], False
+        else:
             return None
-        try:
-            length = pad.length_of(arguments, self._parameters)
-        except (UnpaddableError, ValueError):
+        shape, *others = {each.shape[:2] for each in tensors.values()}
+        has_nested = sum(isinstance(leaf, torch.Tensor) for leaf in leaves) != len(tensors)
+        if others or has_nested or len(shape) < 2 or 0 in shape:
             return None
-        rows, *others = set(map(len, tensors.values()))
-        fills = tuple(repr(pad.fill[name]) for name in tensors)
-        return Bucket(rows, length, fills, pad.is_left) if rows and length and not others else None
+        return Bucket(shape[0], shape[1], tuple(map(repr, fills)), is_left)
 
     def note_accepted(self, size: Bucket) -> None:
         self._longest = max(self._longest, size.length)
@@ -103,17 +112,17 @@ class Buckets:
 class BucketGraph(Graph):
     """Its spare rows repeat the first, which is valid input, unlike a row of padding."""
 
-    def __init__(self, call: EagerCall, pool: Any, bucket: Bucket) -> None:
-        """Tries the bucket with a short row of that call, which gets much padding."""
+    def __init__(self, call: EagerCall, bucket: Bucket) -> None:
+        """Tries the bucket with short rows of that call, which get much padding."""
         self._bucket, forward = bucket, call.forward
-        sample = [self._short_row(x) if type(x) is torch.Tensor else x for x in call.arguments]
+        sample = [self._short_rows(x) if type(x) is torch.Tensor else x for x in call.arguments]
         padded = [
             x.new_empty((bucket.rows, bucket.length, *x.shape[2:]))
             if type(x) is torch.Tensor
             else x
             for x in sample
         ]
-        _, length = self._write(padded, sample)
+        rows, length = self._write(padded, sample)
         with call.memory.preserved():
             try:
                 forward.run(padded)
@@ -125,23 +134,24 @@ class BucketGraph(Graph):
                 raise UncapturableError(
                     f"with the arguments of a bucket it raised {error!r}"
                 ) from error
-            super().__init__(forward, padded, pool, call.memory.storages)
-            expected = pytree.tree_leaves(alone.result)
+            super().__init__(forward, padded, call.memory.storages)
+            expected, _ = flatten_result(alone.result)
             if len(expected) != len(self.results):
                 raise UncapturableError("its results differ in number between lengths")
             # For each result: whether each dimension after the rows has the length.
             self._layouts = [
-                self._layout(short, full, length)
+                self._layout(short, full, rows, length)
                 for short, full in zip(expected, self.results, strict=True)
             ]
             if alone.find_difference(self):
                 raise UncapturableError("padding to a bucket changes its answer")
 
-    def _short_row(self, tensor: Any) -> Any:
-        length = max(self._bucket.length // 2, 1)
-        return (tensor[:1, -length:] if self._bucket.is_left else tensor[:1, :length]).clone()
+    def _short_rows(self, tensor: Any) -> Any:
+        """With two, the spare rows show whether the module treats each row by itself."""
+        rows, length = tensor[: min(2, self._bucket.rows)], max(self._bucket.length // 2, 1)
+        return (rows[:, -length:] if self._bucket.is_left else rows[:, :length]).clone()
 
-    def _layout(self, short: Any, full: Any, length: int) -> list[bool]:
+    def _layout(self, short: Any, full: Any, rows: int, length: int) -> list[bool]:
         if type(full) is not torch.Tensor:
             return []
         sizes = list(zip(getattr(short, "shape", ()), full.shape, strict=False))
@@ -149,7 +159,7 @@ class BucketGraph(Graph):
         is_known = all(
             few == many or (few, many) == (length, self._bucket.length) for few, many in sizes[1:]
         )
-        if sizes[:1] != [(1, self._bucket.rows)] or short.ndim != full.ndim or not is_known:
+        if sizes[:1] != [(rows, self._bucket.rows)] or short.ndim != full.ndim or not is_known:
             raise UncapturableError("a result cannot be cut back from a bucket's rows and length")
         return layout
 

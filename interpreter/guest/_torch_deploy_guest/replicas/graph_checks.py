@@ -11,6 +11,7 @@ from torch.utils import _pytree as pytree
 
 from _torch_deploy_guest.calls.comparing import Comparison
 from _torch_deploy_guest.replicas.copy_on_write import is_copy_on_write
+from _torch_deploy_guest.replicas.graph_results import flatten_result
 from _torch_deploy_guest.replicas.graphs import Forward, Graph, UncapturableError, cloned, describe
 
 
@@ -45,21 +46,20 @@ class ModuleMemory:
         return list(torch.stack(sums).tolist()) if sums else []
 
     @contextlib.contextmanager
-    def preserved(self, more: Iterable[Any] = ()) -> Iterator[None]:
-        """For a run that the caller has not asked for."""
+    def preserved(self, graph: Graph | None = None) -> Iterator[None]:
+        """For a run that the caller has not asked for. It covers what `graph` uses too."""
+        more = graph.memory.storages if graph else []
         others = self.others | {each for each in more if not is_copy_on_write(each)}
-        snapshot, offsets = _Snapshot(others - self.parameters), _random_offsets()
+        snapshot = _Snapshot(others - self.parameters)
+        # Otherwise whatever is drawn meanwhile is another thread's.
+        generators = [torch.cuda.default_generators[graph.gpu]] if graph and graph.draws else []
+        offsets = [generator.get_offset() for generator in generators]
         try:
             yield
         finally:
             snapshot.restore()
-            for generator, offset in zip(torch.cuda.default_generators, offsets, strict=False):
-                if generator.get_offset() != offset:
-                    generator.set_offset(offset)
-
-
-def _random_offsets() -> list[int]:
-    return [generator.get_offset() for generator in torch.cuda.default_generators]
+            for generator, offset in zip(generators, offsets, strict=True):
+                generator.set_offset(offset)
 
 
 class EagerCall:
@@ -72,10 +72,8 @@ class EagerCall:
         self.arguments = cloned(self._leaves)
         self._forms = [describe(each, "an argument") for each in self._leaves]
         self._before, self._sums = _Snapshot(memory.others), memory.sum_parameters()
-        offsets = _random_offsets()
         with torch.no_grad():
             self.result = forward.function(*args, **kwargs)
-        self._draws_random_numbers = _random_offsets() != offsets
 
     def check_repeatable(self) -> None:
         """Raises if the call has done something that its caller would miss in a replay."""
@@ -89,12 +87,12 @@ class EagerCall:
             raise UncapturableError("it changes a parameter")
 
     def repeat(self, graph: Graph) -> list[Any]:
-        with self.memory.preserved(graph.memory.storages):
+        with self.memory.preserved(graph):
             self._before.restore()
             return graph.replay(self.arguments)
 
     def find_difference(self, graph: Graph) -> str | None:
-        wanted, structure = pytree.tree_flatten(self.result)
+        wanted, structure = flatten_result(self.result)
         if structure != graph.result_structure:
             return "the result has another structure"
         return self.compare(graph, self.repeat(graph), wanted)
@@ -104,7 +102,7 @@ class EagerCall:
         for at, (ours, theirs) in enumerate(zip(found, wanted, strict=True)):
             if _form_of(ours) != _form_of(theirs):
                 return f"result {at} has another type, shape or value"
-            if self._draws_random_numbers or _have_equal_bytes(ours, theirs):
+            if graph.draws or _have_equal_bytes(ours, theirs):
                 continue
             if difference := comparison.find_difference(ours, theirs, place=f"result {at}"):
                 return difference

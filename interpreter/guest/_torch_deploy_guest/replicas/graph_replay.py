@@ -1,9 +1,8 @@
-"""replicate's option cuda_graphs: a replica's modules replay their forward as CUDA graphs."""
+"""Decides for each call of a module whether it runs eagerly, is captured, or replays a graph."""
 
 import contextlib
-import functools
+import contextvars
 import logging
-import threading
 from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
@@ -12,25 +11,20 @@ from _torch_deploy_native import ask_host
 from torch.utils import _pytree as pytree
 
 from _torch_deploy_guest.calls import padding
-from _torch_deploy_guest.calls.parameters import Parameters
 from _torch_deploy_guest.devices.chosen import device
 from _torch_deploy_guest.replicas.graph_buckets import Bucket, BucketGraph, Buckets
 from _torch_deploy_guest.replicas.graph_checks import EagerCall, ModuleMemory
 from _torch_deploy_guest.replicas.graphs import Forward, Graph, UncapturableError, cloned, describe
-from _torch_deploy_guest.replicas.inventory import walk
-from _torch_deploy_guest.replicas.python_state import State, StateWatch
+from _torch_deploy_guest.replicas.python_state import State
+from _torch_deploy_guest.replicas.stand_ins import MOST_CHANGES, StandIn, Watched
 
 # For each module. A graph holds memory, and callers may send any number of shapes.
 MAX_GRAPHS = 128
-# After this many calls in a row that each met a new state, the log says why nothing replays.
-_MOST_CHANGES = 16
 # One in this many replays is compared with the eager call, for what the Python state does not show.
 # It is a prime, so that calls of a few shapes in rotation all get their turn.
 REPLAYS_PER_CHECK = 101
-# A replay costs about as much as calling a few modules does.
-_SMALLEST_PART = 16
-# They have no forward, or may have none.
-_NO_PARTS = torch.nn.ModuleList, torch.nn.ModuleDict, torch.jit.ScriptModule
+# Set during a call that a Replayer runs as a whole. The modules that it calls then simply run.
+_is_inside = contextvars.ContextVar("is_inside", default=False)
 _log = logging.getLogger("torch_deploy")
 
 
@@ -42,14 +36,18 @@ class _Signature(NamedTuple):
     call: Hashable
 
 
-class _Replayer:
-    """The first two calls of a signature run eagerly. The second is then captured, and compared."""
+class Replayer(StandIn):
+    """Stands in for a module's forward.
 
-    def __init__(self, module: torch.nn.Module, is_part: bool) -> None:
-        self._module, self._forward, self._is_part = module, module.forward, is_part
-        self._lock = threading.RLock()
-        self._watch = StateWatch(module, ignored=_Replayer)
-        self._buckets = Buckets(Parameters(module))
+    The first two calls of a signature run eagerly. The second is then captured, and compared.
+    """
+
+    def __init__(self, watched: Watched, has_parts: bool, keeps_autograd: bool) -> None:
+        """`has_parts` if modules within it have a Replayer, which can take over."""
+        super().__init__(watched.module.forward)
+        self._module, self._watch, self._lock = watched
+        self._has_parts, self._keeps_autograd = has_parts, keeps_autograd
+        self._buckets = Buckets(self._module)
         self._seen: set[_Signature] = set()
         # None for those that cannot be captured.
         self._graphs: dict[_Signature, Graph | None] = {}
@@ -58,18 +56,31 @@ class _Replayer:
         self._changes = self._replays = 0
         self._has_handed_over = False
 
-    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        # The whole runs without autograd, so a part has it only where its caller needs it.
-        if _is_transforming() or (self._is_part and torch.is_grad_enabled()):
-            return self._forward(*args, **kwargs)
-        if self._has_handed_over or torch.cuda.is_current_stream_capturing():
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if _is_transforming() or _is_inside.get():
+            return self.method(*args, **kwargs)
+        needs_autograd = self._keeps_autograd and torch.is_grad_enabled()
+        if not needs_autograd and (
+            self._has_handed_over or torch.cuda.is_current_stream_capturing()
+        ):
             return self._run_eagerly(args, kwargs)
+        token = _is_inside.set(True)
+        try:
+            if needs_autograd:
+                self._say_why("autograd is on. If you need no gradient, use torch.no_grad()")
+                return self.method(*args, **kwargs)
+            return self._call(args, kwargs)
+        finally:
+            _is_inside.reset(token)
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         arguments, structure = pytree.tree_flatten((args, kwargs))
-        forward, rounding = Forward(self._module, self._forward, structure), padding.rounding.get()
-        size = rounding and self._buckets.size_of(rounding.pad, args, kwargs, arguments)
-        if rounding and rounding.is_warm_up:
-            return self._warm_up(forward, args, kwargs, size, rounding.rows)
-        bucket = self._buckets.around(size, rounding.rows) if rounding and size else None
+        forward, rounding = Forward(self._module, self.method, structure), padding.rounding.get()
+        pad, full_rows, is_warm_up = rounding or (None, 1, False)
+        size = self._buckets.size_of(pad, args, kwargs, arguments)
+        if is_warm_up:
+            return self._warm_up(forward, args, kwargs, size, full_rows)
+        bucket = size and self._buckets.around(size, full_rows)
         with self._lock:
             signature = None if size and not bucket else self._signature(forward, arguments, bucket)
             if signature and (graph := self._checked_graph(signature, forward, arguments)):
@@ -87,7 +98,7 @@ class _Replayer:
             return self._run_eagerly(args, kwargs, size)
         # A write to an argument may show only now, if the second call writes the same again.
         call = EagerCall(forward, args, kwargs, ModuleMemory([]))
-        with self._lock, self._giving_up(signature.bucket, signature):
+        with self._lock, self._giving_up_on(signature):
             call.check_repeatable()
         return call.result
 
@@ -95,7 +106,7 @@ class _Replayer:
         self, args: tuple[Any, ...], kwargs: dict[str, Any], size: Bucket | None = None
     ) -> Any:
         with torch.no_grad():
-            result = self._forward(*args, **kwargs)
+            result = self.method(*args, **kwargs)
         if size:
             self._buckets.note_accepted(size)
         return result
@@ -115,7 +126,7 @@ class _Replayer:
             # A first call may set the module up, so the graphs are for the state that it has left.
             for bucket in self._buckets.up_to(size, full_rows) if size else [None]:
                 signature = self._signature(forward, call.arguments, bucket)
-                if signature and signature not in self._graphs:
+                if signature and signature not in self._graphs and self._make_room(signature):
                     self._capture(signature, call, is_like_call=not bucket)
         device.free_cached_memory()
         return call.result
@@ -132,31 +143,40 @@ class _Replayer:
         if self._replays % REPLAYS_PER_CHECK:
             return graph
         # A bucket's rows are independent, and a whole batch would take much memory eagerly.
-        rows = [x[-1:] if signature.bucket and type(x) is torch.Tensor else x for x in arguments]
+        rows = [x[-2:] if signature.bucket and type(x) is torch.Tensor else x for x in arguments]
         args, kwargs = pytree.tree_unflatten(cloned(rows), forward.structure)
         memory = ModuleMemory(self._watch.tensors())
-        with memory.preserved(graph.memory.storages):
+        with memory.preserved(graph):
             self._check(signature, graph, EagerCall(forward, args, kwargs, memory))
         return self._graphs[signature]
 
     @contextlib.contextmanager
-    def _giving_up(self, bucket: Bucket | None, signature: _Signature | None) -> Iterator[None]:
+    def _giving_up_on(self, signature: _Signature) -> Iterator[None]:
         """After an UncapturableError, the calls with that signature run eagerly."""
         try:
             yield
-        except (UncapturableError, torch.OutOfMemoryError) as reason:
-            if signature and (signature in self._graphs or len(self._graphs) < MAX_GRAPHS):
+        except (UncapturableError, torch.OutOfMemoryError) as error:
+            if signature in self._graphs or len(self._graphs) < MAX_GRAPHS:
                 self._graphs[signature] = None
-            text = str(reason) if type(reason) is UncapturableError else "the GPU is out of memory"
-            if text not in self._reasons_given:
-                self._reasons_given.add(text)
-                _log.warning("%s runs without a CUDA graph: %s", type(self._module).__name__, text)
-            if not bucket and not any(self._graphs.values()):
-                self._hand_over()
+            is_ours = type(error) is UncapturableError
+            self._give_up(str(error) if is_ours else "the GPU is out of memory")
+
+    def _give_up(self, reason: str) -> None:
+        """While it has no graph, its parts take over, such as a detector's backbone."""
+        if self._has_parts and not any(self._graphs.values()):
+            self._has_handed_over = True
+            _log.info("%s leaves CUDA graphs to its parts: %s", type(self._module).__name__, reason)
+        else:
+            self._say_why(reason)
+
+    def _say_why(self, reason: str) -> None:
+        if reason not in self._reasons_given:
+            self._reasons_given.add(reason)
+            _log.warning("%s runs without a CUDA graph: %s", type(self._module).__name__, reason)
 
     def _check(self, signature: _Signature, graph: Graph, call: EagerCall) -> None:
         difference, is_stale = None, True
-        with self._giving_up(signature.bucket, signature):
+        with self._giving_up_on(signature):
             call.check_repeatable()
             if not (difference := call.find_difference(graph)):
                 return
@@ -176,22 +196,13 @@ class _Replayer:
                 f" so the last {REPLAYS_PER_CHECK} answers may be wrong. Its graphs are dropped."
             )
 
-    def _hand_over(self) -> None:
-        """To its few large parts, such as a detector's backbone. Each keeps memory of its own."""
-        smallest = max(_SMALLEST_PART, _size_of(self._module) / 4)
-        for part in self._module.children():
-            if _size_of(part) >= smallest and not isinstance(part, _NO_PARTS):
-                _start_replaying(part, is_part=True)
-                self._has_handed_over = True
-
     def _signature(
         self, forward: Forward, arguments: list[Any], bucket: Bucket | None
     ) -> _Signature | None:
         try:
             described = [describe(each, "an argument", 2 if bucket else 0) for each in arguments]
-        except UncapturableError:
-            with self._giving_up(bucket, None):
-                raise
+        except UncapturableError as error:
+            self._give_up(str(error))
             return None
         autocast = torch.is_autocast_enabled() and torch.get_autocast_dtype("cuda")
         return _Signature(self._watch.current(), bucket, (*described, forward.structure, autocast))
@@ -199,21 +210,18 @@ class _Replayer:
     def _is_due(self, signature: _Signature) -> bool:
         is_known = signature in self._seen or signature.state == self._last_state
         self._changes, self._last_state = 0 if is_known else self._changes + 1, signature.state
-        with self._giving_up(signature.bucket, None):
-            if signature in self._seen:
-                self._make_room(signature.state)
-                return True
-            if len(self._seen) >= 16 * MAX_GRAPHS:
-                self._seen.clear()
-            self._seen.add(signature)
-            if self._changes >= _MOST_CHANGES:
-                raise UncapturableError("its Python state is new at every call")
+        if signature in self._seen:
+            return self._make_room(signature)
+        if len(self._seen) >= 16 * MAX_GRAPHS:
+            self._seen.clear()
+        self._seen.add(signature)
+        if self._changes >= MOST_CHANGES:
+            self._give_up("its Python state is new at every call")
         return False
 
     def _capture(self, signature: _Signature, call: EagerCall, is_like_call: bool) -> None:
         """`is_like_call` if the signature is that of this call, and not of another bucket."""
-        with self._giving_up(signature.bucket, signature):
-            self._make_room(signature.state)
+        with self._giving_up_on(signature):
             call.check_repeatable()
             self._check_state(signature)
             graph = self._new_graph(signature, call)
@@ -227,21 +235,20 @@ class _Replayer:
             raise UncapturableError("its forward changes its Python state")
 
     def _new_graph(self, signature: _Signature, call: EagerCall) -> Graph:
-        pools = (each.graph.pool() for each in self._graphs.values() if each)
-        pool = next(pools, None) or torch.cuda.graph_pool_handle()
         if signature.bucket:
-            return BucketGraph(call, pool, signature.bucket)
-        return Graph(call.forward, call.arguments, pool, call.memory.storages)
+            return BucketGraph(call, signature.bucket)
+        return Graph(call.forward, call.arguments, call.memory.storages)
 
-    def _make_room(self, state: State) -> None:
+    def _make_room(self, new: _Signature) -> bool:
         if len(self._graphs) < MAX_GRAPHS:
-            return
+            return True
         for old in self._graphs:
-            if old.state != state or (old.bucket and self._buckets.is_outgrown(old.bucket)):
+            if old.state != new.state or (old.bucket and self._buckets.is_outgrown(old.bucket)):
                 del self._graphs[old]
                 self._seen.discard(old)
-                return
-        raise UncapturableError(f"it has had {MAX_GRAPHS} other shapes of arguments")
+                return True
+        self._give_up(f"it has had {MAX_GRAPHS} other shapes of arguments")
+        return False
 
 
 def _count_call(how: bytes) -> None:
@@ -249,42 +256,11 @@ def _count_call(how: bytes) -> None:
 
 
 def _is_transforming() -> bool:
-    """torch.compile, vmap and forward derivatives must see each operator, which a replay hides."""
+    """Compilers, tracers, vmap and forward derivatives must see what a replay would hide."""
     return bool(
         torch.compiler.is_compiling()
+        or torch.jit.is_tracing()
+        or torch._C._len_torch_dispatch_stack()
         or torch._C._are_functorch_transforms_active()
         or torch.autograd.forward_ad._current_level >= 0
     )
-
-
-def _size_of(module: torch.nn.Module) -> int:
-    return len(list(module.modules()))
-
-
-def _start_replaying(module: torch.nn.Module, is_part: bool = False) -> None:
-    if hasattr(module.forward, "is_replayed"):
-        return
-    replayer = _Replayer(module, is_part)
-
-    @functools.wraps(module.forward)
-    def forward(*args: Any, **kwargs: Any) -> Any:
-        return replayer.call(args, kwargs)
-
-    vars(forward)["is_replayed"] = True
-    vars(module)["forward"] = forward
-
-
-def replay_modules(replica: Any) -> None:
-    """Applies to the outermost modules: the replica itself, or those that it holds."""
-    modules = [item for item in walk(replica) if issubclass(type(item), torch.nn.Module)]
-    if not modules:
-        raise ValueError(
-            f"cuda_graphs needs a torch.nn.Module, and the {type(replica).__name__} that the"
-            " factory returned neither is one nor holds one."
-        )
-    if device.name == "cpu":
-        return
-    inner = {id(child) for module in modules for child in module.children()}
-    for module in modules:
-        if id(module) not in inner:
-            _start_replaying(module)

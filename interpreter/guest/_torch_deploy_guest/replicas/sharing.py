@@ -35,7 +35,7 @@ def share_parameters(inventory: Inventory) -> None:
     if inventory.packed:
         _warn(
             f'share="parameters" cannot share the weights of {len(inventory.packed)} quantized'
-            " layers, which torch has packed out of reach. torchao's can be shared."
+            " layers, which torch keeps in a packed format. Those of torchao can be shared."
         )
     elif not weights and not inventory.has_all_models:
         _warn(

@@ -83,7 +83,7 @@ class Search:
         lent = storages.unowned(sys.modules["torch"], memory)
         lent._torch_deploy_owner = memory
         ours = storages.as_bytes(lent)
-        # Adjacent bytes need no kernel, and a process's first kernel of torch takes GPU memory.
+        # Adjacent bytes need no kernel, and the first kernel of torch takes much GPU memory.
         sample = bytes(ours[len(ours) // 2 :][:_SAMPLE_BYTES].tolist())
         for key in self._keys(str(ours.device), len(ours), sample):
             answer = ask_host("share_weight", key, (b"", [export_tensor(ours, 0)], []))
@@ -93,6 +93,7 @@ class Search:
                 break
             if _are_equal(ours, theirs):
                 # The host returns a declined offer only after this call, too late to free memory.
+                storages.fields_of(lent).size = 0
                 del lent._torch_deploy_owner
                 break
         self._taken[key] = None
