@@ -2,22 +2,23 @@
 
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import pytest
 
 from tests.e2e import servers
-from tests.e2e.second_bazel import copy_checkout
+from tests.e2e.second_bazel import Bazel, copy_checkout
 
 
-def server_seconds(bazel):
+def server_seconds(bazel: Bazel) -> float:
     """The CPU time of Bazel's server, and of every action that it has run."""
     pid = (bazel.output_base / "server" / "server.pid.txt").read_text()
     fields = Path("/proc", pid, "stat").read_text().rpartition(")")[2].split()
     return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
 
 
-def measure(bazel, cache):
+def measure(bazel: Bazel, cache: list[str]) -> tuple[str, list[float]]:
     """Returns the wall and CPU seconds of all but fetching, and of the actions alone."""
     borrowed = bazel.borrow("pytorch_python", "pytorch_tools", *bazel.wheel_repositories())
     command = ["build", *borrowed, *cache, "@torch_scatter"]
@@ -33,7 +34,9 @@ def measure(bazel, cache):
 
 
 @pytest.mark.skipif(not servers.NGINX, reason="needs nginx")
-def test_the_second_checkout_runs_no_action(tmp_path, start_bazel, capsys):
+def test_the_second_checkout_runs_no_action(
+    tmp_path: Path, start_bazel: Callable[..., Bazel], capsys: pytest.CaptureFixture[str]
+) -> None:
     first, second = (start_bazel(copy_checkout(tmp_path / name)) for name in ("first", "second"))
     with servers.remote_cache(tmp_path) as cache:
         (cold_log, cold), (cached_log, cached) = measure(first, cache), measure(second, cache)

@@ -5,13 +5,14 @@ import shutil
 import statistics
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import pytest
 
 from benchmarks.build.bazel_server import cpu_seconds
 from tests.e2e import rulesets
-from tests.e2e.second_bazel import CHECKOUT
+from tests.e2e.second_bazel import CHECKOUT, Bazel
 from tests.e2e.tiny_wheels import write_wheel
 from tests.e2e.tiny_workspace import TinyWorkspace
 
@@ -32,9 +33,10 @@ use_repo(pip, "own")
 LIBRARY = 'py_library(name = "main", deps = {})'
 
 
-def write_wheels(folder, count):
+def write_wheels(folder: Path, count: int) -> dict[str, str]:
     """Each has 10 modules, and requires up to 3 earlier wheels. Names say nothing of that order."""
-    chance, pins = random.Random(0), {}
+    chance = random.Random(0)
+    pins: dict[str, str] = {}
     for _ in range(count):
         name = f"w{chance.getrandbits(32):08x}"
         files = {f"{name}/{module}.py": "" for module in ["__init__", *"abcdefghi"]}
@@ -43,11 +45,12 @@ def write_wheels(folder, count):
     return pins
 
 
-def use_ours(workspace, pins):
-    return workspace.write(build=LIBRARY.format([f"@pytorch//pkg:{name}" for name in pins]), **pins)
+def use_ours(workspace: TinyWorkspace, pins: dict[str, str]) -> list[str]:
+    library = LIBRARY.format([f"@pytorch//pkg:{name}" for name in pins])
+    return list(workspace.write(build=library, **pins))
 
 
-def use_pip_parse(workspace, pins):
+def use_pip_parse(workspace: TinyWorkspace, pins: dict[str, str]) -> list[str]:
     module = PIP_PARSE.format(python=PYTHON, wheels=workspace.wheels.as_uri())
     (workspace.folder / "MODULE.bazel").write_text(module)
     (workspace.folder / "plain.txt").write_text("\n".join(pins.values()))
@@ -59,7 +62,7 @@ def use_pip_parse(workspace, pins):
     return []
 
 
-def timed_build(workspace, options):
+def timed_build(workspace: TinyWorkspace, options: list[str]) -> tuple[float, float]:
     """Returns the seconds that passed, and those of the CPU."""
     start, used = time.monotonic(), cpu_seconds(workspace.bazel.output_base)
     workspace.bazel.succeed("build", *options, *TOOLCHAIN, "//:main")
@@ -67,7 +70,11 @@ def timed_build(workspace, options):
 
 
 @pytest.mark.skipif("rules_python" not in rulesets.REAL, reason="needs the real rules_python")
-def test_lock_size(tmp_path_factory, start_bazel, capsys):
+def test_lock_size(
+    tmp_path_factory: pytest.TempPathFactory,
+    start_bazel: Callable[..., Bazel],
+    capsys: pytest.CaptureFixture[str],
+) -> None:
     workspaces = {
         use: TinyWorkspace(tmp_path_factory.mktemp("workspace"), start_bazel, bzlmod=True)
         for use in (use_ours, use_pip_parse)
@@ -76,7 +83,7 @@ def test_lock_size(tmp_path_factory, start_bazel, capsys):
         shutil.copytree(CHECKOUT / "tests/e2e/downstream/own_python", folder)
         (folder / "pythons.bzl").write_text(f"PYTHONS = dict(fitting = {PYTHON!r})")
     for size in SIZES:
-        times = {}
+        times: dict[str, dict[object, list[tuple[float, float]]]] = {}
         options = {use: use(w, write_wheels(w.wheels, size)) for use, w in workspaces.items()}
         # They take turns, so that a busy machine slows both.
         for kind in ["first fetch"] + ["cold analysis"] * 5 + ["null build"] * 40:

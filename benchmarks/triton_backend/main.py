@@ -6,24 +6,26 @@ import functools
 import statistics
 import tempfile
 import time
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 from multiprocessing.shared_memory import SharedMemory
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 import transformers
 
 from benchmarks.memory import gpu_mib
-from tests.serving.load import Request, rate_of, send
+from benchmarks.triton_backend.load import Request, rate_of, send
 from tests.serving.servers import PATIENCE, memory_mib
 from tests.serving.tritonserver import Triton, as_inputs, http, instances, source_of, tensor_config
 
 TURNS = 5
 
 
-def request_for(model, arrays):
+def request_for(model: str, arrays: dict[str, Any]) -> Request:
     """Made once, so that the client's own work counts for little."""
     body, json_bytes = http.InferenceServerClient.generate_request_body(as_inputs(arrays))
     return Request(
@@ -31,7 +33,7 @@ def request_for(model, arrays):
     )
 
 
-def request_in_shared_memory(servers, memory):
+def request_in_shared_memory(servers: Sequence[Triton], memory: SharedMemory) -> Request:
     """Its input is the first half, and its output the second."""
     half = memory.size // 2
     given, wanted = http.InferInput("X", [half // 4], "FP32"), http.InferRequestedOutput("x")
@@ -44,7 +46,7 @@ def request_in_shared_memory(servers, memory):
     return Request("/v2/models/echo/infer", body, {})
 
 
-def median_microseconds(server, request, seconds):
+def median_microseconds(server: Triton, request: Request, seconds: float) -> float:
     times, end = [], time.monotonic() + seconds
     with contextlib.closing(HTTPConnection("127.0.0.1", server.port, PATIENCE)) as connection:
         while time.monotonic() < end:
@@ -54,7 +56,7 @@ def median_microseconds(server, request, seconds):
     return statistics.median(times) * 1e6
 
 
-def gpu_mib_of(server):
+def gpu_mib_of(server: Triton) -> float:
     """It ends the server."""
     before = gpu_mib()
     server.process.terminate()
@@ -62,14 +64,16 @@ def gpu_mib_of(server):
     return before - gpu_mib()
 
 
-def compare(what, servers, measure, turns=TURNS):
+def compare(
+    what: str, servers: Sequence[Triton], measure: Callable[[Triton], float], turns: int = TURNS
+) -> None:
     rounds = [[measure(server) for server in servers] for _ in range(turns)]
     ours, stock = map(statistics.median, zip(*rounds, strict=True))
     print(f"| {what} | {ours:,.1f} | {stock:,.1f} | {ours / stock:.2f} |", flush=True)
 
 
 @contextlib.contextmanager
-def serving(folder, name, source, config):
+def serving(folder: Path, name: str, source: str, config: str) -> Iterator[tuple[Triton, Triton]]:
     """Yields both servers, ours first."""
     with (
         Triton(folder / f"our_{name}", "torch_deploy") as ours,
@@ -82,7 +86,7 @@ def serving(folder, name, source, config):
         yield ours, stock
 
 
-def compare_echoes(folder, options):
+def compare_echoes(folder: Path, options: argparse.Namespace) -> None:
     config = tensor_config("input", "X", "FP32") + tensor_config("output", "x", "FP32")
     with serving(folder, "echo", "echo", config + instances(options.instances)) as servers:
         memory = SharedMemory(create=True, size=8 << 20)
@@ -97,7 +101,7 @@ def compare_echoes(folder, options):
             compare(what, servers, timed)
 
 
-def compare_berts(folder, options, weights):
+def compare_berts(folder: Path, options: argparse.Namespace, weights: str) -> None:
     tokens = {"IDS": np.arange(1000, 1032)}
     config = tensor_config("input", "IDS", "INT64") + tensor_config("output", "OUT", "FP32")
     config += instances(options.instances, "GPU" if options.device == "cuda" else "CPU")
@@ -112,7 +116,7 @@ def compare_berts(folder, options, weights):
             compare(f"{what}, GPU MiB", servers, gpu_mib_of, turns=1)
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--instances", type=int, default=4)
     parser.add_argument("--seconds", type=float, default=2, help="of each turn")
