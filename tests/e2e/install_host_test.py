@@ -99,7 +99,7 @@ def test_uv_installs_it_from_its_source_archive(clone, options, python, variable
     subprocess.run(
         ["uv", "build", "--sdist", *options, "-o", tmp_path, clone], env=variables, check=True
     )
-    archive = tmp_path / "torch_deploy-0.1.0.tar.gz"
+    (archive,) = tmp_path.glob("torch_deploy-*.tar.gz")
     subprocess.run(
         ["uv", "pip", "install", "--no-deps", *options, archive], env=variables, check=True
     )

@@ -1,4 +1,4 @@
-"""Facts about the machine and its Bazel. Fetches nothing."""
+"""Facts about the machine, its Bazel and our version. Fetches nothing."""
 
 load("//rules/private/toolchain:cpu_isa.bzl", "best_isa")
 load(":supported.bzl", "is_supported_host")
@@ -17,11 +17,13 @@ def _host_repository_impl(repository_ctx):
     repository_ctx.file("BUILD.bazel")
     for macro, label in _FORWARDED.items():
         repository_ctx.file(macro + ".bzl", 'load({0}, _{1} = "{1}")\n{1} = _{1}\n'.format(repr(str(label)), macro))
-    repository_ctx.file("host.bzl", "HAS_GPU = {}\nHOST_ISA = {}\nIS_SUPPORTED = {}\nBuiltinPyInfo = {}\n".format(
+    version = repository_ctx.read(Label("//:MODULE.bazel")).split('version = "')[1].split('"')[0]
+    repository_ctx.file("host.bzl", "HAS_GPU = {}\nHOST_ISA = {}\nIS_SUPPORTED = {}\nBuiltinPyInfo = {}\nVERSION = {}\n".format(
         has_gpu,
         repr(best_isa(cpu_features)),
         is_supported_host(repository_ctx),
         "PyInfo" if native.bazel_version.startswith("7.") else None,
+        repr(version),
     ))
 
 host_repository = repository_rule(implementation = _host_repository_impl, local = True)

@@ -3,6 +3,7 @@
 import base64
 import csv
 import hashlib
+import os
 import re
 import shutil
 import zipfile
@@ -27,7 +28,7 @@ NAMES = {
     "stable_wheel": "stable-1.0-cp310-abi3-linux_x86_64.whl",
     "tool_wheel": f"tool-1.0-{CPYTHON}-linux_x86_64.whl",
     CLASSIFY: "rules_pytorch_classify-0.1.0-py3-none-any.whl",
-    HOST: f"torch_deploy-0.1.0-{CPYTHON}-linux_x86_64.whl",
+    HOST: f"torch_deploy-{os.environ['VERSION']}-{CPYTHON}-linux_x86_64.whl",
 }
 TORCH_PIN = "torch==" + torch.__version__.partition("+")[0]
 
