@@ -3,87 +3,77 @@
 #include <malloc.h>
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <utility>
 
-#include "interpreter/loader/elf/pages.h"
 #include "interpreter/loader/ending/allocation.h"
 #include "interpreter/loader/ending/holdings.h"
 
 namespace torch_deploy::loader {
-namespace {
-
-// A shared weight's block has a file mapped over it, which must not stay in the allocator's arena.
-// Other pages are given back too, since glibc would keep those at the top of a thread's arena.
-void DetachFile(void* block, size_t size) {
-  if (size < kPageSize || reinterpret_cast<uintptr_t>(block) % kPageSize != 0) return;
-  if (madvise(block, PageDown(size), MADV_FREE) == 0) {  // It fails for a file's pages.
-    madvise(block, PageDown(size), MADV_DONTNEED);
-    return;
-  }
-  // With the flags of glibc's arenas, so that the kernel joins the mappings again.
-  constexpr int kFlags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED;
-  mmap(block, PageDown(size), PROT_READ | PROT_WRITE, kFlags, -1, 0);
-}
-
-}  // namespace
 
 std::atomic<Heap::Region*> Heap::directory_[kRegionCount];
 
-Heap::Region* Heap::AddRegion(uintptr_t address) {
+Heap::Region* Heap::AddRegion(uintptr_t address, Kind kind) {
   if (!address || address / kRegionSize >= kRegionCount) return nullptr;
   const auto lock = LockHoldings();
   Region* unowned = nullptr;
   for (Region* region = FirstRegion(address); region; region = region->next) {
-    if (region->owner == this) return region;
+    if (region->IsFor(this, kind)) return region;
     if (!region->owner) unowned = region;
   }
   if (!unowned) {
-    void* marks = mmap(nullptr, kCellCount, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (marks == MAP_FAILED) return nullptr;
-    madvise(marks, kCellCount, MADV_NOHUGEPAGE);
-    unowned = new Region{nullptr, FirstRegion(address), static_cast<std::atomic<uint8_t>*>(marks),
+    void* maps = mmap(nullptr, kMapsSize, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (maps == MAP_FAILED) return nullptr;
+    madvise(maps, kMapsSize, MADV_NOHUGEPAGE);
+    unowned = new Region{FirstRegion(address), static_cast<Region::Word*>(maps),
                          address - address % kRegionSize};
     directory_[address / kRegionSize] = unowned;
   }
+  unowned->kind = kind;
+  unowned->first_thread = pthread_self();
   unowned->owner = this;
+  arenas_.AddThisThreads();
   return regions_.emplace_back(unowned);
 }
 
 bool Heap::HasBlockAt(uintptr_t address) const {
   Region* region = FirstRegion(address);
-  while (region && region->owner != this) region = region->next;
-  return region && region->Has(address);
-}
-
-void Heap::SetFrozen(bool is_frozen) {
-  const auto lock = LockHoldings();
-  for (Region* region : regions_) region->is_frozen = is_frozen;
+  while (region && region->OwnerOf(address) != this) region = region->next;
+  return region;
 }
 
 std::vector<Remnant> Heap::Clear(const Ranges& in_use) {
+  const std::vector<Region*> regions = (LockHoldings(), std::exchange(regions_, {}));
+  arenas_.TakeTops([&](uintptr_t address) {
+    return std::any_of(regions.begin(), regions.end(),
+                       [&](const Region* each) { return address - each->start < kRegionSize; });
+  });
   std::vector<Remnant> remnants;
-  for (Region* region : (LockHoldings(), std::exchange(regions_, {}))) {
-    for (size_t cell = 0; cell < kCellCount; ++cell) {
-      if (!region->marks[cell].load(std::memory_order_relaxed)) continue;
-      const uint8_t mark = region->marks[cell].exchange(0);
-      const uintptr_t address = region->start + cell * kCellSize + (mark >> 2);
-      void* const block = reinterpret_cast<void*>(address);
-      const size_t size = malloc_usable_size(block);
-      const auto release = [size, kind = static_cast<Kind>(mark & kKindMask)](void* block) {
-        DetachFile(block, size);
-        DeallocatorOf(kind)(block);
-      };
-      if (const Range range{address, address + size}; in_use.Overlaps(range)) {
-        remnants.push_back({range, {block, release}});
-      } else {
-        release(block);
+  for (Region* region : regions) {
+    for (size_t index = 0; index < kWordCount; ++index) {
+      while (const uint64_t marks = region->MarksAt(index)) {
+        const uintptr_t address =
+            region->start + index * kBytesPerWord + __builtin_ctzll(marks) * kCellSize;
+        region->Flip(address);
+        void* const block = reinterpret_cast<void*>(address);
+        const size_t size = malloc_usable_size(block);
+        const auto release = [size, kind = region->kind](void* block) {
+          DiscardPages(block, size);
+          DeallocatorOf(kind)(block);
+        };
+        if (const Range range{address, address + size}; in_use.Overlaps(range)) {
+          remnants.push_back({range, {block, release}});
+        } else {
+          release(block);
+        }
       }
     }
-    madvise(region->marks, kCellCount, MADV_DONTNEED);
-    region->is_frozen = false;
+    const auto lock = LockHoldings();
     region->owner = nullptr;
+    madvise(region->maps, kMapsSize, MADV_DONTNEED);
   }
+  arenas_.Trim();
   return remnants;
 }
 

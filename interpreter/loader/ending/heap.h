@@ -2,10 +2,13 @@
 // jemalloc or a sanitizer serves them as usual.
 #pragma once
 
+#include <pthread.h>
+
 #include <atomic>
 #include <cstdint>
 #include <vector>
 
+#include "interpreter/loader/ending/arenas.h"
 #include "interpreter/loader/ending/remnant.h"
 
 namespace torch_deploy::loader {
@@ -13,15 +16,15 @@ namespace torch_deploy::loader {
 class Heap {
  public:
   // How a block must be freed.
-  enum Kind : uint8_t { kMalloc = 1, kNew, kNewArray };
+  enum Kind : uint8_t { kMalloc, kNew, kNewArray };
 
   // Notes a new block, if it is not null, and returns it.
   void* Add(void* block, Kind kind) {
     const auto address = reinterpret_cast<uintptr_t>(block);
     Region* region = FirstRegion(address);
-    while (region && region->owner.load(std::memory_order_relaxed) != this) region = region->next;
-    if (!region && !(region = AddRegion(address))) return block;
-    region->MarkOf(address).store(kind | PlaceOf(address), std::memory_order_relaxed);
+    while (region && !region->IsFor(this, kind)) region = region->next;
+    if (!region && !(region = AddRegion(address, kind))) return block;
+    if (!region->IsMarked(address)) region->Flip(address);
     return block;
   }
 
@@ -30,9 +33,10 @@ class Heap {
   static bool Remove(void* block, bool may_refuse = true) {
     const auto address = reinterpret_cast<uintptr_t>(block);
     for (Region* region = FirstRegion(address); region; region = region->next) {
-      if (!region->Has(address)) continue;
-      if (may_refuse && region->is_frozen.load(std::memory_order_relaxed)) return false;
-      region->MarkOf(address).store(0, std::memory_order_relaxed);
+      const Heap* const owner = region->OwnerOf(address);
+      if (!owner) continue;
+      if (may_refuse && owner->is_frozen_.load(std::memory_order_relaxed)) return false;
+      region->Flip(address);
       break;
     }
     return true;
@@ -41,49 +45,67 @@ class Heap {
   // Whether one of its blocks starts there.
   bool HasBlockAt(uintptr_t address) const;
   // While it is frozen, a block that is freed stays until Clear().
-  void SetFrozen(bool is_frozen);
+  void SetFrozen(bool is_frozen) { is_frozen_ = is_frozen; }
   // Frees every block, but returns those that overlap `in_use`. Nobody may be using the others.
   std::vector<Remnant> Clear(const Ranges& in_use);
 
  private:
-  // The size of one of glibc's arenas, which mostly serves one thread.
-  static constexpr size_t kRegionSize = 64 << 20;
-  static constexpr size_t kRegionCount = (size_t{1} << 47) / kRegionSize;
-  // The size of glibc's smallest block. Where another allocator starts two blocks in one cell, the
-  // older loses its mark, and is merely not freed.
-  static constexpr size_t kCellSize = 32;
-  static constexpr size_t kCellCount = kRegionSize / kCellSize;
-  static constexpr uint8_t kKindMask = 3;
+  static constexpr size_t kRegionCount = (size_t{1} << 48) / kRegionSize;
+  // malloc's alignment. Another allocator's smallest blocks may have less, and are never freed.
+  static constexpr size_t kCellSize = 16;
+  static constexpr size_t kBytesPerWord = 64 * kCellSize;
+  static constexpr size_t kWordCount = kRegionSize / kBytesPerWord;
+  static constexpr size_t kMapsSize = 2 * kWordCount * sizeof(uint64_t);
 
-  // One heap's blocks in one part of the address space. A cell has a whole byte, so that threads
-  // need no atomic instruction: 0, or the block's kind and its place in the cell.
+  // One heap's blocks of one kind in one region, which mostly serves one thread.
+  //
+  // It has two maps, each with a bit for each cell, and a block starts where they differ. Only the
+  // region's first thread writes the first map, so that thread needs no atomic instruction.
   struct Region {
-    std::atomic<uint8_t>& MarkOf(uintptr_t address) {
-      return marks[address % kRegionSize / kCellSize];
-    }
-    bool Has(uintptr_t address) {
-      const uint8_t mark = MarkOf(address).load(std::memory_order_relaxed);
-      return mark && (mark & ~kKindMask) == PlaceOf(address);
+    using Word = std::atomic<uint64_t>;
+
+    static size_t IndexOf(uintptr_t address) { return address % kRegionSize / kBytesPerWord; }
+    static uint64_t BitOf(uintptr_t address) {
+      return uint64_t{address % kCellSize == 0} << address % kBytesPerWord / kCellSize;
     }
 
-    // Null once that heap has been cleared, and then another takes the region over.
-    std::atomic<Heap*> owner;
+    bool IsFor(const Heap* heap, Kind wanted) const { return owner == heap && kind == wanted; }
+    uint64_t MarksAt(size_t index) const { return maps[index] ^ maps[kWordCount + index]; }
+    bool IsMarked(uintptr_t address) const { return MarksAt(IndexOf(address)) & BitOf(address); }
+    // Null if no block starts there. The maps are wiped, one after the other, between two owners.
+    const Heap* OwnerOf(uintptr_t address) const {
+      const Heap* const heap = owner;
+      return heap && IsMarked(address) && owner == heap ? heap : nullptr;
+    }
+    void Flip(uintptr_t address) {
+      if (pthread_self() == first_thread) {
+        Word& word = maps[IndexOf(address)];
+        word.store(word ^ BitOf(address), std::memory_order_relaxed);
+      } else {
+        maps[kWordCount + IndexOf(address)] ^= BitOf(address);
+      }
+    }
+
     Region* const next;
-    std::atomic<uint8_t>* const marks;
+    Word* const maps;
     const uintptr_t start;
-    std::atomic<bool> is_frozen = false;
+    // Null once that heap has been cleared, and then another takes the region over.
+    std::atomic<const Heap*> owner = nullptr;
+    Kind kind = kMalloc;
+    pthread_t first_thread = {};
   };
 
-  static uint8_t PlaceOf(uintptr_t address) { return address % kCellSize << 2; }
   static Region* FirstRegion(uintptr_t address) {
     const size_t index = address / kRegionSize;
-    return index < kRegionCount ? directory_[index].load(std::memory_order_acquire) : nullptr;
+    return index < kRegionCount ? directory_[index].load() : nullptr;
   }
-  Region* AddRegion(uintptr_t address);
+  Region* AddRegion(uintptr_t address, Kind kind);
 
   // Lists that only grow, so they are read with no lock.
   static std::atomic<Region*> directory_[kRegionCount];
   std::vector<Region*> regions_;
+  Arenas arenas_;
+  std::atomic<bool> is_frozen_ = false;
 };
 
 }  // namespace torch_deploy::loader

@@ -139,6 +139,32 @@ def test_torch_keeps_nothing_with_its_thread_pools_and_a_daemon_in_an_operator()
     check_leaves_nothing(use_torch, pools=2, intra_op_threads=2)
 
 
+def fill_and_empty_arenas():
+    """Once glibc has freed a large block, it keeps twice that much at the end of each arena."""
+    all_have_filled = threading.Barrier(4)
+
+    def fill():
+        for size, count in [(30 * MIB, 1), (5 * MIB, 20), (MIB // 16, 200)]:
+            blocks = [b"x" * size for _ in range(count)]
+            del blocks[1::2], blocks
+        all_have_filled.wait()
+
+    start_daemons(fill, fill, lambda: (fill(), queue.Queue().get()))
+    fill()
+
+
+def test_the_arenas_of_its_threads_keep_nothing():
+    """In a new process, whose arenas are empty."""
+    script = """if True:
+        from tests.runtime.cpp_host.ending_test import Usage, fill_and_empty_arenas, run_in_new_pool
+        run_in_new_pool(bool, Usage.now)
+        before = Usage.now().mebibytes
+        run_in_new_pool(fill_and_empty_arenas)
+        print(Usage.now().mebibytes - before)
+    """
+    assert float(subprocess.check_output([sys.executable, "-c", script])) <= 3
+
+
 def test_a_library_keeps_none_of_what_it_has_leaked(tmp_path):
     check_leaves_nothing(call, ending_libraries.build(tmp_path, "leaking"), "leak")
 

@@ -22,6 +22,7 @@ from pathlib import Path
 import numpy
 import torch_deploy
 
+from tests.runtime.cpp_host.memory_kinds import resident_mib
 from tests.runtime.cpp_host.process_usage import Usage
 from tests.runtime.ecosystem import workloads
 
@@ -135,9 +136,8 @@ def soak(options, root):
     assert end.keys <= warm.keys
     assert end.threads <= warm.threads
     assert end.descriptors <= warm.descriptors
-    # A sanitizer keeps what is freed. So does each new arena of malloc, for the next thread.
-    if not hasattr(libc, "__asan_init"):
-        assert end.mebibytes - warm.mebibytes <= 16 + 2 * options.pools
+    if not hasattr(libc, "__asan_init"):  # It keeps what is freed.
+        assert end.mebibytes - warm.mebibytes <= 3 * options.pools, resident_mib()
 
 
 def main():

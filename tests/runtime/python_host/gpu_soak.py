@@ -1,105 +1,152 @@
 """Opens and closes pools with real models on a GPU, while another pool serves and captures graphs.
 
-It measures the whole GPU's memory, so nothing else may use the GPU meanwhile.
+It prints what each interpreter has left, by round and by kind of memory. A leak shows in every
+round, and a cache that is filling only in the early ones. It measures the whole GPU's memory, so
+nothing else may use the GPU meanwhile.
 """
 
 import argparse
+import itertools
 import os
+import tempfile
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import torch
 import torch_deploy
 
-MOST_MIB_LEFT = 1
-TOKENS = torch.arange(1000, 1064).view(2, 32)
+from tests.runtime.cpp_host.memory_kinds import resident_mib
 
-
-def load(kind):
-    import transformers
-
-    torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(kind)
-    return transformers.AutoModel.from_config(config).eval().requires_grad_(False).cuda()
+MOST_LEFT = {"GPU MiB": 1, "all": 3, "descriptors": 0, "threads": 0}
+KINDS = ["distilbert", "resnet"]
 
 
 def arguments_for(kind):
-    pixels = torch.linspace(0, 1, 3 * 64 * 64).view(1, 3, 64, 64)
-    return (pixels if kind == "resnet" else TOKENS).cuda()
+    if kind == "resnet":
+        return torch.linspace(0, 1, 3 * 64 * 64).view(1, 3, 64, 64)
+    return torch.arange(1000, 1064).view(2, 32)
+
+
+def save_model(path, device):
+    """Returns its answer. An interpreter loads a saved model faster than it would build one."""
+    import transformers
+
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(path.name)
+    model = transformers.AutoModel.from_config(config).eval().requires_grad_(False)
+    torch.save(model, path)
+    return model.to(device)(arguments_for(path.name).to(device)).last_hidden_state
 
 
 class Service:
     """A thread of its own runs the model, and still holds it when the interpreter ends."""
 
-    def __init__(self, kind):
-        self.kind, self.model, has_run = kind, load(kind), threading.Event()
+    def __init__(self, path, device):
+        self.model = torch.load(path, weights_only=False).to(device)
+        self.arguments, has_run = arguments_for(path.name).to(device), threading.Event()
         threading.Thread(target=self._run_and_wait, args=(has_run,), daemon=True).start()
         has_run.wait()
 
     def _run_and_wait(self, has_run):
-        self()
-        has_run.set()
+        try:
+            self()
+        finally:
+            has_run.set()
         threading.Event().wait()
 
     def __call__(self):
-        return self.model(arguments_for(self.kind)).last_hidden_state
+        return self.model(self.arguments).last_hidden_state
+
+
+def replicate(pool, path, device):
+    return pool.replicate(Service, (path, device), share="parameters", cuda_graphs=device == "cuda")
 
 
 def check(found, wanted):
     torch.testing.assert_close(found, wanted, rtol=0, atol=0.01 * wanted.abs().max().item())
 
 
-def use_a_pool(kind, wanted):
-    with torch_deploy.Pool(1, devices="cuda") as pool:
-        model = pool.replicate(Service, (kind,), share="parameters", cuda_graphs=True)
+def use_a_pool(path, device, wanted):
+    with torch_deploy.Pool(1, devices=device, intra_op_threads=1) as pool:
+        model = replicate(pool, path, device)
         answers = [model() for _ in range(3)]
     assert pool.stats().kept_interpreters == 0
     for answer in answers:  # They have outlived their interpreter.
         check(answer, wanted)
 
 
-def serve(model, wanted, is_done):
-    while not is_done.wait(0.01):
+def serve(model, wanted, is_done, pause):
+    while not is_done.wait(pause):
         check(model(), wanted)
 
 
-def usage():
-    torch.cuda.synchronize()
-    torch.cuda.empty_cache()
-    free, total = torch.cuda.mem_get_info()
-    with open("/proc/self/status") as status:
-        host_kib = int(status.read().partition("VmRSS:")[2].split()[0])
-    counts = {name: len(os.listdir(f"/proc/self/{name}")) for name in ("fd", "task")}
-    return {"GPU MiB": (total - free) / 2**20, "host MiB": host_kib / 1024, **counts}
+def usage(device):
+    time.sleep(0.5)  # The last threads are on their way out.
+    free = total = 0
+    if device == "cuda":
+        torch.cuda.synchronize()
+        torch.cuda.empty_cache()
+        free, total = torch.cuda.mem_get_info()
+    return {
+        "GPU MiB": (total - free) / 2**20,
+        "descriptors": len(os.listdir("/proc/self/fd")),
+        "threads": len(os.listdir("/proc/self/task")),
+        **resident_mib(),
+    }
+
+
+def report(title, before, after, pools):
+    left = {name: (value - before.get(name, 0)) / pools for name, value in after.items()}
+    print(title, "; ".join(f"{name} {value:.2f}" for name, value in left.items()), flush=True)
+    return left
+
+
+def soak(options, folder):
+    device, at_once = options.device, options.at_once
+    wanted = {kind: save_model(folder / kind, device) for kind in KINDS}
+    is_done, measured = threading.Event(), []
+    # The first round loads the shared libraries' kernels, which stay.
+    rounds = itertools.islice(itertools.cycle([KINDS, KINDS[:1], KINDS[1:]]), 1 + options.rounds)
+    with torch_deploy.Pool(1, devices=device, intra_op_threads=1) as steady:
+        model = replicate(steady, folder / KINDS[0], device)
+        pause = 0.01 if device == "cuda" else 2
+        for kinds in rounds:
+            began = time.monotonic()
+            is_done.clear()
+            with ThreadPoolExecutor(at_once + 1) as threads:
+                serving = threads.submit(serve, model, wanted[KINDS[0]], is_done, pause)
+                try:
+                    chosen = itertools.islice(itertools.cycle(kinds), at_once)
+                    jobs = [
+                        threads.submit(use_a_pool, folder / kind, device, wanted[kind])
+                        for kind in chosen
+                    ]
+                    for job in jobs:
+                        job.result()
+                finally:
+                    is_done.set()
+            serving.result()
+            measured.append(usage(device))
+            title = f"{at_once} pools of {' and '.join(kinds)}, {time.monotonic() - began:.0f} s."
+            if len(measured) == 1:
+                report(f"{title} In all:", {}, measured[0], 1)
+            else:
+                report(f"{title} Left by each:", *measured[-2:], at_once)
+    left = report("Left by each:", measured[0], measured[-1], at_once * options.rounds)
+    assert [name for name, most in MOST_LEFT.items() if left[name] > most] == []
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pools", type=int, default=50)
-    parser.add_argument("--at-once", type=int, default=10)
+    parser.add_argument("--rounds", type=int, default=3, help="after the one that warms up")
+    parser.add_argument("--at-once", type=int, default=13, help="how many pools a round opens")
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     options = parser.parse_args()
-    kinds = ["distilbert", "resnet"]
-    wanted = {kind: load(kind)(arguments_for(kind)).last_hidden_state for kind in kinds}
-    is_done, measured = threading.Event(), []
-    with torch_deploy.Pool(1) as steady, ThreadPoolExecutor(options.at_once + 1) as threads:
-        model = steady.replicate(Service, (kinds[0],), share="parameters", cuda_graphs=True)
-        # The first round loads the shared libraries' kernels, which stay.
-        for count in (options.at_once, options.pools):
-            is_done.clear()
-            serving = threads.submit(serve, model, wanted[kinds[0]], is_done)
-            try:
-                chosen = [kinds[at % 2] for at in range(count)]
-                list(threads.map(use_a_pool, chosen, map(wanted.get, chosen)))
-            finally:
-                is_done.set()
-            serving.result()
-            measured.append(usage())
-            print(measured[-1], flush=True)
-    left = {
-        name: (measured[1][name] - value) / options.pools for name, value in measured[0].items()
-    }
-    print("Each interpreter has left", left)
-    assert left["GPU MiB"] <= MOST_MIB_LEFT
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as folder:
+        soak(options, Path(folder))
 
 
 if __name__ == "__main__":
