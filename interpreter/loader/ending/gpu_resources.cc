@@ -6,6 +6,7 @@
 #include <iterator>
 #include <utility>
 
+#include "interpreter/loader/libc_overrides/shared_default.h"
 #include "interpreter/loader/linking/namespace.h"
 
 namespace torch_deploy::loader {
@@ -119,6 +120,14 @@ Word PrimaryContext() {
   return context == primary ? known = context : 0;
 }
 
+// A cuBLAS handle takes workspaces of its own, 64 MiB on an H100. torch makes a handle for each
+// thread, and never uses them, as it supplies its own. It sizes that by the same variable, so only
+// cuBLAS may see a smaller value.
+bool IsTorchCreatingBlasHandle(Caller caller, std::string_view function) {
+  return function == "cublasCreate_v2" &&
+         caller.instance().found.path.find("/libtorch_cuda") != std::string::npos;
+}
+
 }  // namespace
 
 struct GpuReplacement {
@@ -155,6 +164,10 @@ struct GpuReplacement {
       lock.unlock();
       return call(first, second, c, d, e, f);
     } else {
+      std::optional<SharedDefault> small_workspaces;
+      if (IsTorchCreatingBlasHandle(caller, kFunctions[kPlace].name)) {
+        small_workspaces.emplace("CUBLAS_WORKSPACE_CONFIG", ":16:8");
+      }
       if (const int error = call(first, second, c, d, e, f)) return error;
       const Word handle = kRole == kRegister ? first : *reinterpret_cast<Word*>(first);
       const GpuResources::Resource resource{kPlace, ReleaseFor<kPlace>(caller, real),

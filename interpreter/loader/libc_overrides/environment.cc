@@ -12,6 +12,7 @@
 #include <unordered_set>
 
 #include "interpreter/loader/libc_overrides/process_state.h"
+#include "interpreter/loader/libc_overrides/shared_default.h"
 #include "interpreter/loader/linking/instance.h"
 #include "interpreter/loader/linking/library.h"
 
@@ -52,6 +53,11 @@ const char* Getenv(Caller caller, const char* name) {
   const bool is_blas_asking = !value && strcmp(name, "OPENBLAS_NUM_THREADS") == 0 &&
                               strstr(caller.instance().found.path.c_str(), "openblas");
   return is_blas_asking ? "1" : value;
+}
+
+const char* SharedGetenv(const char* name) {
+  const char* const value = OfThread<&Environment::Get, getenv>(name);
+  return value ? value : SharedDefault::Of(name);
 }
 
 int Clear(Caller caller) {
@@ -165,7 +171,7 @@ Replacements EnvironmentReplacements() {
 
 Replacements SharedEnvironmentReplacements() {
   using Text = const char*;
-  Replacements all = {{"getenv", AddressOf(OfThread<&Environment::Get, getenv, Text>)},
+  Replacements all = {{"getenv", AddressOf(SharedGetenv)},
                       {"putenv", AddressOf(OfThread<&Environment::Put, putenv, char*>)},
                       {"setenv", AddressOf(OfThread<&Environment::Set, setenv, Text, Text, int>)},
                       {"unsetenv", AddressOf(OfThread<&Environment::Unset, unsetenv, Text>)}};

@@ -152,8 +152,24 @@ SOURCES = {
     "cublas": """
         extern "C" {
         int create(void*, long), destroy(const char*, void*);
-        int cublasCreate_v2(void* handle) { return create(handle, 0); }
+        const char* workspaces;
+        int cublasCreate_v2(void* handle) {
+          workspaces = getenv("CUBLAS_WORKSPACE_CONFIG");
+          return create(handle, 0);
+        }
         int cublasDestroy_v2(void* handle) { return destroy(__func__, handle); }
+        }
+    """,
+    "torch_cuda": """
+        extern "C" {
+        int cublasCreate_v2(void*);
+        extern const char* workspaces;
+        void make_handle() {
+          void* handle;
+          cublasCreate_v2(&handle);
+          const char* own = getenv("CUBLAS_WORKSPACE_CONFIG");
+          dprintf(1, "%s %s\\n", workspaces ? workspaces : "unset", own ? own : "unset");
+        }
         }
     """,
     "gpu_user": """

@@ -6,6 +6,7 @@ import mmap
 import os
 import queue
 import select
+import shutil
 import socket
 import subprocess
 import sys
@@ -304,4 +305,24 @@ def test_the_driver_gets_back_what_is_left_and_held_memory_last(tmp_path):
         "cuMemFree_v2 200",
         "ended",
         "cuMemFree_v2 300",
+    ]
+
+
+def test_only_torchs_cublas_handles_get_small_workspaces(tmp_path):
+    blas = ending_libraries.build(tmp_path, "cublas", ending_libraries.build(tmp_path, "cuda"))
+    torchs = ending_libraries.build(tmp_path, "torch_cuda", blas)
+    other = shutil.copy(torchs, str(tmp_path / "libother.so"))
+    script = f"""if True:
+        import os
+        from tests.runtime.cpp_host.ending_test import call, run_in_new_pool
+        run_in_new_pool(call, {torchs!r}, "make_handle")
+        run_in_new_pool(call, {other!r}, "make_handle")
+        os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
+        run_in_new_pool(call, {torchs!r}, "make_handle")
+    """
+    lines = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
+    assert [each for each in lines if not each.startswith("cublas") and " " in each] == [
+        ":16:8 unset",
+        "unset unset",
+        ":4096:8 :4096:8",
     ]
