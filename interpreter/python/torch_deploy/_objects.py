@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
+from _torch_deploy_wire import lost_changes
 from _torch_deploy_wire.pickling import Reference
 from _torch_deploy_wire.sizes import measure_call
 from _torch_deploy_wire.tensors import Message
@@ -167,7 +168,8 @@ class Replicated(Handle):
         Each replica gets a copy of the arguments, even of lent ones. All replicas see the pool's
         updates and call_alls in the same order.
         """
-        return self._broadcast(self._target.update, self._pack(args, kwargs))
+        arguments = pack(args, kwargs, lost_changes.refusing(self._function), self._cuda_stream)
+        return self._broadcast(self._target.update, arguments)
 
     def _broadcast(self, send: Callable[..., list[native.Task]], arguments: Message) -> list[Any]:
         function = self._function

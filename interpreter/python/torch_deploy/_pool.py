@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import FunctionType, TracebackType
 from typing import Any, Literal
 
-from _torch_deploy_wire import chunks, main_module, parentage
+from _torch_deploy_wire import chunks, lost_changes, main_module, parentage
 
 from torch_deploy._core import native, relaying
 from torch_deploy._future import Future
@@ -170,7 +170,8 @@ class Pool(concurrent.futures.Executor):
                 adopt.initialize, pack((main_module.describe(), sys.argv, parentage.describe()))
             )
             if initializer is not None:
-                relaying(self._unnamed.initialize, pack(tuple(initargs), None, initializer))
+                checked = lost_changes.refusing(initializer)
+                relaying(self._unnamed.initialize, pack(tuple(initargs), None, checked))
         except Exception:
             self.close()
             raise

@@ -126,6 +126,20 @@ def test_a_notebooks_functions_and_classes_cross():
     assert printed.stdout == "done\n", printed.stderr
 
 
+def test_an_initializer_or_update_that_changes_only_its_copy_is_refused(lone):
+    @dataclasses.dataclass
+    class Limits:
+        most: int = 1
+
+    settings, limits = {"scales": [1]}, Limits()
+    with pytest.raises(TypeError, match="changes 'settings', but only its own copy"):
+        torch_deploy.Pool(1, devices="cpu", initializer=lambda: settings["scales"].append(2))
+    with pytest.raises(TypeError, match="changes 'limits'"):
+        lone.lookup(lambda most: setattr(limits, "most", most)).update(2)
+    lone.lookup(lambda: os.environ.update(SCALE=str(settings["scales"][0]))).update()
+    assert lone.submit(os.getenv, "SCALE").result() == "1"
+
+
 def test_a_function_that_would_lose_its_state_is_refused(lone):
     def remember():
         global remembered
