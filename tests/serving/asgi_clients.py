@@ -75,3 +75,16 @@ def connection_to(port, worker):
             if get(client, "/who") == worker:
                 yield client
                 return
+
+
+def workers_of(server, port, count=2):
+    """What each worker says of itself."""
+    seen = {}
+
+    def are_all_seen():
+        answer = who(port)
+        seen[answer["worker"]] = answer
+        return len(seen) == count
+
+    server.wait_until(are_all_seen)
+    return list(seen.values())

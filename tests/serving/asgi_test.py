@@ -3,13 +3,10 @@
 import collections
 import contextlib
 import ctypes.util
-import json
 import os
 import signal
 import sys
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -25,6 +22,7 @@ from tests.serving.asgi_clients import (
     open_stream,
     start,
     who,
+    workers_of,
     write_app,
 )
 from tests.serving.servers import (
@@ -34,7 +32,6 @@ from tests.serving.servers import (
     is_refused,
     is_running,
     mapped_weights_mib,
-    memory_mib,
     shared_weights_mib,
 )
 
@@ -55,19 +52,6 @@ def serve(programs, tmp_path):
     write_app(tmp_path)
     command = [programs / "torch-deploy", "serve", "--interpreters=2", "--port=0"]
     return lambda *options, app="app:app", **env: start(tmp_path, *command, app, *options, **env)
-
-
-def workers_of(server, port, count=2):
-    """What each worker says of itself."""
-    seen = {}
-
-    def are_all_seen():
-        answer = who(port)
-        seen[answer["worker"]] = answer
-        return len(seen) == count
-
-    server.wait_until(are_all_seen)
-    return list(seen.values())
 
 
 def test_it_answers_as_uvicorn_does_from_one_process_and_one_copy_of_the_weights(
@@ -130,47 +114,6 @@ def test_a_second_signal_does_not_wait(serve):
         assert server.status() == -signal.SIGINT
 
 
-def test_sighup_reloads_under_load_with_no_failed_request(serve, tmp_path):
-    done = threading.Event()
-
-    def keep_asking(port, headers):
-        versions = set()
-        with connection(port) as client:
-            while not done.is_set():
-                client.request("GET", "/who", headers=headers)
-                versions.add(json.load(client.getresponse())["version"])
-        return versions
-
-    with serve() as server, ThreadPoolExecutor(4) as threads:
-        port, sizes = server.wait_for_log(SERVING), []
-        versions = range(2, 2 + int(os.environ.get("RELOADS", "3")))
-        kinds = [{}, {"connection": "close"}] * 2
-        clients = [threads.submit(keep_asking, port, headers) for headers in kinds]
-        try:
-            for version in versions:
-                with open_stream(port, f"go{version}") as stream:
-                    write_app(tmp_path, version)
-                    server.process.send_signal(signal.SIGHUP)
-                    server.wait_for_log(SERVING, version)
-                    server.wait_for_log("Waiting for connections to close", version - 1)
-                    (tmp_path / f"go{version}").touch()
-                    assert stream.read() == b"last\n"
-                server.wait_for_log("The old workers have ended", version - 1)
-                assert who(port)["version"] == version
-                sizes.append(memory_mib(server.process.pid))
-        finally:
-            done.set()
-        assert all(client.result() >= set(versions) for client in clients)
-        assert len(children_of(server.process.pid)) == 1 and sizes[-1] < 1.2 * sizes[0], sizes
-        assert "Traceback" not in server.log()
-
-        (tmp_path / "settings.py").write_text("import half_written")
-        server.process.send_signal(signal.SIGHUP)
-        server.wait_for_log("No module named 'half_written'")
-        server.wait_for_log("The old workers go on")
-        assert who(port)["version"] == versions[-1]
-
-
 @pytest.mark.parametrize(
     ("app", "start", "cause"),
     [
@@ -218,25 +161,6 @@ def test_workers_that_reach_their_limit_are_replaced_and_leave_nothing(serve):
                 counts.append(len(os.listdir(f"/proc/{answer['process']}/fd")))
         assert len({each["process"] for each in seen.values()}) == 1
         assert min(counts[-3:]) <= max(counts[:2]) + 2, counts
-
-
-def test_a_crash_fails_only_the_requests_in_that_process(serve, tmp_path):
-    with serve("--processes=2") as server:
-        port, sizes = server.wait_for_log(SERVING), []
-        for number in range(int(os.environ.get("CRASHES", "2"))):
-            doomed, spared = (connection_to(port, each) for each in workers_of(server, port))
-            sizes.append(memory_mib(server.process.pid))
-            with doomed as first, spared as second:
-                second.request("GET", f"/stream?until=go{number}")
-                with pytest.raises(ConnectionError):
-                    get(first, "/crash")
-                server.wait_for_log("Another starts", 1 + number)
-                assert who(port)["version"] == 1
-                (tmp_path / f"go{number}").touch()
-                assert second.getresponse().read() == b"first\nlast\n"
-        workers_of(server, port)
-        assert len(children_of(server.process.pid)) == 2 and "in crash" in server.log()
-        assert sizes[-1] < 1.2 * sizes[0], sizes
 
 
 def test_a_replacement_that_cannot_start_is_tried_ever_less_often(serve, tmp_path):

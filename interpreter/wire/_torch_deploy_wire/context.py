@@ -33,7 +33,7 @@ def share_models(cuda_graphs: bool = False) -> tuple[int, int]:
     if index is None:
         return 0, 0
     sharing = importlib.import_module("_torch_deploy_guest.replicas.all_models")
-    counts: tuple[int, int] = sharing.share_all_models(*[True] * cuda_graphs)
+    counts: tuple[int, int] = sharing.share_all_models(cuda_graphs)
     return counts
 
 
