@@ -1,156 +1,205 @@
-"""`torch-deploy serve` over `uvicorn --workers`, with one ordinary app, on a GPU if there is one.
+"""`torch-deploy serve` against `uvicorn --workers` and LitServe, on a GPU if there is one.
 
 It needs no Bazel: in a checkout, run `python -m benchmarks.asgi.main` where the wheel is installed.
+The job `embed` needs sentence-transformers.
 """
 
 import argparse
 import contextlib
 import math
 import os
-import re
 import shutil
-import signal
-import socket
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
 
-from benchmarks import memory
-from benchmarks.asgi import client
+from benchmarks.asgi import answers, client, hosts
 from benchmarks.serving import mps
 
-HERE = Path(__file__).parent
-JOBS = "embed", "classify", "image"
-# Memory only grows, so the threads of `def` come last.
-ROUTES = {
-    "async": [f"/{job}/async" for job in (*JOBS, "echo")],
-    "def": [f"/{job}/def" for job in JOBS],
-}
-_LONGEST_START = 600
+# Memory only grows, so the batched routes come first, and the threads of `def` last.
+ROUTES = [
+    *(f"/{job}/batched" for job in ("embed", "classify")),
+    *(f"/{job}/async" for job in ("embed", "classify", "image", "rerank", "echo")),
+    *(f"/{job}/def" for job in ("embed", "classify", "image", "rerank")),
+]
+_CLIENTS = 2
+# A warm-up ends once the rate has grown by less than this, twice in a row.
+_STEADY_GROWTH = 1.05
 
 
-def _gpu_mib() -> float:
-    return memory.gpu_mib() if shutil.which("nvidia-smi") else 0
+class Run:
+    """Measures one host."""
 
+    def __init__(self, host: str, options: argparse.Namespace, log: Path) -> None:
+        self.host, self._options, self._log = host, options, log
+        self.figures: dict[str, float] = {}
+        self.faulty_routes: list[str] = []
+        self._clients = ProcessPoolExecutor(_CLIENTS)
 
-def _pss_mib(process: int) -> float:
-    lists = Path(f"/proc/{process}/task").glob("*/children")
-    children = [int(child) for each in lists for child in each.read_text().split()]
-    words = Path(f"/proc/{process}/smaps_rollup").read_text().split() or ["Pss:", "0"]
-    return int(words[words.index("Pss:") + 1]) / 1024 + sum(map(_pss_mib, children))
+    def _note(self, name: str, figure: float, details: str = "") -> None:
+        self.figures[name] = figure
+        print(f"{self.host}: {name}: {figure:,.1f} {details}", flush=True)
 
+    def _note_fault(self, route: str, cause: str) -> None:
+        self.faulty_routes.append(route)
+        print(f"{self.host}: {route}: {cause}", flush=True)
 
-@contextlib.contextmanager
-def _served(host: str, workers: int, port: int, folder: Path) -> Iterator[tuple[int, float]]:
-    """Yields the pid, and after how many seconds all workers served."""
-    program = ["torch_deploy", "serve"] if host == "ours" else ["uvicorn"]
-    options = [f"--workers={workers}", f"--port={port}", "--timeout-worker-healthcheck=60"]
-    command = [sys.executable, "-m", *program, *options, f"--app-dir={HERE}", "--no-access-log"]
-    with contextlib.ExitStack() as stack:
-        variables = {
-            "MODELS": str(folder),
-            "OMP_NUM_THREADS": "1",
-            "TOKENIZERS_PARALLELISM": "false",
-        }
-        if host == "mps":
-            variables |= stack.enter_context(mps.running(str(folder)))
-        log, start = folder / f"{host}.log", time.monotonic()
-        server = subprocess.Popen(
-            [*command, "app:app"],
-            env=os.environ | variables,
-            stderr=stack.enter_context(log.open("w")),
-            start_new_session=True,
+    def measure(self) -> None:
+        options, is_ours = self._options, self.host.startswith("ours")
+        routes = [r for r in options.routes if "batched" in r or "litserve" not in self.host]
+        kinds = [route.split("/")[2] for route in routes]
+        gpu_before = hosts.gpu_mib()
+        serving = hosts.served(self.host, options.workers, "batched" in kinds, self._log)
+        with self._clients, serving as (self._server, seconds):
+            self._note("seconds until all workers serve", seconds)
+            if is_ours:
+                self._note("seconds until all have shared", self._server.wait_for("Serving "))
+            for route, kind, following in zip(routes, kinds, [*kinds[1:], None], strict=True):
+                self._job = answers.Job(options.folder, route.split("/")[1])
+                for connections in options.connections[: None if kind == "batched" else 1]:
+                    try:
+                        self._measure_route(route, connections)
+                    except (client.RequestFailed, ConnectionError) as error:
+                        self._note_fault(route, f"{error}\n{self._log.read_text()[-2000:]}")
+                if kind != following:
+                    self._note(f"host's MiB by PSS, after {kind}", self._server.pss_mib())
+                    if gpu := hosts.gpu_mib() - gpu_before:
+                        self._note(f"GPU's MiB, after {kind}", gpu)
+            if is_ours and options.profile:
+                self._server.batch_totals()  # The log then says how many calls were replayed.
+
+    def _load(self, route: str, connections: int, seconds: float) -> list[float]:
+        """Returns the latencies."""
+        arguments = self._server.port, route, self._job.bodies, connections // _CLIENTS, seconds
+        runs = [self._clients.submit(client.run, *arguments) for _ in range(_CLIENTS)]
+        loads = [run.result() for run in runs]
+        self._answers.update(*(load.answers for load in loads))
+        return sorted(latency for load in loads for latency in load.latencies)
+
+    def _warm_up(self, route: str, connections: int) -> float:
+        """Libraries prepare for each shape, and graphs are captured. Returns the seconds taken."""
+        start, counts = time.monotonic(), list[int]()
+        while time.monotonic() < start + self._options.longest_warm_up:
+            latencies = self._load(route, connections, 1)
+            has_stalled = not latencies or latencies[-1] > 0.1 + 10 * statistics.median(latencies)
+            counts.append(len(latencies))
+            is_steady = len(counts) > 2 and max(counts[-2:]) < _STEADY_GROWTH * max(counts[:-2])
+            if is_steady and not has_stalled:
+                break
+        return time.monotonic() - start
+
+    def _measure_route(self, route: str, connections: int) -> None:
+        options, self._answers = self._options, set[tuple[int, bytes]]()
+        warm_up = self._warm_up(route, connections)
+        with self._profiling(route) if options.profile else contextlib.nullcontext():
+            turns = [self._load(route, connections, options.seconds) for _ in range(options.turns)]
+        rates = [round(len(turn) / options.seconds) for turn in turns]
+        latencies = sorted(latency for turn in turns for latency in turn) or [math.nan]
+        p50, p99 = (1000 * latencies[int(share * len(latencies))] for share in (0.5, 0.99))
+        if (error := self._job.error_of(self._answers)) > answers.LARGEST_ERROR:
+            self._note_fault(route, "Answers differ from those of the model run alone.")
+        details = (
+            f"of {rates}, p50 {p50:.1f} ms, p99 {p99:.1f} ms, error {error:.3f},"
+            f" after {warm_up:.0f} s of warm-up"
         )
+        name = f"requests a second, {route}, {connections} connections"
+        self._note(name, statistics.median(rates), details)
 
-        def wait_for(text: str, count: int) -> float:
-            while log.read_text().count(text) < count:
-                if server.poll() is not None or time.monotonic() > start + _LONGEST_START:
-                    raise RuntimeError(f"{host} has not started.")
-                time.sleep(0.1)
-            return time.monotonic() - start
-
+    @contextlib.contextmanager
+    def _profiling(self, route: str) -> Iterator[None]:
+        has_batches = self.host.startswith("ours") and "batched" in route
+        batches = self._server.batch_totals() if has_batches else []
+        query = "nvidia-smi --id=0 --query-gpu=utilization.gpu --format=csv,noheader,nounits"
+        watch = shutil.which("nvidia-smi") and subprocess.Popen(
+            [*query.split(), "--loop-ms=200"], stdout=subprocess.PIPE, text=True
+        )
+        before, start = self._server.cpu_seconds(), time.monotonic()
         try:
-            seconds = wait_for("Application startup complete", workers)
-            if host == "ours":
-                shared = wait_for("Serving app:app", 1)
-                print(f"ours: seconds until all have shared: {shared:.1f}", file=sys.stderr)
-            yield server.pid, seconds
-        except BaseException:
-            print(log.read_text()[-4000:], file=sys.stderr)
-            raise
+            yield
         finally:
+            if watch:
+                watch.terminate()
+        after, seconds = self._server.cpu_seconds(), time.monotonic() - start
+        shares = sorted((after[each] - before.get(each, 0)) / seconds for each in after)[::-1]
+        busiest = " ".join(f"{100 * share:.0f}" for share in shares[:24])
+        print(f"  {sum(shares):.1f} cores are busy. The busiest threads, in percent: {busiest}")
+        if watch and (samples := list(map(int, watch.communicate()[0].split()))):
+            print(f"  The GPU is {statistics.median(samples):.0f}% busy.")
+        if has_batches:
+            pairs = zip(self._server.batch_totals(), batches, strict=True)
+            calls, count, waited, ran = (new - old for new, old in pairs)
             print(
-                *re.findall(r".*(?:shares|in turns).*\n", log.read_text()), end="", file=sys.stderr
+                f"  A batch has {calls / (count or math.nan):.1f} calls. A call waits"
+                f" {1000 * waited / (calls or math.nan):.2f} ms, and runs"
+                f" {1000 * ran / (calls or math.nan):.2f} ms."
             )
-            server.terminate()  # Under MPS, a kill could fail the GPU's other clients.
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                server.wait(30)
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(server.pid, signal.SIGKILL)
-            server.wait()
 
 
-def _measure(
-    host: str, options: argparse.Namespace, folder: Path
-) -> tuple[dict[str, float], list[Any]]:
-    """Returns the figures, and some answers."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    figures: dict[str, float] = {}
-    answers = []
-
-    def note(name: str, figure: float) -> None:
-        figures[name] = figure
-        print(f"{host}: {name}: {figure:,.1f}", file=sys.stderr, flush=True)
-
-    gpu_before = _gpu_mib()
-    with _served(host, options.workers, port, folder) as (pid, seconds):
-        note("seconds until all workers serve", seconds)
-        for kind, routes in ROUTES.items():
-            for route in routes:
-                files = sorted(folder.glob("*.jpg" if "image" in route else "*.txt"))
-                bodies = [file.read_bytes() for file in files]
-                # Each thread's libraries prepare for each shape.
-                client.rate_of(port, route, bodies, 8 * options.workers, 1.5 * options.seconds)
-                rate = client.rate_of(port, route, bodies, 4 * options.workers, options.seconds)
-                note(f"requests a second, {route}", rate)
-                answers += [x for body in bodies[:4] for x in client.ask(port, route, body)]
-            note(f"host's MiB by PSS, after {kind}", _pss_mib(pid))
-            if gpu := _gpu_mib() - gpu_before:
-                note(f"GPU's MiB, after {kind}", gpu)
-    return figures, answers
-
-
-def main() -> None:
+def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workers", type=int, default=16)
-    parser.add_argument("--seconds", type=float, default=3, help="that each route is timed for")
-    peer = "mps" if shutil.which(mps.CONTROL) else "uvicorn"
+    has_mps = bool(shutil.which(mps.CONTROL))
     parser.add_argument(
         "--hosts",
         nargs="+",
-        choices=["ours", "uvicorn", "mps"],
-        default=["ours", peer],
-        help="mps is uvicorn under NVIDIA's Multi-Process Service. The ratios are first over last.",
+        default=["ours --cuda-graphs", "mps"] if has_mps else ["ours", "uvicorn"],
+        help=f"each of {', '.join(hosts.NAMES)}, with any more flags for it. mps is uvicorn under"
+        " NVIDIA's Multi-Process Service, which LitServe gets too. Ratios are first over each.",
     )
+    parser.add_argument("--routes", nargs="+", default=ROUTES, metavar="/JOB/KIND")
+    parser.add_argument("--workers", type=int, default=16)
+    parser.add_argument(
+        "--connections",
+        type=int,
+        nargs="+",
+        default=[64, 512],
+        help="A route that is not batched gets only the first.",
+    )
+    parser.add_argument("--turns", type=int, default=3, help="A rate is the median of these.")
+    parser.add_argument("--seconds", type=float, default=2, help="of each turn")
+    parser.add_argument("--longest-warm-up", type=float, default=40, help="in seconds")
+    parser.add_argument("--folder", type=Path, help="keeps the models and the logs")
+    parser.add_argument("--tiny", action="store_true", help="small models, to try the benchmark")
+    parser.add_argument("--profile", action="store_true", help="says where the time goes")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name:
-        # This also reads the libraries into the page cache, for whichever host comes first.
-        variables = os.environ | {"MODELS": name}
-        subprocess.run([sys.executable, HERE / "models.py"], env=variables, check=True)
-        results = [_measure(host, options, Path(name)) for host in options.hosts]
-    (first, ours), (last, theirs) = results[0], results[-1]
-    print(f"| | {' | '.join(options.hosts)} | ratio |\n{'|---' * (len(results) + 2)}|")
-    for row in first:
-        cells = " | ".join(f"{figures.get(row, math.nan):,.0f}" for figures, _ in results)
-        print(f"| {row} | {cells} | {first[row] / (last.get(row) or math.nan):.2f} |")
-    pairs = zip(ours, theirs, strict=True)
-    if not all(math.isclose(a, b, rel_tol=0.02, abs_tol=2e-3) for a, b in pairs):
-        sys.exit(f"The hosts' answers differ:\n{ours}\n{theirs}")
+    for host in options.hosts:
+        if host.partition(" ")[0] not in hosts.NAMES:
+            parser.error(f"Unknown host {host!r}. Choose among {hosts.NAMES}.")
+    return options
+
+
+def _print_table(runs: list[Run]) -> None:
+    first, *others = runs
+    heads = [run.host for run in runs] + [f"over {run.host}" for run in others]
+    print(f"| | {' | '.join(heads)} |\n{'|---' * (len(heads) + 1)}|")
+    for row, own in first.figures.items():
+        figures = [run.figures.get(row) for run in runs]
+        cells = [f"{figure:,.0f}" if figure else "" for figure in figures]
+        ratios = [f"{own / figure:.2f}" if figure else "" for figure in figures[1:]]
+        print(f"| {row} | {' | '.join(cells + ratios)} |")
+
+
+def main() -> None:
+    options = _parse()
+    jobs = sorted({route.split("/")[1] for route in options.routes})
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = options.folder = (options.folder or Path(temporary)).absolute()
+        folder.mkdir(parents=True, exist_ok=True)
+        os.environ.update(MODELS=str(folder), JOBS=" ".join(jobs))
+        if not all((folder / f"{job}.json").exists() for job in jobs):
+            # This also reads the libraries into the page cache, for whichever host comes first.
+            command = [sys.executable, "-m", "benchmarks.asgi.models", *["--tiny"] * options.tiny]
+            subprocess.run(command, check=True)
+        runs = [Run(host, options, folder / f"{at}.log") for at, host in enumerate(options.hosts)]
+        for run in runs:
+            run.measure()
+    _print_table(runs)
+    if wrong := [f"{route} of {run.host}" for run in runs for route in run.faulty_routes]:
+        sys.exit(f"These have failed or given wrong answers: {', '.join(wrong)}")
 
 
 if __name__ == "__main__":
