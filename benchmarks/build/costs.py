@@ -1,10 +1,11 @@
 """Runs commands, and measures them."""
 
+import json
 import resource
 import subprocess
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 
@@ -41,3 +42,13 @@ def report(name: str, theirs: float, ours: float) -> None:
 def compare(name: str, theirs: Cost, ours: Cost) -> None:
     report(f"{name}, wall s", theirs.wall, ours.wall)
     report(f"{name}, CPU s", theirs.cpu, ours.cpu)
+
+
+def record(folder: Path, side: str, step: str, cost: Cost) -> None:
+    """Keeps the cost in the folder, and compares it if the other side's is there too."""
+    print(f"{step}, {side}: {cost.wall:.1f} wall s, {cost.cpu:.1f} CPU s", flush=True)
+    file = folder / f"{step}.json"
+    costs = (json.loads(file.read_text()) if file.exists() else {}) | {side: astuple(cost)}
+    file.write_text(json.dumps(costs))
+    if len(costs) == 2:
+        compare(step, Cost(*costs["setup.py"]), Cost(*costs["Bazel"]))

@@ -2,14 +2,13 @@
 
 import re
 import shlex
-import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.build.costs import Cost, run, timed
-from benchmarks.build.workspace import ENVIRONMENT, Workspace
+from benchmarks.build.workspace import ENVIRONMENT, Workspace, fresh_copy
 
-CUDA_ARCHITECTURE = "90"
 CXX = {"clang": "clang++", "gcc": "g++", "pinned": "g++"}
 BUILD = """
 load("@rules_pytorch//rules:defs.bzl", "torch_py_binary")
@@ -29,11 +28,26 @@ PYTHON = "import os, sys; os.execv(sys.executable, [sys.executable, *sys.argv[1:
 FOLDERS = "import sysconfig, torch; print(sysconfig.get_path('include')); print(*torch.__path__)"
 
 
-def with_best_settings(script: str) -> str:
-    """With ninja, and for one GPU architecture with no line numbers, as the workspace builds."""
+# setuptools no longer has pkg_resources, which mmcv's script imports.
+PKG_RESOURCES = """from importlib.metadata import PackageNotFoundError as DistributionNotFound
+from importlib.metadata import distribution as get_distribution
+from packaging.version import parse as parse_version"""
+
+
+def with_best_settings(script: str, architectures: Sequence[str]) -> str:
+    """With ninja, and for these GPU architectures with no line numbers, as the workspace builds."""
     script = script.replace("use_ninja=False", "use_ninja=True").replace('"-lineinfo",', "")
-    one = f'"-gencode=arch=compute_{CUDA_ARCHITECTURE},code=sm_{CUDA_ARCHITECTURE}"'
-    return re.sub(r"\+ cc_flag\b", f"+ [{one}]", script)
+    script = re.sub(r"from pkg_resources import .*", PKG_RESOURCES, script)
+    flags = [f"-gencode=arch=compute_{each},code=sm_{each}" for each in architectures]
+    return re.sub(r"\+ cc_flag\b", f"+ {flags}", script)
+
+
+def peer_python(workspace: Workspace, stack: str = "default") -> str:
+    """Builds a launcher of the workspace's Python, with torch and what setup.py needs."""
+    workspace.write("peer/BUILD.bazel", BUILD)
+    workspace.write("peer/python.py", PYTHON)
+    workspace.bazel("build", f"--@rules_pytorch//rules/config:stack={stack}", "//peer:python")
+    return str((workspace.folder / "bazel-bin/peer").resolve() / "python")
 
 
 class SetupPy:
@@ -42,14 +56,10 @@ class SetupPy:
     def __init__(
         self, sources: Path, workspace: Workspace, compiler: str, jobs: int, stack: str = "default"
     ) -> None:
-        self.folder = shutil.copytree(sources, workspace.folder.with_name(f"setup_py_{stack}"))
-        script = self.folder / "setup.py"
-        script.write_text(with_best_settings(script.read_text()))
+        self.folder = fresh_copy(sources, workspace.folder.with_name(f"setup_py_{stack}"))
+        self._script = (sources / "setup.py").read_text()
 
-        workspace.write("peer/BUILD.bazel", BUILD)
-        workspace.write("peer/python.py", PYTHON)
-        workspace.bazel("build", f"--@rules_pytorch//rules/config:stack={stack}", "//peer:python")
-        self._python = str((workspace.folder / "bazel-bin/peer").resolve() / "python")
+        self._python = peer_python(workspace, stack)
         headers, torch = run([self._python, "-c", FOLDERS], self.folder, ENVIRONMENT).splitlines()
         site = Path(torch).parent
         cuda = site / "nvidia/cu13"
@@ -78,7 +88,8 @@ class SetupPy:
     def python(self, *arguments: str) -> str:
         return run([self._python, *arguments], self.folder.parent, self._environment)
 
-    def build(self, *arguments: str) -> Cost:
+    def build(self, *arguments: str, architectures: Sequence[str] = ()) -> Cost:
+        (self.folder / "setup.py").write_text(with_best_settings(self._script, architectures))
         cost = timed([self._python, "setup.py", *arguments], self.folder, self._environment)
         if not any(self.folder.rglob("build.ninja")):
             sys.exit("setup.py did not use ninja, so the comparison would be unfair to it.")

@@ -16,9 +16,14 @@ pytorch_repositories(stacks = {stacks})
 """
 
 
+def fresh_copy(sources: Path, folder: Path) -> Path:
+    shutil.rmtree(folder, ignore_errors=True)
+    return shutil.copytree(sources, folder)
+
+
 class Workspace:
     def __init__(self, sources: Path, scratch: Path, options: list[str]) -> None:
-        self.folder = shutil.copytree(sources, scratch / "workspace")
+        self.folder = fresh_copy(sources, scratch / "workspace")
         self.output_base = scratch / "output_base"
         self._bazel = [str(CHECKOUT / "tools/bazel"), f"--output_base={self.output_base}"]
         self._bazel += ["--ignore_all_rc_files"]
@@ -40,14 +45,15 @@ class Workspace:
     def bazel(self, command: str, *arguments: str) -> str:
         return run([*self._bazel, command, *self._options, *arguments], self.folder, ENVIRONMENT)
 
-    def fetch(self, target: str) -> None:
-        """So that the next build starts a server, and has nothing to download."""
-        self.bazel("build", "--nobuild", target)
+    def fetch(self, *arguments: str) -> None:
+        """So that the next build starts a server, has nothing to download, and has no outputs."""
+        self.bazel("build", "--nobuild", *arguments)
+        self.bazel("clean")
         self.shut_down()
 
-    def build(self, target: str) -> Cost:
+    def build(self, *arguments: str) -> Cost:
         before = cpu_seconds(self.output_base)
-        cost = timed([*self._bazel, "build", *self._options, target], self.folder, ENVIRONMENT)
+        cost = timed([*self._bazel, "build", *self._options, *arguments], self.folder, ENVIRONMENT)
         return cost + Cost(cpu=cpu_seconds(self.output_base) - before)
 
     def shut_down(self) -> None:

@@ -22,6 +22,7 @@ torch_extension(
         "--use_fast_math",
     ],
     module = "causal_conv1d_cuda",
+    split_cuda_archs = True,
     variants = ["cuda"],
 )
 

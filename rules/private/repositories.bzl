@@ -115,6 +115,10 @@ def declare_repositories(python_version = None, locks = None, interpreter = None
         name = "pytorch_coverage",
         lock = Label("//third_party:locks/coverage.txt"),
     )
+    wheel_folder_repository(
+        name = "pytorch_stubgen",
+        lock = Label("//third_party:locks/stubgen.txt"),
+    )
     hub_repository(
         name = "pytorch",
         locks = {accelerator: _as_string(lock) for accelerator, lock in (locks or {}).items()},

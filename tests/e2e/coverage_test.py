@@ -11,7 +11,8 @@ load("@rules_cc//cc:defs.bzl", "cc_library")
 load("@rules_python//python:defs.bzl", "py_library")
 load("@rules_pytorch//rules:defs.bzl", "torch_library", "torch_pytest")
 cc_library(name = "plain", srcs = ["plain.c"])
-torch_library(name = "kernel", srcs = ["kernel.cc", "kernel.h"], deps = [":plain"])
+KERNEL = ["kernel.cc", "kernel.h", "more.cc"]
+torch_library(name = "kernel", srcs = KERNEL, unity = 2, deps = [":plain"])
 torch_extension(name = "ops", srcs = ["ops.c"] + PROBE, deps = [":kernel"])
 py_library(name = "api", srcs = ["api.py", "unused.py"], deps = [":ops"])
 torch_pytest(name = "api_test", srcs = ["api_test.py"], deps = [":api"])
@@ -30,6 +31,7 @@ SOURCES = {
         extern "C" int plain(int);
         extern "C" int kernel(int x) { return twice(plain(x)); }  // runs
         extern "C" int other(int x) { return -x; }  // missed""",
+    "more.cc": 'extern "C" int more(int x) { return x + 1; }  // missed',
     "ops.c": """
         int kernel(int);
         int answer(void) { return kernel(21); }  // runs

@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from setup_error import SetupError
@@ -68,13 +68,37 @@ def with_objects(command: Sequence[str]) -> list[str]:
     ]
 
 
+def unity_remedy(log: str, grouped: Sequence[str]) -> str:
+    """The first source in the log is the one that failed. Any other has the earlier definition."""
+    failure = log[max(log.rfind("In file included from", 0, log.find("error")), 0) :]
+    named = sorted((path for path in grouped if path in failure), key=failure.find) or grouped
+    return (
+        f"`unity` compiles {named[0]} as one file with {len(grouped) - 1} more. If it compiles"
+        " alone, it clashes with one of those, by a name that both define or by a macro. Then"
+        " add it to the target's `unity_exclude`."
+    )
+
+
+class CommandError(SetupError):
+    """A compiler or a linker has failed, and printed `log`."""
+
+    def __init__(self, message: str, log: str) -> None:
+        super().__init__(message)
+        self.log = log
+
+
 def run_or_explain(
-    command: Sequence[str], system_libraries: Sequence[str] = (), **env: str
-) -> None:
+    command: Sequence[str],
+    system_libraries: Sequence[str] = (),
+    env: Mapping[str, str] = {},
+    shell_line: str = "",
+    is_quiet: bool = False,
+) -> str:
+    """Returns what it printed. A `shell_line` is a stage of the command, and runs in its place."""
     try:
         result = subprocess.run(
-            with_objects(command),
-            env=os.environ | env,
+            ["/bin/sh", "-c", shell_line] if shell_line else with_objects(command),
+            env={**os.environ, **env},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -85,7 +109,9 @@ def run_or_explain(
             f"Cannot run the compiler {command[0]}: {error.strerror}."
             " Install it, or correct its path."
         ) from error
-    sys.stderr.write(result.stdout)
+    if result.returncode or not is_quiet:
+        sys.stderr.write(result.stdout)
     if result.returncode:
         found = "\n".join(remedies(command, result.stdout, system_libraries))
-        raise SetupError(found or f"{command[0]} exited with {result.returncode}.")
+        raise CommandError(found or f"{command[0]} exited with {result.returncode}.", result.stdout)
+    return result.stdout

@@ -9,6 +9,7 @@ load(":placement.bzl", "folder_in_repository")
 load(":providers.bzl", "BuildStepsInfo", "PrecompiledHeaderInfo")
 load(":resources.bzl", "declared_memory")
 load(":sources.bzl", "GPU_SUFFIXES", "HEADER_SUFFIXES", "compile_units", "source_folders", "with_suffix")
+load(":unity.bzl", "with_unity")
 load(":variants.bzl", "check_torch_fits")
 load(":words.bzl", "split_flags")
 
@@ -81,6 +82,28 @@ def _precompiled_header(ctx, settings, variant):
             ))
     return info
 
+def _with_own_settings(ctx, units, translated, file_copts):
+    """Adds what the target and the command line say of single files. `listed` is the File in `srcs`."""
+    memory = declared_memory(ctx)
+    expects_device_code = ctx.attr.variants or with_suffix(ctx.files.srcs, GPU_SUFFIXES)
+    described = []
+    for unit in units:
+        source = translated.get(unit.source, unit.source)
+        is_covered = ctx.coverage_instrumented() and unit.language in ("c", "c++") and source.is_source
+        described.append(struct(
+            copts = file_copts.get(unit.source, []) + (["--coverage", "-O0"] if is_covered else []),
+            grouped = [],
+            is_covered = is_covered,
+            language = unit.language,
+            listed = unit.source,
+            memory = memory.get(unit.source),
+            source = source,
+            stem = unit.stem,
+            suffixes = unit.suffixes,
+            unexpected = () if expects_device_code else GPU_SUFFIXES,
+        ))
+    return described
+
 def build_variant(ctx, settings, variant, file_copts, local_defines = []):
     """Declares the compile actions. The rule needs VARIANT_ATTRIBUTES.
 
@@ -115,33 +138,21 @@ def build_variant(ctx, settings, variant, file_copts, local_defines = []):
     preprocessor = preprocessor_inputs(settings, interface.compilation_context, [runtime.compilation_context], local_defines)
     precompiled_header = _precompiled_header(ctx, settings, variant)
 
-    memory = declared_memory(ctx)
-    expects_device_code = ctx.attr.variants or with_suffix(ctx.files.srcs, GPU_SUFFIXES)
-    for each in units:
-        source = translated.get(each.source, each.source)
-        is_covered = ctx.coverage_instrumented() and each.language in ("c", "c++") and source.is_source
-        unit = struct(
-            copts = file_copts.get(each.source, []) + (["--coverage", "-O0"] if is_covered else []),
-            coverage_notes = [ctx.actions.declare_file(source.basename + ".gcno", sibling = each.output)] if is_covered else [],
-            language = each.language,
-            memory = memory.get(each.source),
-            output = each.output,
-            source = source,
-            suffixes = each.suffixes,
-            unexpected = () if expects_device_code else GPU_SUFFIXES,
-        )
+    compiles = []
+    for unit in with_unity(ctx, toolkit, folder, _with_own_settings(ctx, units, translated, file_copts)):
         if unit.language == "device":
-            steps.append(compile_device(ctx, settings, preprocessor, unit))
+            compiles += compile_device(ctx, settings, preprocessor, unit)
         else:
-            steps.append(compile_host(ctx, settings, preprocessor, unit, precompiled_header))
+            compiles.append(compile_host(ctx, settings, preprocessor, unit, precompiled_header))
+    steps = steps + compiles
 
     return struct(
         all_steps = steps_info(steps, deps).steps,
         folder = folder,
         interface = interface,
-        objects = [unit.output for unit in units],
+        objects = [file for step in compiles for file in step.outputs if file.extension in ("o", "objects")],
         relocatable_objects = depset(
-            [unit.output for unit in units if unit.language == "device" and ctx.attr.relocatable_device_code],
+            [step.outputs[0] for step in compiles if step.mnemonic == "CudaCompile" and ctx.attr.relocatable_device_code],
             transitive = [accelerated_code(deps).relocatable_objects],
         ) if variant == "cuda" else depset(),
         runtime = runtime,

@@ -5,6 +5,8 @@ load(":libtorch.bzl", "linking")
 load(":nvcc_flags.bzl", "nvcc_command")
 load(":resources.bzl", "compile_resources", "nvcc_threads")
 load(":settings.bzl", "keeping_asserts")
+load(":sources.bzl", "declare_object")
+load(":split_cuda.bzl", "split_cuda_steps")
 load(":step.bzl", "run_step")
 
 def preprocessor_inputs(settings, users, runtimes, local_defines):
@@ -34,17 +36,18 @@ def preprocessor_inputs(settings, users, runtimes, local_defines):
         user_headers = depset([file for file in users.headers.to_list() if file not in settings.own.inputs]) if settings.own.inputs else users.headers,
     )
 
-def _own_unit(language, source, output):
+def _own_unit(language, source):
     """As those of build_variant, for a file of ours."""
-    return struct(coverage_notes = [], language = language, memory = None, output = output, source = source)
+    return struct(grouped = [], language = language, memory = None, source = source)
 
 def _folder_options(unit, resources):
     options = ["--folder-suffix=" + each for each in unit.suffixes] + ["--unexpected-suffix=" + each for each in unit.unexpected]
     return options + ["--jobs={}".format(resources.jobs), "--memory={}".format(resources.memory)]
 
-def _compile(ctx, mnemonic, preprocessor, unit, command, env, tools, inputs = [], build_only = [], options = [], local = False, programs = []):
-    """`build_only` flags are kept from editors."""
-    source, output = unit.source, unit.output
+def _compile(ctx, mnemonic, preprocessor, unit, outputs, command, env, tools, inputs = [], build_only = [], options = [], local = False, programs = []):
+    """The compiler is told of the first of `outputs`. `build_only` flags are kept from editors."""
+    source, output = unit.source, outputs[0]
+    options = options + ["--grouped=" + file.path for file in unit.grouped]
     resources = compile_resources(unit, bool(ctx.attr.libtorch), nvcc_threads(command) if mnemonic == "CudaCompile" else 1)
     files = ["-c", source.path, "-o", output.path]
     libraries = getattr(ctx.attr, "system_libraries", [])
@@ -54,29 +57,34 @@ def _compile(ctx, mnemonic, preprocessor, unit, command, env, tools, inputs = []
         options + ["--system-library=" + name for name in libraries] + (_folder_options(unit, resources) if source.is_directory else []),
         command = command + build_only + ["-MD", "-MF", output.path + ".d"] + files,
         compilation = struct(
-            editor_command = command + files if mnemonic not in ("TorchModuleEntry", "TorchPrecompile") and not source.is_directory else [],
+            editor_command = command + files if mnemonic not in ("CudaPtx", "TorchModuleEntry", "TorchPrecompile") and not source.is_directory else [],
+            grouped = unit.grouped,
             # No depfile lists what .include and .incbin read.
             headers = depset() if unit.language == "assembly" else preprocessor.user_headers,
             source = source,
         ),
         env = env,
-        inputs = [source] + inputs,
+        inputs = [source] + unit.grouped + inputs,
         local = local,
-        message = "Compiling {} for %{{label}}".format(source.short_path),
+        message = "Compiling {} for %{{label}}".format("{} and {} more".format(unit.grouped[0].short_path, len(unit.grouped) - 1) if unit.grouped else source.short_path),
         mnemonic = mnemonic,
         other_inputs = [preprocessor.headers] + tools,
-        outputs = [output] + unit.coverage_notes,
+        outputs = outputs,
         programs = programs,
         resources = resources,
     )
 
-def _file_name_flags(ctx, preprocessor):
+def _file_name_flags(ctx, preprocessor, start = ""):
     """Keeps Bazel's folders out of __FILE__, which torch's checks put into a module."""
     roots = [ctx.bin_dir.path, ctx.label.workspace_root, ctx.bin_dir.path + "/" + ctx.label.workspace_root]
     folders = [word for word in roots + preprocessor.include_flags if word.startswith(("bazel-out/", "external/"))]
 
     # The last one that matches counts.
-    return ["-fmacro-prefix-map={}/=".format(folder) for folder in sorted({each.rstrip("/"): None for each in folders}, key = len)]
+    return ["-fmacro-prefix-map={}{}/=".format(start, folder) for folder in sorted({each.rstrip("/"): None for each in folders}, key = len)]
+
+def _unity_flags(ctx, preprocessor, unit):
+    """A group finds its sources from the execution root, which puts ./ before their names."""
+    return ["-iquote", ".", "-fmacro-prefix-map=./="] + _file_name_flags(ctx, preprocessor, "./") if unit.grouped else []
 
 def _host_command(ctx, settings, language, preprocessor, copts):
     flags = language.flags + settings.isa_flags + settings.openmp_flags + _file_name_flags(ctx, preprocessor)
@@ -98,7 +106,9 @@ def compile_host(ctx, settings, preprocessor, unit, precompiled_header):
     is_cxx = unit.language == "c++"
     language = settings.cxx if is_cxx else settings.c
     copts = [flag for flag in settings.own.copts + unit.copts if not flag.startswith("-std=") or ("++" in flag) == is_cxx]
-    build_only, inputs = ["-frandom-seed=" + unit.output.short_path], []
+    output = declare_object(ctx, unit)
+    notes = [ctx.actions.declare_file(unit.source.basename + ".gcno", sibling = output)] if unit.is_covered else []
+    build_only, inputs = ["-frandom-seed=" + output.short_path] + _unity_flags(ctx, preprocessor, unit), []
     if unit.language == "assembly":
         # Or the module would ask for an executable stack, which newer glibcs refuse.
         build_only = ["-Wa,--noexecstack"]
@@ -113,13 +123,13 @@ def compile_host(ctx, settings, preprocessor, unit, precompiled_header):
             inputs += [precompiled_header.header, precompiled_header.compiled]
     command = _host_command(ctx, settings, language, preprocessor, copts)
     tools = [settings.toolchain.all_files]
-    return _compile(ctx, "TorchCompile", preprocessor, unit, command, language.env, tools, inputs, build_only, local = settings.is_native)
+    return _compile(ctx, "TorchCompile", preprocessor, unit, [output] + notes, command, language.env, tools, inputs, build_only, local = settings.is_native)
 
 def precompile_header(ctx, settings, preprocessor, header, output):
     flags = ["-fpch-instantiate-templates", "-Xclang", "-fno-pch-timestamp"] if settings.is_clang else []
     command = _host_command(ctx, settings, settings.cxx, preprocessor, settings.own.copts) + flags + ["-x", "c++-header"]
     tools = [settings.toolchain.all_files]
-    return _compile(ctx, "TorchPrecompile", preprocessor, _own_unit("c++", header, output), command, settings.cxx.env, tools, local = settings.is_native)
+    return _compile(ctx, "TorchPrecompile", preprocessor, _own_unit("c++", header), [output], command, settings.cxx.env, tools, local = settings.is_native)
 
 def compile_module_entry(ctx, settings, folder, defines):
     """Compiles module_entry.c, without the target's own flags: it must run on any CPU.
@@ -139,7 +149,7 @@ def compile_module_entry(ctx, settings, folder, defines):
     preprocessor = struct(headers = python.headers, user_headers = depset())
     output = ctx.actions.declare_file(folder + "/module_entry.o")
     tools = [settings.toolchain.all_files]
-    return _compile(ctx, "TorchModuleEntry", preprocessor, _own_unit("c", ctx.file._module_entry, output), command, settings.c.env, tools)
+    return _compile(ctx, "TorchModuleEntry", preprocessor, _own_unit("c", ctx.file._module_entry), [output], command, settings.c.env, tools)
 
 def preprocess_abi_headers(ctx, settings, folder):
     """Preprocesses abi_headers.h, for a target that promises an ABI.
@@ -181,10 +191,25 @@ def _compile_cuda(ctx, settings, toolkit, preprocessor, unit):
     flags += ["-rdc=true"] if ctx.attr.relocatable_device_code else []
     flags += preprocessor.define_flags + ["-I" if word == "-iquote" else word for word in preprocessor.include_flags]
     host_flags = settings.openmp_flags + _file_name_flags(ctx, preprocessor) + [flag for flag in unit.copts if not flag.startswith("-std=")]
-    nvcc = nvcc_command(ctx, settings, toolkit.compiler, flags + settings.own.cuda_copts, host_flags, [unit.source, unit.output])
+    output = declare_object(ctx, unit)
+    nvcc = nvcc_command(ctx, settings, toolkit.compiler, flags + settings.own.cuda_copts, host_flags + _unity_flags(ctx, preprocessor, unit), [unit.source, output])
     options = ["--compiler=nvcc", "--cuda-major=" + (settings.torch or toolkit).cuda_major]
     tools = [toolkit.files, settings.toolchain.all_files]
-    return _compile(ctx, "CudaCompile", preprocessor, unit, nvcc.command, settings.cxx.env | toolkit.env, tools, [nvcc.host_flags], options = options, programs = toolkit.tools)
+    env = settings.cxx.env | toolkit.env
+
+    def compile_source(mnemonic, command, outputs, more_options = []):
+        return _compile(ctx, mnemonic, preprocessor, unit, outputs, command, env, tools, [nvcc.host_flags], options = options + more_options, programs = toolkit.tools)
+
+    if not ctx.attr.split_cuda_archs or unit.source.is_directory:
+        return [compile_source("CudaCompile", nvcc.command, [output])]
+    return split_cuda_steps(ctx, settings, unit, output, struct(
+        command = nvcc.command,
+        compile_source = compile_source,
+        env = env,
+        host_flags = nvcc.host_flags,
+        options = options,
+        tools = tools,
+    ))
 
 def compile_device(ctx, settings, preprocessor, unit):
     """Compiles a source with the accelerator's compiler.
@@ -196,7 +221,7 @@ def compile_device(ctx, settings, preprocessor, unit):
       unit: from build_variant.
 
     Returns:
-      The step.
+      The steps. Their outputs include its objects.
     """
     toolkit = _usable_toolkit(settings)
     if toolkit.kind == "nvcc":
@@ -207,7 +232,8 @@ def compile_device(ctx, settings, preprocessor, unit):
     command += toolkit.copts + preprocessor.define_flags + preprocessor.include_flags
     command += settings.own.hip_copts + ["-x", "hip"] if is_hip else settings.own.copts
     mnemonic = "HipCompile" if is_hip else "VendorCompile"
-    return _compile(ctx, mnemonic, preprocessor, unit, command, toolkit.env, [toolkit.files], options = ["--compiler=" + toolkit.kind], programs = toolkit.tools)
+    outputs = [declare_object(ctx, unit)]
+    return [_compile(ctx, mnemonic, preprocessor, unit, outputs, command, toolkit.env, [toolkit.files], options = ["--compiler=" + toolkit.kind], programs = toolkit.tools)]
 
 def _common_architectures(steps, objects):
     """Returns the -gencode flags of these objects. nvlink would drop, unnoticed, the code for any other."""

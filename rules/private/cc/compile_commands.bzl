@@ -10,6 +10,7 @@ def describe_step(step):
         "command": step.command,
         "editor_command": step.editor_command,
         "env": dict(step.env),
+        "grouped": step.grouped,
         "inputs": [file.path for file in step.inputs],
         "outputs": [file.path for file in step.outputs],
         "source": step.source,

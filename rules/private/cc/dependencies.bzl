@@ -106,7 +106,7 @@ _below_aspect = aspect(
 
 DEPENDENCY_ATTRIBUTES = {
     "accelerator": attr.string(default = "cpu", doc = "The configured one, which a transition cannot read."),
-    "deps": attr.label_list(aspects = [_below_aspect], cfg = _split, providers = [CcInfo], doc = "A `torch_library`, any C++ library, or `@pytorch//cuda:NAME`."),
+    "deps": attr.label_list(aspects = [_below_aspect], cfg = _split, doc = "A `torch_library`, any C++ library, or `@pytorch//cuda:NAME`."),
 }
 
 def _descriptions(target):
@@ -120,12 +120,19 @@ def _chosen(variant, outer, unchanged, wanted):
             return each
     return wanted
 
+def _check_are_cc(deps):
+    for dep in deps:
+        if CcInfo not in dep:
+            fail(("`deps` has {}, which is not a C++ library. For numpy's C headers, depend on @pytorch//:numpy_headers, and for " +
+                  "nanobind on @pytorch//:nanobind. A Python library belongs in the `deps` of the py_library that uses this target.").format(dep.label))
+
 def dependencies(ctx, *variants):
     """Returns the targets that these variants depend on. The rule needs DEPENDENCY_ATTRIBUTES."""
     splits = ctx.split_attr.deps
 
     # A split that changes nothing has no keys.
     unchanged = splits.get(_UNCHANGED, ctx.attr.deps)
+    _check_are_cc(unchanged)
     return [
         _chosen(variant, *same_label)
         for variant in variants

@@ -20,6 +20,8 @@ class Step(TypedDict):
     command: list[str]
     editor_command: list[str]
     env: dict[str, str]
+    # The sources that `source` includes, if it is a unity file.
+    grouped: list[str]
     inputs: list[str]
     outputs: list[str]
     source: str | None
@@ -44,13 +46,17 @@ def compile_commands(steps: list[Step], places: Places) -> str:
 
     # An editor takes one entry for a file. The last is the accelerator's, which hides the least.
     entries = {
-        step["source"]: {
+        source: {
             "directory": str(places.workspace),
-            "file": str(places.workspace / absolute(step["source"])),
-            "arguments": [absolute(word) for word in step["editor_command"]],
+            "file": str(places.workspace / absolute(source)),
+            "arguments": [
+                absolute(source if word == step["source"] else word)
+                for word in step["editor_command"]
+            ],
         }
         for step in steps
         if step["source"] and step["editor_command"]
+        for source in step["grouped"] or [step["source"]]
     }
     return json.dumps(list(entries.values()), indent=2) + "\n"
 
@@ -83,6 +89,7 @@ def move_outputs(steps: list[Step]) -> list[Step]:
             command=["cp", header, in_ninja_out(header)],
             editor_command=[],
             env={},
+            grouped=[],
             inputs=[header],
             outputs=[in_ninja_out(header)],
             source=None,

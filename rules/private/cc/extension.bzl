@@ -15,6 +15,7 @@ load(":providers.bzl", "TorchExtensionInfo")
 load(":settings.bzl", "compiler_settings", "packed_torch_version")
 load(":sources.bzl", "GPU_SUFFIXES", "with_suffix")
 load(":step.bzl", "failing_output")
+load(":stubs.bzl", "STUB_ATTRIBUTES", "write_stub")
 load(":variants.bzl", "choose_variants")
 
 def _file_suffix(ctx, settings):
@@ -37,7 +38,7 @@ def _left_out(ctx, settings, variant):
     libraries = accelerated_code(dependencies(ctx, variant)).device_libraries.to_list()
     if variant != "cpu":
         return [
-            "{} is left out, because the flag has none of its `{}_archs`. Add one to the flag, or put the call under one of its `defines`.".format(each.label, variant)
+            "{} is left out, because the flag has none of its `{}_archs`. Add one of them to the flag, or guard the call with #ifdef and one of that library's `defines`.".format(each.label, variant)
             for each in libraries
             if each.lacks_architecture
         ]
@@ -79,14 +80,16 @@ def _build_module(ctx, settings, variant, file_copts):
             variant = variant,
         ),
     )
+    stubs = [write_stub(ctx, ".".join(parts), library, built.interface, link.runfiles)] if ctx.attr.stub_writer else []
     return struct(
         imports = [(repository + "/" + root).rstrip("/") for root in roots],
         library = library,
         name = ".".join(parts),
         runfiles = ctx.runfiles(
-            link.runfiles + ([library] if in_package else []),
-            root_symlinks = {place: library for place in places[int(in_package):]},
+            link.runfiles + ([library] + stubs if in_package else []),
+            root_symlinks = {place.removesuffix(library.basename) + file.basename: file for place in places[int(in_package):] for file in [library] + stubs},
         ),
+        stubs = stubs,
         steps = built.steps + device_link.steps + abi_steps + [entry, link.step],
     )
 
@@ -97,7 +100,7 @@ def _torch_extension_impl(ctx):
     wanted = variants.wanted if has_many else variants.wanted[-1:]
     file_copts = per_file_copts(ctx, settings.toolchain)
     modules = [_build_module(ctx, settings, each, file_copts) for each in wanted]
-    files = [module.library for module in modules] or [failing_output(ctx, variants.problem)]
+    files = [file for module in modules for file in [module.library] + module.stubs] or [failing_output(ctx, variants.problem)]
     python_deps = [ctx.attr._torch] + ([ctx.attr._torch_variants] if has_many else [])
     runfiles = variant_runfiles(ctx, settings, wanted).merge_all(
         [module.runfiles for module in modules] + [dep[DefaultInfo].default_runfiles for dep in python_deps],
@@ -105,16 +108,20 @@ def _torch_extension_impl(ctx):
     steps = [step for module in modules for step in module.steps]
     return merged_py_infos(python_deps, imports = [folder for module in modules for folder in module.imports]) + [
         DefaultInfo(files = depset(files), runfiles = runfiles if modules else ctx.runfiles(files)),
-        TorchExtensionInfo(modules = {module.name: module.library for module in modules}, problem = variants.problem),
+        TorchExtensionInfo(
+            modules = {module.name: module.library for module in modules},
+            problem = variants.problem,
+            stubs = {module.name: file for module in modules for file in module.stubs},
+        ),
         coverage_info(ctx, steps),
         steps_info(steps, dependencies(ctx, *wanted) + [ctx.attr.precompiled_header]),
     ]
 
 torch_extension = rule(
     implementation = _torch_extension_impl,
-    attrs = VARIANT_ATTRIBUTES | {
-        "abi_suffix": attr.bool(default = True, doc = "False names the file `NAME.so`."),
-        "import_root": attr.string(doc = "The folder, relative to the package, from which `module` counts."),
+    attrs = VARIANT_ATTRIBUTES | STUB_ATTRIBUTES | {
+        "abi_suffix": attr.bool(default = True, doc = "Whether the file's name has Python's ABI tag. With False it is `NAME.so`."),
+        "import_root": attr.string(doc = "The folder that holds the top-level package of `module`, relative to this Bazel package."),
         "module": attr.string(),
         "strip": attr.bool(doc = "Removes the symbol table."),
         "_abi_headers": attr.label(default = "//rules/private/cc:abi_headers.h", allow_single_file = True),

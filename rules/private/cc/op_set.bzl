@@ -32,6 +32,7 @@ def _torch_op_set_impl(ctx):
         TorchExtensionInfo(
             modules = {name: file for op in chosen for name, file in op[TorchExtensionInfo].modules.items()},
             problem = "",
+            stubs = {name: file for op in chosen for name, file in op[TorchExtensionInfo].stubs.items()},
         ),
         steps_info([], chosen),
     ]
@@ -58,7 +59,7 @@ def torch_op_set(name, ops, **kwargs):
     names = {}
     for op, target in ops.items():
         if op == "all" or op.startswith("-") or split_list(op) != [op]:
-            fail("ops: the flag could not name {}. Use one word other than \"all\".".format(repr(op)))
+            fail("ops: {} cannot be an op's name. Use one word other than \"all\".".format(repr(op)))
         if names.setdefault(target, op) != op:
             fail("ops: {} and {} are the same target. Keep one.".format(names[target], op))
     _torch_op_set(name = name, ops = names, **kwargs)

@@ -5,6 +5,7 @@ TorchExtensionInfo = provider(
     fields = {
         "modules": "dict: the shared library of each module, by its absolute name.",
         "problem": "str: why it has no variant in this configuration, or empty.",
+        "stubs": "dict: the .pyi of each module that has one, by the same name.",
     },
 )
 

@@ -8,7 +8,8 @@ import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from build_failures import output_of, run_or_explain
+from build_failures import CommandError, output_of, run_or_explain, unity_remedy
+from nvcc_stages import Stages, check_arch_list_is_unused
 from setup_error import SetupError, run_main
 
 
@@ -40,7 +41,8 @@ def check_glibc(command: list[str], nvcc: tuple[int, int]) -> None:
         )
 
 
-def run_nvcc(command: list[str], cuda_major: str, system_libraries: list[str]) -> None:
+def run_nvcc(command: list[str], arguments: argparse.Namespace) -> None:
+    cuda_major = arguments.cuda_major
     release = re.search(r"release (\d+)\.(\d+)", output_of([command[0], "--version"]))
     if not release:
         raise SetupError(f"{command[0]} does not answer --version as nvcc does. Check the toolkit.")
@@ -55,25 +57,37 @@ def run_nvcc(command: list[str], cuda_major: str, system_libraries: list[str]) -
     # object, and is the same in every sandbox. Kept files have fixed names, in a folder of ours.
     output = command[-1]
     scratch = Path(output + ".scratch")
-    scratch.mkdir(exist_ok=True)
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir()
     flags = ["--keep", f"--keep-dir={scratch}"]
     # Private symbols carry a hash of the source's absolute path, which differs between checkouts.
-    identity = zlib.crc32(output.encode())
+    identity = zlib.crc32((arguments.identity or output).encode())
     flags += [f"-X{tool}=--orig_src_path_name={identity}" for tool in ("cudafe", "cicc")]
     if version >= (12, 9):
         flags.append(f"--frandom-seed={identity}")
+    command = [command[0], *flags, *command[1:]]
     try:
-        run_or_explain([command[0], *flags, *command[1:]], system_libraries, TMPDIR=str(scratch))
+        if arguments.stage:
+            stages = Stages(command, scratch, arguments.identity, arguments.possible_architecture)
+            parts = (each.split("=", 1) for each in arguments.part)
+            stages.run(arguments.stage, {name: Path(path) for name, path in parts})
+        else:
+            run_or_explain(command, arguments.system_library, {"TMPDIR": str(scratch)})
     finally:
         shutil.rmtree(scratch)
 
 
 def compile_source(command: list[str], arguments: argparse.Namespace) -> list[str]:
     """Returns the files that the compiler read, if it is asked for them."""
-    if arguments.compiler == "nvcc":
-        run_nvcc(command, arguments.cuda_major, arguments.system_library)
-    else:
-        run_or_explain(command, arguments.system_library)
+    try:
+        if arguments.compiler == "nvcc":
+            run_nvcc(command, arguments)
+        else:
+            run_or_explain(command, arguments.system_library)
+    except CommandError as error:
+        if arguments.grouped:
+            raise SetupError(f"{error}\n{unity_remedy(error.log, arguments.grouped)}") from None
+        raise
     if not (arguments.unused or arguments.print_read):
         return []
     depfile = Path(command[-1] + ".d")
@@ -121,6 +135,11 @@ def main() -> None:
     parser.add_argument("--unexpected-suffix", action="append", default=[], help="and to refuse")
     parser.add_argument("--jobs", type=int, help="how many of them at once, at most")
     parser.add_argument("--memory", type=int, help="the MB that each may take")
+    parser.add_argument("--grouped", action="append", default=[], help="a unity file's sources")
+    parser.add_argument("--stage", help="the one of nvcc's to run, by default all")
+    parser.add_argument("--identity", help="the same in all the stages of one source")
+    parser.add_argument("--part", action="append", default=[], help="NAME=PATH of a stage's file")
+    parser.add_argument("--possible-architecture", action="append", default=[])
     parser.add_argument("command", nargs="+", help="ends with the output")
     arguments = parser.parse_args()
 
@@ -132,7 +151,11 @@ def main() -> None:
         for path in read:
             print(arguments.print_read, path)
     if arguments.unused:
-        unused = unused_headers(arguments.headers.read_text().splitlines(), read)
+        headers = arguments.headers.read_text().splitlines()
+        unused = unused_headers(headers, read)
+        if arguments.stage:
+            source = arguments.command[-3]
+            check_arch_list_is_unused([source, *arguments.grouped, *sorted({*headers} - {*unused})])
         arguments.unused.write_text("".join(f"{header}\n" for header in unused))
 
 

@@ -21,8 +21,8 @@ def compile_units(ctx, folder, device_suffixes):
       device_suffixes: those of the variant's device compiler, which may take over a host's.
 
     Returns:
-      A list of structs of `source`, `language`, that language's `suffixes`, and `output`: an
-      object, or a folder of them. The language is "assembly", "c", "c++" or "device".
+      A list of structs of `source`, `language`, that language's `suffixes`, and `stem`: the
+      start of its output's name. The language is "assembly", "c", "c++" or "device".
     """
     languages = {"device": device_suffixes} | {
         language: tuple([each for each in suffixes if each not in device_suffixes])
@@ -35,11 +35,12 @@ def compile_units(ctx, folder, device_suffixes):
         counts[source.basename] = repeats + 1
         stem = "/".join([folder] + ([str(repeats)] if repeats else []) + [source.basename])
         for language, suffixes in languages.items():
-            if source in folders and suffixes:
-                output = ctx.actions.declare_directory("{}.{}.objects".format(stem, language))
-            elif source.basename.endswith(suffixes):
-                output = ctx.actions.declare_file(stem + ".o")
-            else:
-                continue
-            units.append(struct(language = language, output = output, source = source, suffixes = suffixes))
+            if suffixes and (source in folders or source.basename.endswith(suffixes)):
+                units.append(struct(language = language, source = source, stem = stem, suffixes = suffixes))
     return units
+
+def declare_object(ctx, unit):
+    """Returns a unit's object, or its folder of them."""
+    if unit.source.is_directory:
+        return ctx.actions.declare_directory("{}.{}.objects".format(unit.stem, unit.language))
+    return ctx.actions.declare_file(unit.stem + ".o")

@@ -42,7 +42,7 @@ def run_step(
       other_inputs: depsets of headers and programs.
       programs: the FilesToRunProvider of each one that needs its runfiles.
       env: more environment variables.
-      compilation: a struct of `source`, `editor_command`, and `headers`: a depset of the
+      compilation: a struct of `source`, `editor_command`, the `grouped` sources that it includes, and `headers`: a depset of the
         inputs that only count if the compiler lists them in OUTPUT.d.
       local: whether the output only suits this machine.
       resources: from compile_resources.
@@ -81,6 +81,7 @@ def run_step(
         command = tuple([python.executable.path] + start + end),
         editor_command = tuple(compilation.editor_command) if compilation else (),
         env = tuple(env.items()),
+        grouped = tuple([file.path for file in compilation.grouped]) if compilation else (),
         inputs = tuple(inputs),
         mnemonic = mnemonic,
         outputs = tuple(outputs),

@@ -4,6 +4,7 @@ load("@pytorch_settings//:settings.bzl", "STACKS")
 load("@rules_cc//cc:defs.bzl", "cc_library")
 load("@rules_python//python:defs.bzl", "py_library")
 load("//rules/private/cc:libtorch.bzl", "cxx_runtime", "libtorch", "pybind11_headers")
+load("//rules/private/cc:wheel_code.bzl", "wheel_code_targets")
 load("//rules/private/common:flags.bzl", "FlagInfo")
 load("//rules/private/common:stacks.bzl", "DEFAULT_STACK", "accelerator_of", "by_stack", "lock_key")
 load("//rules/private/toolchain:cuda.bzl", "CUDA_LIBRARIES", "cuda_library", "cuda_toolkit")
@@ -70,6 +71,8 @@ def root_targets(name, hub):
     )
     cxx_runtime(name = "cxx_runtime", folder = environment.get("cxx_runtime_folder"), visibility = _PUBLIC)
     pybind11_headers(name = "pybind11", torch = ":libtorch", visibility = _PUBLIC)
+    installed = {name: ":installed_torch" for name in environment.get("distributions", [])}
+    wheel_code_targets(installed | {name: "//pkg:" + name for repositories in hub.locks.values() for name in repositories})
     rocm_toolkit(
         name = "rocm_toolkit",
         folder = hub.rocm_toolkit,

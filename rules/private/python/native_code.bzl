@@ -22,6 +22,7 @@ def _extension(target, attributes):
         modules = tuple(target[TorchExtensionInfo].modules.items()),
         problem = target[TorchExtensionInfo].problem,
         py_limited_api = attributes.py_limited_api,
+        stubs = tuple(target[TorchExtensionInfo].stubs.items()),
         system_libraries = tuple(attributes.system_libraries),
         torch_stable_abi = attributes.torch_stable_abi,
     )

@@ -30,6 +30,8 @@ HEADERS = [
     "tensorpipe",
     "torch",
 ]
+# For @pytorch//:numpy_headers and @pytorch//:nanobind.
+OTHER_CODE = ["nanobind", "numpy/_core/include", "numpy/core/include"]
 
 
 def distribution_headers(folder: Path, libraries: Path) -> dict[str, Path]:
@@ -58,6 +60,10 @@ def build_files(folder: Path, libraries: Path) -> dict[str, Path]:
         for place in (folder / "lib", libraries):
             found = [*place.glob("libtorch*.so"), *place.glob("libc10*.so")]
             files |= {f"torch/lib/{path.name}": path for path in found}
+    for name in OTHER_CODE:
+        spec = importlib.util.find_spec(name.partition("/")[0])
+        if spec and spec.origin:
+            files[name] = Path(spec.origin).parents[1] / name
     return {name: path for name, path in files.items() if path.exists()}
 
 

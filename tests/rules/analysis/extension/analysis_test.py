@@ -40,6 +40,8 @@ def last_standard(command):
         ("bad_rocm_arch", r'Unknown ROCm architecture "sm_90".*gfx90a'),
         ("bad_source", r"no compiler takes a\.f90"),
         ("bad_stable_abi", r"Choose one of: 2\.9, 2\.10, 2\.11"),
+        ("bad_unity", r"unity is -1"),
+        ("bad_unity_exclude", r"unity_exclude names .*b\.cpp, which is not in `srcs`"),
         ("bad_variant", r'Unknown variant "gpu"\. Choose one of: cpu, cuda, rocm, acme'),
         ("cuda_copts_for_a_shell", r'nvcc would hand "-Xptxas=-v;true" to a shell'),
         ("cuda_on_cpu_torch", r"needs a torch built for cuda.* is built for cpu"),
@@ -52,6 +54,9 @@ def last_standard(command):
         ("ops_unknown", r'Unknown op "adamw"\. Choose one of: all, adam, fused, lion'),
         ("other_precompiled_header", r'cpu_isa is "avx2" here, but "baseline"'),
         ("platform_chooses", r'No lock pins torch for the accelerator "rocm"'),
+        ("python_in_deps", r"not a C\+\+ library.*@pytorch//:numpy_headers"),
+        ("split_relocatable", r"split_cuda_archs does not work with relocatable_device_code"),
+        ("split_threads", r"split_cuda_archs does not work with -t4"),
         ("variant_without_accelerator", r"asks for cuda, but the accelerator is cpu"),
         ("wrong_toolchain", r"accelerator is rocm, but the device compiler is nvcc.*:is_cuda"),
     ],
@@ -252,3 +257,52 @@ def test_the_rocm_variant_links_the_hip_runtime_of_torch():
     assert libraries <= rocm
     assert "-lamdhip64" not in rocm
     assert not libraries & cpu
+
+
+def compiled_together(name, mnemonic="TorchCompile"):
+    """The names of each compile's sources, by the name of its object."""
+    return {
+        Path(step["outputs"][0]).name: [Path(p).name for p in step["grouped"] or [step["source"]]]
+        for step in steps(name, mnemonic)
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "size"), [("unity", 40, 8), ("unity_equal_hashes", 4, 2)]
+)
+def test_unity_compiles_each_source_once_in_few_groups(name, count, size):
+    groups = compiled_together(name).values()
+    sources = [source for group in groups for source in group]
+    assert len(sources) == len(set(sources)) == count
+    assert max(map(len, groups)) <= size
+    assert len(groups) <= 2 * count / size
+
+
+def test_a_new_source_changes_one_group():
+    before, after = compiled_together("unity"), compiled_together("unity_one_more")
+    assert len([name for name in before if after.get(name) != before[name]]) == 1
+
+
+def test_unity_leaves_alone_what_has_flags_or_memory_of_its_own():
+    def together(mnemonic):
+        return [each for each in compiled_together("unity_alone", mnemonic).values() if each[1:]]
+
+    assert together("TorchCompile") == [["b.cpp", "c.cpp"]]
+    assert together("CudaCompile") == [["a.cu", "b.cu"]]
+    (flagged,) = (s for s in steps("unity_alone", "TorchCompile") if "-DBY_PATH" in s["command"])
+    assert flagged["source"].endswith("sub/a.cpp")
+
+
+def test_only_the_fatbin_of_a_split_source_knows_all_its_architectures():
+    def targets(mnemonic):
+        words = [
+            [w.rpartition("=")[2] for w in c if "-gencode" in w]
+            for c in commands("split", mnemonic)
+        ]
+        return sorted(map(sorted, words))
+
+    assert targets("CudaPtx") == [["sm_100"], ["sm_80"], ["sm_90a"]]
+    assert targets("CudaCubin") == [["sm_100"], ["sm_90a"]]
+    assert targets("CudaFrontEnd") == targets("CudaHost") == [[]]
+    assert targets("CudaFatbin") == [["compute_100", "compute_80", "sm_100", "sm_90a"]]
+    assert steps("split", "CudaStub")[0]["inputs"][0].endswith("compute_100.stub")

@@ -26,6 +26,9 @@ _CUDA = {"accelerator": "cuda", "libtorch": ":cuda_torch", "module": "pkg.m_{var
 _ROCM = _CUDA | {"accelerator": "rocm", "hdrs": ["include/a.cuh"], "hip_copts": ["-DHIP_ONLY"], "includes": ["include"], "libtorch": ":rocm_torch", "toolkit": "rocm"}
 _LIKE_SETUP_PY = _CUDA | {"libtorch": ":newer_cuda_torch", "module": "m", "srcs": ["a.cpp", "a.cu"]}
 
+_SPLIT = _CUDA | {"split_cuda_archs": True}
+_MANY = ["op{}.cpp".format(number) for number in range(40)]
+
 # name: (attributes, flags)
 _EXTENSIONS = {
     "absolute_name": ({"module": "tests.other._C"}, {}),
@@ -48,6 +51,8 @@ _EXTENSIONS = {
     "bad_rocm_arch": (_ROCM, {"rocm_archs": "sm_90"}),
     "bad_source": ({"srcs": ["a.f90"]}, {}),
     "bad_stable_abi": ({"torch_stable_abi": "2.99"}, {}),
+    "bad_unity": ({"unity": -1}, {}),
+    "bad_unity_exclude": ({"unity": 2, "unity_exclude": ["b.cpp"]}, {}),
     "bad_variant": ({"variants": ["gpu"]}, {}),
     "best_only": (_CUDA | {"module": "pkg.best"}, {}),
     "cuda_archs": (_CUDA, {"cuda_archs": "8.0; 9.0a,sm_90 8.6+PTX;compute_120 10.0f;Turing;8.0"}),
@@ -74,7 +79,21 @@ _EXTENSIONS = {
     "per_file": (_CUDA | {"precompiled_header": ":header", "srcs": ["a.S", "a.c", "a.cpp", "a.cu", "sub/a.cpp", ":folder"]}, {}),
     "plain_between": (_CUDA | {"deps": [":between", ":kernels", ":plain"], "srcs": ["a.cpp"]}, {}),
     "plain_only": (_CUDA | {"deps": [":between"], "srcs": ["a.cpp"]}, {}),
+    "python_in_deps": ({"deps": ["@pytorch//pkg:numpy"]}, {}),
     "rocm_default": (_ROCM, {"rocm_archs": "gfx942;gfx90a:xnack+"}),
+    "split": (_SPLIT, {"cuda_archs": "9.0a;10.0+PTX;compute_80"}),
+    "split_relocatable": (_SPLIT | {"relocatable_device_code": True}, {}),
+    "split_threads": (_SPLIT | {"cuda_copts": ["-t4"]}, {}),
+    "unity": ({"srcs": _MANY, "unity": 8}, {}),
+    "unity_alone": (_CUDA | {
+        "compile_memory": {"heavy.cpp": "8GB"},
+        "srcs": ["a.c", "b.c", "a.cu", "b.cu", "b.cpp", "c.cpp", "clash.cpp", "heavy.cpp", "sub/a.cpp", ":folder"],
+        "unity": 8,
+        "unity_exclude": ["clash.cpp"],
+    }, {"variants": "cuda"}),
+    # Starlark's hash() gives these one number.
+    "unity_equal_hashes": ({"srcs": ["AaAa.cpp", "AaBB.cpp", "BBAa.cpp", "BBBB.cpp"], "unity": 2}, {}),
+    "unity_one_more": ({"srcs": ["added.cpp"] + _MANY, "unity": 8}, {}),
     "variant_without_accelerator": ({}, {"variants": "cuda"}),
     "wrong_toolchain": (_ROCM | {"toolkit": "own_nvcc"}, {}),
 }
@@ -133,7 +152,7 @@ def cases(name):
         else:
             torch_extension(name = case + "_target", **attributes)
         toolchains = ["//{}:{}_toolchain".format(native.package_name(), toolkit)] if toolkit else []
-        analysed(name = case, extra_toolchains = toolchains, flags = {"accelerator": "cpu"} | flags, per_file_copt = _PER_FILE if case == "per_file" else [], target = case + "_target")
+        analysed(name = case, extra_toolchains = toolchains, flags = {"accelerator": "cpu"} | flags, per_file_copt = {"per_file": _PER_FILE, "unity_alone": _PER_FILE[1:2]}.get(case, []), target = case + "_target")
     for case, flag in _ON_ROCM_MACHINE.items():
         analysed(name = case, flags = {"accelerator": flag}, platform = ":rocm_machine", target = ":default_target")
 

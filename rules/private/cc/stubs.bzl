@@ -1,0 +1,39 @@
+"""`stubs`: a .pyi beside a module."""
+
+STUB_ATTRIBUTES = {
+    "stub_generator": attr.label(),
+    # It imports the module, so it needs the Python and the torch that the module is for.
+    "stub_writer": attr.label(executable = True, cfg = "target"),
+}
+
+def stub_tools(stubs):
+    """Returns the values of STUB_ATTRIBUTES, so that only a target with `stubs` fetches the tools."""
+    return {"stub_generator": Label("@pytorch_stubgen//:site"), "stub_writer": Label("//rules/private/stubs:write_stubs")} if stubs else {}
+
+def write_stub(ctx, name, library, cc_info, shared_libraries):
+    """Declares the action. The rule needs STUB_ATTRIBUTES.
+
+    Args:
+      ctx: the context of a torch_extension.
+      name: the module's absolute name.
+      library: its file.
+      cc_info: that of its dependencies. @pytorch//:nanobind has its generator among its headers.
+      shared_libraries: those that it needs besides torch's.
+
+    Returns:
+      The .pyi.
+    """
+    output = ctx.actions.declare_file(name.rpartition(".")[2] + ".pyi", sibling = library)
+    of_nanobind = [file for file in cc_info.compilation_context.headers.to_list() if file.path.endswith("/nanobind/stubgen.py")]
+    files = of_nanobind or ctx.files.stub_generator
+    generator = of_nanobind or [file for file in files if file.path.endswith("/pybind11_stubgen/__init__.py")]
+    ctx.actions.run(
+        executable = ctx.executable.stub_writer,
+        arguments = [generator[0].path, name, library.path, output.path],
+        env = {"LD_LIBRARY_PATH": ":".join([file.dirname for file in shared_libraries]), "PYTHONHASHSEED": "0"},
+        inputs = [library] + files + shared_libraries,
+        mnemonic = "TorchStubs",
+        outputs = [output],
+        progress_message = "Writing the stubs of " + name,
+    )
+    return output
