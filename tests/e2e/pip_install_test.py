@@ -1,6 +1,8 @@
 """pip and uv build a project through the PEP 517 back end. Neither is given an index."""
 
+import importlib.metadata
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -113,3 +115,54 @@ def test_a_source_archive_and_its_wheel_have_one_version_whoever_builds(project,
     build.write_text(build.read_text().replace('"my-probe"', '"my-probe-{flavour}"'))
     with pytest.raises(AssertionError, match="would depend on who builds the source archive"):
         run(programs / "python", "-c", hook, active=programs)
+
+
+PROJECT = """
+[project]
+name = "My.Probe"
+dynamic = ["version"]
+description = "Zoë's probe"
+readme = "README.md"
+dependencies = ["numpy>=2"]
+"""
+
+
+def with_project_table(project):
+    (project / "pyproject.toml").write_text(PYPROJECT + PROJECT)
+    # Longer than one argument can be.
+    (project / "README.md").write_text("# Größe\n" * 20_000)
+    build = project / "BUILD.bazel"
+    build.write_text(build.read_text().replace('distribution = "my-probe", ', ""))
+
+
+def test_pip_makes_an_editable_install_with_the_metadata_of_pyproject(
+    project, tmp_path, start_bazel
+):
+    programs = environment(tmp_path / "own", with_torch=True)
+    with_project_table(project)
+    start_bazel(project, output_base=tmp_path / "base")  # To remove it afterwards.
+    with (project / ".bazelrc").open("a") as file:
+        print(f"startup --output_base={tmp_path / 'base'}", file=file)
+    install = [
+        programs / "pip",
+        "install",
+        "-v",
+        "--no-index",
+        "--no-deps",
+        "--find-links",
+        BACKEND,
+    ]
+    answer = [programs / "python", "-c", "import probe; print(probe.answer)"]
+    run(*install, "-e", project, active=programs)
+    assert run(*answer, active=programs) == "42\n"
+    (info,) = programs.parent.glob("lib/*/site-packages/my_probe-1.2.dist-info")
+    fields = importlib.metadata.Distribution.at(info).metadata
+    assert (fields["Name"], fields["Summary"]) == ("My.Probe", "Zoë's probe")
+    assert fields.get_all("Requires-Dist") == [f"torch=={OWN_VERSION}", "numpy>=2"]
+    assert fields["Description"] == (project / "README.md").read_text()
+
+    (project / "tests/rules/extension/probe_answer.h").write_text("#define ANSWER 43\n")
+    printed = run(*install, "-e", project, active=programs)
+    assert run(*answer, active=programs) == "43\n"
+    # One compile and the link.
+    assert re.search(r"processes: .*\b2 \S*sandbox", printed), printed

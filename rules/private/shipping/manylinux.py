@@ -50,7 +50,7 @@ def check_platform(tag: str, libraries: dict[str, Linked], supplied: Collection[
     promised = re.fullmatch(r"manylinux_2_(\d+)_x86_64", tag)
     if not promised or int(promised[1]) < OLDEST_GLIBC:
         raise SetupError(
-            f"platform_tag: {tag!r} is not one of ours. Write linux_x86_64, or"
+            f"platform_tag: {tag!r} is not supported. Write linux_x86_64, or"
             f" manylinux_2_N_x86_64 with N from {OLDEST_GLIBC} up, as torch needs."
         )
     needs = []
@@ -67,7 +67,7 @@ def check_platform(tag: str, libraries: dict[str, Linked], supplied: Collection[
                 continue
             if (glibc := glibc_for(version)) is None:
                 raise SetupError(
-                    f"{place} needs {version}, which no manylinux that we know has."
+                    f"{place} needs {version}, which is newer than every known manylinux policy."
                     " Build with an older toolchain, or set `platform_tag` to linux_x86_64."
                 )
             needs.append((glibc, version, place))

@@ -2,7 +2,7 @@
 
 load("//rules/private/common:python_tool.bzl", "run_python_tool")
 
-def write_archive(ctx, module, description, output, inputs, tools = [], **kwargs):
+def write_archive(ctx, module, description, output, inputs, tools = [], output_groups = {}, **kwargs):
     """Declares the action. The rule needs python_tool_attributes.
 
     Args:
@@ -12,6 +12,7 @@ def write_archive(ctx, module, description, output, inputs, tools = [], **kwargs
       output: the archive.
       inputs: the Files that the description names.
       tools: depsets of the programs that the tool runs.
+      output_groups: more Files that the tool writes, by the name of their group.
       **kwargs: as for ctx.actions.run.
 
     Returns:
@@ -24,8 +25,9 @@ def write_archive(ctx, module, description, output, inputs, tools = [], **kwargs
         module,
         [contents.path, output.path],
         inputs = inputs + [contents],
-        outputs = [output],
+        outputs = [output] + output_groups.values(),
         tools = tools,
         **kwargs
     )
-    return [DefaultInfo(files = depset([output])), OutputGroupInfo(contents = depset([contents]))]
+    groups = {name: depset([file]) for name, file in (output_groups | {"contents": contents}).items()}
+    return [DefaultInfo(files = depset([output])), OutputGroupInfo(**groups)]

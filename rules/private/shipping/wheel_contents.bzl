@@ -115,7 +115,7 @@ def wheel_contents(ctx, site, libraries):
     infos = [py_info_of(dep) for dep in ctx.attr.deps]
     native_code = merged_native_code(ctx.attr.deps + ctx.attr.data_files.keys())
     compiled = {file: None for file in native_code.compiled.to_list()}
-    modules = {file: (name, each) for each in native_code.extensions.to_list() for name, file in each.modules}
+    modules = {file: (name, each) for each in native_code.extensions.to_list() for name, file in each.modules + each.stubs}
     in_runfiles = {place: file for place, file in _own_files(ctx, infos).items() if "/_solib_" not in place}
     placed, ambiguous = _python_places(infos, in_runfiles, modules, {file: None for file in libraries.files_with_imports.to_list()})
     places = _data_places(ctx) + [(site + "/" + place, file) for place, file in placed]

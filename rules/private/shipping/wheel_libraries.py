@@ -2,11 +2,10 @@
 
 import os
 import re
-import subprocess
-import tempfile
 from pathlib import Path
 from typing import TypedDict
 
+from debug_symbols import DebugSymbols
 from library_edits import with_names, with_search_path, without_output_folder
 from library_graph import Library, by_name, connect
 from linked_file import Linked, as_linked
@@ -26,22 +25,14 @@ class Linking(TypedDict):
     generated: list[str]
     # Folders that only the building machine has.
     local_folders: list[str]
-    objcopy: str
     # Those of torch and of the wheels that it needs, as places.
     torch_libraries: list[str]
 
 
-def _stripped(path: Path, objcopy: str) -> bytes:
-    """Debug information names Bazel's folders."""
-    with tempfile.TemporaryDirectory() as folder:
-        subprocess.run([objcopy, "--strip-debug", path, folder + "/stripped"], check=True)
-        return Path(folder, "stripped").read_bytes()
-
-
-def _library(place: str, path: Path, linking: Linking) -> Library | None:
+def _library(place: str, path: Path, linking: Linking, debug: DebugSymbols) -> Library | None:
     linked = as_linked(path.read_bytes())
     if linked and str(path) in linking["generated"]:
-        linked = Linked(without_output_folder(Linked(_stripped(path, linking["objcopy"]))))
+        linked = Linked(without_output_folder(Linked(debug.for_wheel(path))))
     return Library(place, path, linked) if linked else None
 
 
@@ -138,11 +129,13 @@ class _Relinker:
         return edited
 
 
-def installable(files: dict[str, Path], linking: Linking, platform: str) -> dict[str, bytes]:
+def installable(
+    files: dict[str, Path], linking: Linking, platform: str, debug: DebugSymbols
+) -> dict[str, bytes]:
     """The contents of each place, with the libraries that they need."""
     of_torch = {Path(each).name for each in linking["torch_libraries"]}
-    own = [each for place, path in files.items() if (each := _library(place, path, linking))]
-    carriable = [_library("", Path(path), linking) for path in linking["carriable"]]
+    own = [each for place, path in files.items() if (each := _library(place, path, linking, debug))]
+    carriable = [_library("", Path(path), linking, debug) for path in linking["carriable"]]
     named = by_name(own, [each for each in carriable if each])
     named = {name: each for name, each in named.items() if each[0].place or name not in of_torch}
     connect(own, named)
@@ -150,7 +143,7 @@ def installable(files: dict[str, Path], linking: Linking, platform: str) -> dict
 
     if platform == "any" and own:
         raise SetupError(
-            f"{min(each.place for each in own)} is native code, which its name does not show."
+            f"{min(each.place for each in own)} is native code, so the wheel needs a platform tag."
             ' Set `platform_tag`, to "linux_x86_64" for example.'
         )
     if platform != "any":

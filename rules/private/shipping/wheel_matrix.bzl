@@ -45,7 +45,7 @@ def torch_wheel_matrix(name, wheel, stacks, accelerators = ["cpu"], **kwargs):
     Args:
       name: the target's name.
       wheel: a `torch_wheel` with no `accelerator` of its own.
-      stacks: their names. "default" is the workspace's own Python and torch.
+      stacks: the names of the stacks. "default" is the workspace's own Python and torch.
       accelerators: such as "cpu" and "cuda". Each stack needs a lock for each.
       **kwargs: common attributes.
     """

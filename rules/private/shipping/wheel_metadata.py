@@ -5,7 +5,7 @@ import importlib.metadata
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from packaging.licenses import canonicalize_license_expression
 from packaging.markers import Marker
@@ -34,6 +34,10 @@ class Project(TypedDict):
     summary: str
     urls: dict[str, str]
     version: str
+    # Only pyproject.toml has these: fields that need no check, and files by their contents.
+    more_fields: NotRequired[list[tuple[str, str]]]
+    license_texts: NotRequired[dict[str, str]]
+    readme_text: NotRequired[str]
 
 
 _README_TYPES = {".md": "text/markdown", ".rst": "text/x-rst"}
@@ -95,6 +99,8 @@ def _fields(project: Project) -> Iterator[tuple[str, str]]:
         with _checking("license", expression, example):
             yield "License-Expression", canonicalize_license_expression(expression)
     yield from (("License-File", Path(file).name) for file in project["license_files"])
+    yield from (("License-File", name) for name in project.get("license_texts", {}))
+    yield from project.get("more_fields", [])
     yield from (("Classifier", classifier) for classifier in project["classifiers"])
     yield from _project_urls(project["urls"])
     with _checking("python_requires", project["python_requires"], ">=3.11"):
@@ -120,6 +126,7 @@ def metadata(project: Project) -> str:
         readme = Path(project["readme"]).read_text("utf-8-sig") if project["readme"] else ""
     except UnicodeDecodeError:
         raise SetupError(f"readme: {project['readme']} is not UTF-8. Save it as UTF-8.") from None
+    readme = project.get("readme_text") or readme
     return "".join(lines) + (readme and "\n" + readme)
 
 

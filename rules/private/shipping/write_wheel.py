@@ -9,7 +9,9 @@ import sys
 import zipfile
 from collections.abc import Collection
 from pathlib import Path, PurePosixPath
+from typing import Any
 
+from debug_symbols import DebugSymbols
 from linked_file import as_linked
 from pack_files import expand_folders
 from setup_error import SetupError, run_main
@@ -30,6 +32,7 @@ def dist_info(project: Project, tag: str) -> dict[str, bytes]:
         "entry_points.txt": entry_points(project),
     }
     licenses = {f"licenses/{p.name}": p.read_bytes() for p in map(Path, project["license_files"])}
+    texts |= {f"licenses/{name}": text for name, text in project.get("license_texts", {}).items()}
     return licenses | {name: text.encode() for name, text in texts.items() if text}
 
 
@@ -60,11 +63,15 @@ def check_places(places: Collection[str], site: str, project: Project) -> None:
                 raise SetupError(f"{folder} would be both a file and a folder. Rename one.")
 
 
-def main() -> None:
-    description = json.loads(Path(sys.argv[1]).read_text())
-    stem, tag = description["stem"], description["tag"]
-    own_files = dist_info(description["project"], tag)
+def read_description(path: Path) -> dict[str, Any]:
+    """Returns what wheel.bzl wrote, with the fields of pyproject.toml that it passed on unread."""
+    description: dict[str, Any] = json.loads(path.read_bytes())
+    description["project"] |= json.loads(description["stated"])
+    return description
 
+
+def placed_sources(description: dict[str, Any]) -> dict[str, Path]:
+    """Returns the files by their places, which count from the prefix of an environment."""
     lines = [line for group in description["project"]["entry_points"].values() for line in group]
     planned = {place: Path(path) for place, path in description["files"].items()}
     placed = as_imported(planned, description["site"], description["ambiguous"], lines)
@@ -72,20 +79,40 @@ def main() -> None:
     if description["python_only"]:
         sources = {name: path for name, path in sources.items() if not as_linked(path.read_bytes())}
     check_places(sources, description["site"], description["project"])
-    files = {}
-    for place, contents in installable(sources, description["linking"], tag.split("-")[2]).items():
-        below_site = place.removeprefix(description["site"] + "/")
-        files[f"{stem}.data/data/{place}" if below_site == place else below_site] = contents
+    return sources
 
+
+def by_name_in_wheel(placed: dict[str, bytes], description: dict[str, Any]) -> dict[str, bytes]:
+    files = {}
+    for place, contents in placed.items():
+        below_site = place.removeprefix(description["site"] + "/")
+        in_data = f"{description['stem']}.data/data/{place}"
+        files[in_data if below_site == place else below_site] = contents
+    return files
+
+
+def write_wheel(path: Path, files: dict[str, bytes], description: dict[str, Any]) -> None:
+    folder = description["stem"] + ".dist-info"
+    own_files = dist_info(description["project"], description["tag"])
     # Tools expect the .dist-info folder last.
     files = dict(sorted(files.items()))
-    files |= {f"{stem}.dist-info/{name}": contents for name, contents in own_files.items()}
-    files[f"{stem}.dist-info/RECORD"] = record(files, f"{stem}.dist-info/RECORD")
-    with zipfile.ZipFile(sys.argv[2], "w") as wheel:
+    files |= {f"{folder}/{name}": contents for name, contents in own_files.items()}
+    files[f"{folder}/RECORD"] = record(files, f"{folder}/RECORD")
+    with zipfile.ZipFile(path, "w") as wheel:
         for name, contents in files.items():
             entry = zipfile.ZipInfo(name)
             entry.external_attr = (REGULAR_FILE | file_mode(contents)) << 16
             wheel.writestr(entry, contents, zipfile.ZIP_DEFLATED)
+
+
+def main() -> None:
+    description = read_description(Path(sys.argv[1]))
+    debug = DebugSymbols(description["debug_symbols"], description["objcopy"])
+    platform = description["tag"].split("-")[2]
+    placed = installable(placed_sources(description), description["linking"], platform, debug)
+    files = by_name_in_wheel(placed, description)
+    write_wheel(Path(sys.argv[2]), files, description)
+    debug.finish(files, Path(description["debug_folder"]))
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import manylinux
 import pytest
+from debug_symbols import DebugSymbols
 from packaging.metadata import Metadata
 from packaging.requirements import InvalidRequirement, Requirement
 from setup_error import SetupError
@@ -37,12 +38,13 @@ def library(tmp_path):
     return build
 
 
+DROP = DebugSymbols("drop", "objcopy")
 LINKING = dict.fromkeys(["carriable", "generated", "local_folders", "torch_libraries"], ())
 LINKING["folder"] = "demo.libs"
 
 
 def installed(path, platform="linux_x86_64", **linking):
-    return installable({"pkg/a.so": path}, LINKING | linking, platform)
+    return installable({"pkg/a.so": path}, LINKING | linking, platform, DROP)
 
 
 @pytest.mark.parametrize(
@@ -182,7 +184,7 @@ def test_a_manylinux_tag_is_checked(library, tmp_path):
     assert installed(user, "manylinux_2_35_x86_64")
     with pytest.raises(SetupError, match=r"needs GLIBCXX_3\.4\.30.* to manylinux_2_35_x86_64"):
         installed(user, "manylinux_2_34_x86_64")
-    with pytest.raises(SetupError, match="'manylinux2014_x86_64' is not one of ours"):
+    with pytest.raises(SetupError, match="'manylinux2014_x86_64' is not supported"):
         installed(user, "manylinux2014_x86_64")
     with pytest.raises(SetupError, match=r"pkg/a\.so is native code"):
         installed(user, "any")
@@ -220,7 +222,7 @@ def test_a_library_does_not_name_the_folder_that_it_was_linked_in(
     (tmp_path / "versions").write_text(script)
     options = [f"-fuse-ld={linker}", f"-Wl,--version-script={tmp_path}/versions"]
     path = library("a.so", "int getpid(); int f() { return getpid(); }", *options)
-    contents = installed(path, generated=[str(path)], objcopy="objcopy")["pkg/a.so"]
+    contents = installed(path, generated=[str(path)])["pkg/a.so"]
     assert bytes(tmp_path) not in contents
     path.write_bytes(contents)
     assert ctypes.CDLL(path).f() == os.getpid()
@@ -245,7 +247,7 @@ def chain(library, tmp_path):
 
 def answers(folder, files, carriable=()):
     """What a/ext.so and b/ext.so return in one process, once the build's files are gone."""
-    contents = installable(files, LINKING | {"carriable": carriable}, "linux_x86_64")
+    contents = installable(files, LINKING | {"carriable": carriable}, "linux_x86_64", DROP)
     for path in [*files.values(), *carriable]:
         path.unlink()
     for place, data in contents.items():

@@ -1,4 +1,4 @@
-"""Builds the project's torch_wheel with a Bazel that leaves nothing behind."""
+"""Builds the project's torch_wheel. Only an editable install leaves anything of Bazel's behind."""
 
 import contextlib
 import json
@@ -7,13 +7,13 @@ import shlex
 import shutil
 import sys
 import tempfile
-import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from .calling_environment import find_torch
 from .progress import run_with_progress
+from .project_table import project_flags, read_pyproject
 
 ConfigSettings = Mapping[str, str | list[str]]
 
@@ -26,9 +26,8 @@ FLAG_OF_VARIABLE = {"PYTORCH_ROCM_ARCH": "rocm_archs", "TORCH_CUDA_ARCH_LIST": "
 ISOLATION = {"PYTHONNOUSERSITE", "PYTHONPATH"}
 
 
-def project_table() -> dict[str, Any]:
-    project = tomllib.loads(Path("pyproject.toml").read_text("utf-8"))
-    table: dict[str, Any] = project.get("tool", {}).get("rules_pytorch", {})
+def tool_table() -> dict[str, Any]:
+    table: dict[str, Any] = read_pyproject().get("tool", {}).get("rules_pytorch", {})
     if not isinstance(table.get("wheel"), str):
         sys.exit('pyproject.toml must name a torch_wheel: [tool.rules_pytorch] wheel = "//:wheel".')
     return table
@@ -100,10 +99,29 @@ def bazel_environment() -> dict[str, str]:
     return environment | {"PATH": os.pathsep.join(folders)}
 
 
+def build_flags(table: dict[str, Any], settings: ConfigSettings) -> list[str]:
+    # The sandbox would hide /tmp, where the environment or the project may lie.
+    flags = ["--sandbox_add_mount_pair=/tmp", "--curses=no", "--show_progress_rate_limit=5"]
+    flags += [*project_flags(), *torch_flags(table.get("stacks"))]
+    return [*flags, *given_flags(table), *given_flags(settings)]
+
+
+def write_editable_wheel(folder: Path, settings: ConfigSettings) -> None:
+    """Uses the workspace's own server and output base, which the install links to."""
+    table = tool_table()
+    label = table["wheel"]
+    target = (label if ":" in label else f"{label}:{label.rpartition('/')[2]}") + ".develop"
+    # pip and uv put a new folder on PATH each time, for which Bazel would compile everything again.
+    command = [*bazel_program(), "run", "--incompatible_strict_action_env"]
+    command += [*build_flags(table, settings), "--", target, f"--wheel-folder={folder}"]
+    if run_with_progress(command, bazel_environment()):
+        sys.exit(f"Bazel could not run {target}. Its messages are above.")
+
+
 @contextlib.contextmanager
 def built_file(output_group: str, settings: ConfigSettings) -> Iterator[Path]:
     """Gives the target's one file of that group, which lasts as long as the context."""
-    table = project_table()
+    table = tool_table()
     target = table["wheel"]
     # uv builds in a new folder each time, so Bazel's usual output bases would pile up.
     with tempfile.TemporaryDirectory(prefix="rules_pytorch_") as scratch:
@@ -111,12 +129,9 @@ def built_file(output_group: str, settings: ConfigSettings) -> Iterator[Path]:
         command = [*bazel_program(), "--batch", f"--output_base={output_base}", "build"]
         command += [f"--output_groups={output_group}", f"--build_event_json_file={events}"]
         command += ["--experimental_convenience_symlinks=ignore"]
-        # The sandbox would hide /tmp, where the environment or the project may lie.
-        command += ["--sandbox_add_mount_pair=/tmp"]
-        command += ["--curses=no", "--show_progress_rate_limit=5"]
         if output_group == "contents" or Path("PKG-INFO").exists():
             command.append(SOURCE_ARCHIVE_FLAG)
-        command += [*torch_flags(table.get("stacks")), *given_flags(table), *given_flags(settings)]
+        command += build_flags(table, settings)
         if run_with_progress([*command, "--", target], bazel_environment()):
             sys.exit(f"Bazel could not build {target}. Its messages are above.")
         path = only_output(events, target, ".whl" if output_group == "default" else ".json")

@@ -13,8 +13,9 @@ from pathlib import Path
 
 # Only the wheel has these, and its pin on torch depends on who builds it.
 DYNAMIC = """
-Author Author-email Classifier Description Description-Content-Type License-Expression License-File
-Obsoletes-Dist Project-URL Provides-Dist Provides-Extra Requires-Dist Requires-Python Summary
+Author Author-email Classifier Description Description-Content-Type Keywords License
+License-Expression License-File Maintainer Maintainer-email Obsoletes-Dist Project-URL Provides-Dist
+Provides-Extra Requires-Dist Requires-Python Summary
 """
 # An archive's files need a date, and a wheel's format has none before this one.
 YEAR_1980 = 315532800

@@ -1,0 +1,7 @@
+from . import sums
+
+NAME = "first"
+
+
+def main():
+    print(sums.total)

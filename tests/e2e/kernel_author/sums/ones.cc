@@ -1,0 +1,2 @@
+static int unit = 1;
+int ones() { return unit; }

@@ -1,0 +1,2 @@
+// The tests edit this file.
+int tens() { return 10; }

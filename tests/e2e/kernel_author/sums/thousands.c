@@ -1,0 +1,1 @@
+int thousands(void) { return 1000; }
