@@ -64,7 +64,7 @@ def targets(root: Path) -> str:
         members = list(starlark_docs.targets(root, path))
         doc = starlark_docs.summary(root, path)
         packages.append(Entry(f"@rules_pytorch//{package}", "", doc, members))
-    others = "[Your workspace](../workspace/setup.md#depend-on-torch) has those of `@pytorch`."
+    others = "[Your workspace](../workspace/setup.md#depend-on-torch) lists `@pytorch`'s targets."
     return _page("Flags and targets", others, {"": packages})
 
 

@@ -82,12 +82,25 @@ def _attributes(source: Source, rule: ast.AST) -> list[Member]:
     return sorted(public, key=lambda each: ("required" not in each.form, each.name))
 
 
+def _keys_from_helpers(source: Source, call: ast.Call) -> Iterator[str]:
+    """The attributes that a call sets through `**helper(...)`, by the dictionaries in `helper`."""
+    spread = (each.value for each in call.keywords if each.arg is None)
+    helpers = (
+        node.func for each in spread for node in ast.walk(each) if isinstance(node, ast.Call)
+    )
+    for helper in helpers:
+        for node in ast.walk(source.resolve(helper)[1]):
+            if isinstance(node, ast.Dict):
+                yield from map(_text, node.keys)
+
+
 def _passed_on(source: Source, macro: ast.FunctionDef) -> list[Member]:
     """The attributes of the rule `_NAME` that the macro leaves to its `**kwargs`."""
     for call in ast.walk(macro):
         if isinstance(call, ast.Call) and _callee(call) == f"_{macro.name}":
             attributes = _attributes(*source.resolve(call.func))
-            return [each for each in attributes if each.name not in _keywords(call)]
+            taken = {*_keywords(call), *_keys_from_helpers(source, call)}
+            return [each for each in attributes if each.name not in taken]
     return []
 
 

@@ -51,6 +51,12 @@ def test_the_reference_follows_docstrings_defaults_and_shared_attributes(tmp_pat
     ]
 
 
+def test_an_attribute_that_the_macro_sets_through_a_helper_is_left_out(tmp_path):
+    rules = RULES.replace("size = 4, **kwargs", "**(_sized() | kwargs)")
+    lines = page_for(tmp_path, rules + 'def _sized():\n    return {"size": 4}\n')
+    assert sum(line.startswith("| `size`") for line in lines) == 1  # the rule's own
+
+
 @pytest.mark.parametrize(("called", "refused"), [("_a_macro(", "m's src"), ("other(", "r's src")])
 def test_an_attribute_without_a_description_is_refused(tmp_path, called, refused):
     with pytest.raises(Undocumented, match=refused):
