@@ -86,6 +86,15 @@ def scattered(device):
     return torch_deploy.AllModels()
 
 
+def garbage_goes_after_sharing():
+    model = torch.nn.Linear(64, 64)
+    model.cycle, reference = [model], weakref.ref(model)
+    torch_deploy.share_models()
+    del model
+    gc.collect()
+    return reference() is None
+
+
 def view_follows_and_model_can_go():
     global LINEAR
     follows, model = VIEW.data_ptr() == LINEAR.weight[1].data_ptr(), weakref.ref(LINEAR)

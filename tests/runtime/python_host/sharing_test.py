@@ -238,3 +238,8 @@ def test_sharing_says_what_it_cannot_reach():
     first, second = (record.message for record in records)
     assert "cannot share the weights of 1 quantized" in first
     assert "found nothing to share" in second
+
+
+def test_sharing_hides_nothing_from_the_garbage_collector():
+    with torch_deploy.Pool() as pool:
+        assert pool.submit(sharing_code.garbage_goes_after_sharing).result()

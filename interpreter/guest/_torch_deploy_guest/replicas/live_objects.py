@@ -11,12 +11,14 @@ def live_instances(*kinds: type) -> list[Any]:
     found = list(kinds)
     for kind in found:
         found += type.__subclasses__(kind)
-    # Servers freeze what they have loaded, which hides it from the collector.
-    if was_frozen := gc.get_freeze_count():
+    objects = gc.get_objects()
+    # Servers freeze what they have loaded, which hides it from the collector. get_freeze_count()
+    # cannot tell, since Python 3.12 starts with frozen objects of its own.
+    if id(sys.modules) not in map(id, objects):
+        del objects
         gc.collect()  # or the garbage would be frozen too
         gc.unfreeze()
-    objects = gc.get_objects()
-    if was_frozen:
+        objects = gc.get_objects()
         gc.freeze()
     is_wanted = set(map(id, found)).__contains__
     return list(itertools.compress(objects, map(is_wanted, map(id, map(type, objects)))))
