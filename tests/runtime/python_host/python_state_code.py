@@ -36,6 +36,7 @@ def make_module():
         Ignored(),
     )
     module.packed, module.sparse = Packed(torch.ones(2000)), torch.eye(2).to_sparse()
+    module.shallow, module.deep = torch.zeros(2000), torch.zeros([4] * 6)
     module.lazy = torch.nn.UninitializedParameter()
     vars(module[1])["parent"] = module
     return module

@@ -17,6 +17,7 @@ from _torch_deploy_native import find_changed, pack_references, take_references
 from _torch_deploy_wire.tensors import is_array
 
 from _torch_deploy_guest.replicas.named_state import NamedState
+from _torch_deploy_guest.replicas.tensor_watch import TensorWatch, measures_of
 
 _VALUES = (type(None), numbers.Number, str, bytes, torch.dtype, torch.device)
 _COLLECTIONS = (dict, list, set, collections.deque, bytearray)
@@ -26,14 +27,6 @@ _WRAPPERS = (*_COLLECTIONS, tuple, frozenset, types.CellType, types.MethodType)
 _FOREIGN = (type, types.ModuleType, types.FrameType, types.CodeType, logging.Logger)
 # A graph has a copy of any number that it took from the CPU's memory. Up to this many are compared.
 _MOST_ELEMENTS = 1024
-# data_ptr() would give the replica its own copy of a shared weight.
-_MEASURES_OF_TENSORS = (
-    torch._C._data_address,
-    torch.Tensor.storage_offset,
-    torch.Tensor.size,
-    torch.Tensor.stride,
-    operator.attrgetter("dtype"),
-)
 
 
 @dataclass(frozen=True)
@@ -71,7 +64,9 @@ class StateWatch:
         """It runs for every call, so all its loops are in C."""
         held, measures = self._read()
         return (
-            bool(find_changed(self._plain, self._addresses))
+            any(self._empty)
+            or bool(find_changed(self._plain, self._addresses))
+            or self._tensor_watch.has_changed()
             or measures != self._measures
             or any(map(operator.is_not, held, self._held))
         )
@@ -81,9 +76,6 @@ class StateWatch:
         held = [*itertools.chain.from_iterable(self._others), *gc.get_referents(*self._objects)]
         held += named
         measures = [len(held), *map(len, self._others), *sizes]
-        with torch._C.DisableTorchFunction():
-            for measure in _MEASURES_OF_TENSORS:
-                measures += map(measure, self._tensors)
         return held, [*measures, *map(operator.methodcaller("tolist"), self._on_cpu)]
 
     def _survey(self) -> State:
@@ -91,6 +83,8 @@ class StateWatch:
         self._plain: list[Any] = []
         self._contents: list[tuple[Any, ...]] = []
         self._addresses: list[bytes] = []
+        # Most are empty: a module has a dozen dicts for hooks.
+        self._empty: list[Any] = []
         self._others: list[Any] = []
         self._objects: list[Any] = []
         self._tensors: list[Any] = []
@@ -111,6 +105,7 @@ class StateWatch:
                 if words[-1] == len(found):
                     found.append(part)
         self._held, self._measures = self._read()
+        self._tensor_watch = TensorWatch(self._tensors)
         return State(hashlib.blake2b(repr(words).encode()).digest(), identified)
 
     def _watch(self, item: Any, identified: list[Any]) -> tuple[Any, list[Any]]:
@@ -123,7 +118,7 @@ class StateWatch:
                 return id(item), attributes
             self._tensors.append(item)
             elements = self._watch_elements(item) if item.is_cpu else None
-            return (*(measure(item) for measure in _MEASURES_OF_TENSORS), elements), attributes
+            return (*measures_of(item), elements), attributes
         if is_array(item):
             return (item.ctypes.data, item.shape, item.dtype, self._watch_elements(item)), []
         if kind is types.FunctionType:
@@ -134,7 +129,9 @@ class StateWatch:
             identified.append(item)
         if issubclass(kind, _COLLECTIONS):
             views = [item, dict.values(item)] if issubclass(kind, dict) else [item]
-            if kind in (dict, list) or not item:
+            if not item:
+                self._empty.append(item)
+            elif kind in (dict, list):
                 self._watch_plain(item, views)
             else:
                 self._others += views
