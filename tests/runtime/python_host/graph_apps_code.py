@@ -47,6 +47,7 @@ FINISHES = {
     "first token": lambda states: states[:, 0],
     "counts the padding": lambda states: states.mean(1),
     "mixes the rows": lambda states: states[:, 0] - states[:, 0].mean(0),
+    "sums the rows": lambda states: states[:, 0].cumsum(0) + states[:, 0].sum(0),
     "leaves the GPU": lambda states: states.cpu(),
 }
 

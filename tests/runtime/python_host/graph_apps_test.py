@@ -42,7 +42,7 @@ def test_a_stock_model_replays_on_texts_of_any_length(replayed_share, name, kind
 
 @pytest.mark.parametrize("finish", code.FINISHES)
 def test_a_model_that_padding_would_change_gives_its_own_answers(replayed_share, finish):
-    assert replayed_share(code.wrapped, finish) > (0.1 if finish == "mixes the rows" else 0.6)
+    assert replayed_share(code.wrapped, finish) > (0.1 if finish.endswith("rows") else 0.6)
 
 
 @pytest.mark.parametrize("program", [code.embedder, code.threads, code.copies])

@@ -15,6 +15,8 @@ from _torch_deploy_guest.replicas.graphs import Graph, UncapturableError
 _SHORTEST = 16
 # A graph of this many rows times length keeps a GPU busy.
 _ENOUGH_POSITIONS = 4096
+# One of this many takes no longer than the smallest does.
+_FEW_POSITIONS = 128
 
 
 class Bucket(NamedTuple):
@@ -26,6 +28,12 @@ class Bucket(NamedTuple):
 
     def positions(self, length: int) -> slice:
         return slice(self.length - length, None) if self.is_left else slice(length)
+
+    def can_serve_for(self, other: "Bucket") -> bool:
+        """Whether it holds the other's calls, and is near enough in size to save it a capture."""
+        most = max(2 * other.rows * other.length, _FEW_POSITIONS)
+        holds = self.rows >= other.rows and self.length >= other.length and self[2:] == other[2:]
+        return holds and self.rows * self.length <= most
 
 
 def _power_of_two(at_least: int) -> int:
@@ -147,8 +155,8 @@ class BucketGraph(Graph):
                 raise UncapturableError("padding to a bucket changes its answer")
 
     def _short_rows(self, tensor: Any) -> Any:
-        """With two, the spare rows show whether the module treats each row by itself."""
-        rows, length = tensor[: min(2, self._bucket.rows)], max(self._bucket.length // 2, 1)
+        """They leave spare rows, which show whether the module treats each row by itself."""
+        rows, length = tensor[: 2 if self._bucket.rows > 2 else 1], max(self._bucket.length // 2, 1)
         return (rows[:, -length:] if self._bucket.is_left else rows[:, :length]).clone()
 
     def _layout(self, short: Any, full: Any, rows: int, length: int) -> list[bool]:

@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import logging
+import operator
 from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
@@ -83,6 +84,8 @@ class Replayer(StandIn):
         bucket = size and self._buckets.around(size, full_rows)
         with self._lock:
             signature = None if size and not bucket else self._signature(forward, arguments, bucket)
+            if signature and signature not in self._graphs:
+                signature = self._larger_or_same(signature)
             if signature and (graph := self._checked_graph(signature, forward, arguments)):
                 _count_call(b"replayed")
                 return pytree.tree_unflatten(graph.replay(arguments), graph.result_structure)
@@ -130,6 +133,16 @@ class Replayer(StandIn):
                     self._capture(signature, call, is_like_call=not bucket)
         device.free_cached_memory()
         return call.result
+
+    def _larger_or_same(self, wanted: _Signature) -> _Signature:
+        """A capture stalls the interpreter, so a larger bucket's graph serves where it can."""
+        found = [
+            (each.bucket.rows * each.bucket.length, each)
+            for each, graph in self._graphs.items()
+            if graph and each.bucket and wanted.bucket and each.bucket.can_serve_for(wanted.bucket)
+            if (each.state, each.call) == (wanted.state, wanted.call)
+        ]
+        return min(found, key=operator.itemgetter(0))[1] if found else wanted
 
     def _checked_graph(
         self, signature: _Signature, forward: Forward, arguments: list[Any]
