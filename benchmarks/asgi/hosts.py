@@ -18,6 +18,7 @@ from benchmarks.serving import mps
 
 NAMES = "ours", "uvicorn", "mps", "litserve"
 _LONGEST_START = 600
+_VARIABLE = re.compile(r"[A-Z_]+=")
 _BATCH_REPORT = r"had (\d+) calls in (\d+) batches. The calls have waited (\S+) s and run (\S+) s"
 
 
@@ -64,7 +65,9 @@ class Server:
         """Of ours: the batched calls, their batches, and the seconds that they waited and ran."""
         start = len(self.log.read_text())
         self.process.send_signal(signal.SIGUSR1)
-        time.sleep(1.5)  # Each interpreter also looks through its weights.
+        time.sleep(0.5)
+        # Each interpreter also looks through its weights, which must not run into a timed turn.
+        self.wait_for("MiB of shared weights", self.log.read_text().count(" of process "))
         found = re.findall(_BATCH_REPORT, self.log.read_text()[start:])
         return [sum(float(each[at]) for each in found) for at in range(4)]
 
@@ -81,13 +84,15 @@ def _command(name: str, is_batched: bool) -> list[str]:
 @contextlib.contextmanager
 def served(host: str, workers: int, is_batched: bool, log: Path) -> Iterator[tuple[Server, float]]:
     """Yields the server, and after how many seconds all its workers served."""
-    name, *flags = shlex.split(host)
+    name, *words = shlex.split(host)
+    flags = [word for word in words if not _VARIABLE.match(word)]
+    given = dict(word.split("=", 1) for word in words if word not in flags)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [*_command(name, is_batched), f"--port={port}", f"--workers={workers}", *flags]
     workers = int(re.findall(r"--workers[= ](\d+)", " ".join(command))[-1])
     with contextlib.ExitStack() as stack:
-        variables = {"OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
+        variables = {"OMP_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"} | given
         if name == "mps" or (name == "litserve" and shutil.which(mps.CONTROL)):
             variables |= stack.enter_context(mps.running(str(log.parent)))
         process = subprocess.Popen(

@@ -28,8 +28,8 @@ ROUTES = [
     *(f"/{job}/def" for job in ("embed", "classify", "image", "rerank")),
 ]
 _CLIENTS = 2
-# A warm-up ends once the rate has grown by less than this, twice in a row.
-_STEADY_GROWTH = 1.05
+# A warm-up ends once three seconds in a row have had this share of the best rate, and no stall.
+_STEADY_SHARE = 0.85
 
 
 class Run:
@@ -53,15 +53,16 @@ class Run:
         options, is_ours = self._options, self.host.startswith("ours")
         routes = [r for r in options.routes if "batched" in r or "litserve" not in self.host]
         kinds = [route.split("/")[2] for route in routes]
+        is_batched = any("batched" in kind for kind in kinds)
         gpu_before = hosts.gpu_mib()
-        serving = hosts.served(self.host, options.workers, "batched" in kinds, self._log)
+        serving = hosts.served(self.host, options.workers, is_batched, self._log)
         with self._clients, serving as (self._server, seconds):
             self._note("seconds until all workers serve", seconds)
             if is_ours:
                 self._note("seconds until all have shared", self._server.wait_for("Serving "))
             for route, kind, following in zip(routes, kinds, [*kinds[1:], None], strict=True):
                 self._job = answers.Job(options.folder, route.split("/")[1])
-                for connections in options.connections[: None if kind == "batched" else 1]:
+                for connections in options.connections[: None if "batched" in kind else 1]:
                     try:
                         self._measure_route(route, connections)
                     except (client.RequestFailed, ConnectionError) as error:
@@ -86,10 +87,9 @@ class Run:
         start, counts = time.monotonic(), list[int]()
         while time.monotonic() < start + self._options.longest_warm_up:
             latencies = self._load(route, connections, 1)
-            has_stalled = not latencies or latencies[-1] > 0.1 + 10 * statistics.median(latencies)
-            counts.append(len(latencies))
-            is_steady = len(counts) > 2 and max(counts[-2:]) < _STEADY_GROWTH * max(counts[:-2])
-            if is_steady and not has_stalled:
+            has_stalled = not latencies or latencies[-1] > 0.15 + 4 * statistics.median(latencies)
+            counts.append(0 if has_stalled else len(latencies))
+            if len(counts) >= 3 and min(counts[-3:]) > _STEADY_SHARE * max(counts):
                 break
         return time.monotonic() - start
 
@@ -147,8 +147,9 @@ def _parse() -> argparse.Namespace:
         "--hosts",
         nargs="+",
         default=["ours --cuda-graphs", "mps"] if has_mps else ["ours", "uvicorn"],
-        help=f"each of {', '.join(hosts.NAMES)}, with any more flags for it. mps is uvicorn under"
-        " NVIDIA's Multi-Process Service, which LitServe gets too. Ratios are first over each.",
+        help=f"each of {', '.join(hosts.NAMES)}, with any more flags and NAME=VALUE for it. mps is"
+        " uvicorn under NVIDIA's Multi-Process Service, which LitServe gets too. The ratios are"
+        " the first over each.",
     )
     parser.add_argument("--routes", nargs="+", default=ROUTES, metavar="/JOB/KIND")
     parser.add_argument("--workers", type=int, default=16)

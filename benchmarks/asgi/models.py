@@ -78,7 +78,9 @@ def write(folder: Path, jobs: list[str], is_tiny: bool) -> None:
     for name in "tokenizer", "embed":
         tokenizer.save_pretrained(folder / name)
     for job in set(jobs) - {"echo"}:
-        _model(job, is_tiny).to(dtype).save_pretrained(folder / job)
+        with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
+            model = _model(job, is_tiny)
+        model.to(dtype).save_pretrained(folder / job)
     app = importlib.import_module("benchmarks.asgi.app")
     for job in jobs:
         _rng.seed(job)

@@ -20,8 +20,9 @@ if TYPE_CHECKING:
 
     Function = BatchedFunction[..., Any]
 
-# By default. On a GPU, a batch interpreter only prepares a batch and waits for it.
-_WORKERS_PER_BATCH_INTERPRETER_ON_A_GPU = 4
+# By default. Preparing a request for the GPU takes about as long as its HTTP does. So where the
+# workers would fill the cores, this gives each of the two jobs half of them.
+_WORKERS_PER_BATCH_INTERPRETER_ON_A_GPU = 2
 
 
 class Definitions:

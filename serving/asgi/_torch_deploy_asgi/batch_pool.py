@@ -15,19 +15,13 @@ from typing import Any
 
 import torch_deploy
 
+from _torch_deploy_asgi.entries import start_batches
 from _torch_deploy_asgi.load_turns import NotEnoughMemory
 from _torch_deploy_asgi.settings import Settings, say
 from _torch_deploy_asgi.worker_table import Fault, Row, State
 
 _WORKER = "_torch_deploy_asgi.batch_worker"
 _LONGEST_QUESTION = 1 << 20
-
-
-def _start(settings: Settings) -> None:
-    """In a batch interpreter. The import is here, so that the process does without uvicorn."""
-    from _torch_deploy_asgi import batch_worker
-
-    batch_worker.start(settings)
 
 
 class BatchPool:
@@ -61,7 +55,7 @@ class BatchPool:
 
     def _open(self, size: int) -> None:
         try:
-            self.pool = self._open_pool(size, initializer=_start, initargs=(self._settings,))
+            self.pool = self._open_pool(size, initializer=start_batches, initargs=(self._settings,))
         except NotEnoughMemory:
             self.fault = Fault.OUT_OF_MEMORY
         except Exception as error:

@@ -34,7 +34,7 @@ _OWN_OPTIONS = [
         ["--batch-interpreters"],
         type=click.IntRange(min=0),
         help="How many more interpreters run the app's batched functions. By default one for every"
-        " four workers on a GPU, and one for each on the CPU. With 0, calls are not joined.",
+        " two workers on a GPU, and one for each on the CPU. With 0, calls are not joined.",
     ),
     click.Option(
         ["--cuda-graphs"], is_flag=True, help="Replay the app's torch.nn.Modules as CUDA graphs."

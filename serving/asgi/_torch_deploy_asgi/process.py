@@ -11,7 +11,7 @@ from typing import Any
 
 import torch_deploy
 
-from _torch_deploy_asgi import gpu
+from _torch_deploy_asgi import entries, gpu
 from _torch_deploy_asgi.batch_pool import BatchPool
 from _torch_deploy_asgi.settings import Settings, say
 from _torch_deploy_asgi.worker_table import Fault, Order, Row, State, WorkerTable
@@ -77,8 +77,7 @@ class _Process:
         if self._settings.device and not self._needs_gpu:
             say("--devices names a GPU, but this machine has no NVIDIA driver.")
         gpu.start_context()
-        if self._settings.starts_batches:
-            self._batches.open(len(self._batch_rows))
+        self._batches.open(self._settings.batch_interpreters_at_once)
         try:
             pool = self._open_pool(len(self._slots), max_tasks_per_child=1)
             if self._settings.cuda_graphs:
@@ -103,7 +102,7 @@ class _Process:
 
     def _keep_workers(self, pool: torch_deploy.Pool) -> None:
         """Until the supervisor tells the process to leave, as it does after a fault."""
-        watch, serve = gpu.GpuWatch(), pool.lookup("_torch_deploy_asgi.worker:serve")
+        watch, serve = gpu.GpuWatch(), pool.lookup(entries.serve)
         while self._first_row.order < Order.DRAIN:
             for slot in self._slots:
                 if slot.call and slot.call.done():

@@ -18,8 +18,8 @@ class Settings(NamedTuple):
     # Likewise for the batch interpreters that it may have.
     batch_rows: list[int]
     batch_numbers: list[int]
-    # Whether all of those start at once. Otherwise some do, if the app defines a batched function.
-    starts_batches: bool
+    # How many of those start with the workers. If 0, they wait for a batched function.
+    batch_interpreters_at_once: int
     cuda_graphs: bool
     # As --devices has it.
     device: str | None

@@ -60,6 +60,8 @@ class Supervisor:
         # Those that have been told to leave together, with what to log when they have.
         self._leaving: list[tuple[list[Child], str | None]] = []
         self._loads_in_turns = False
+        # By the app that serves. Those of a later process then need not start after its workers.
+        self._batch_interpreters_wanted = 0
         self._status: int | None = None
         self._was_signalled = False
 
@@ -174,6 +176,7 @@ class Supervisor:
             child.tell(Order.SERVE)
         self._dismiss(self._serving, Order.DRAIN, "The old workers have ended.")
         self._serving, self._starting = self._starting, []
+        self._batch_interpreters_wanted = children[0].rows[0].batch_interpreters_wanted
         _log.info(
             "Serving %s on %s with %d interpreters.", self._options["app"], self._url(), workers
         )
@@ -222,6 +225,7 @@ class Supervisor:
         taken = {index for each in others for index in (*each.rows, *each.batch_rows)}
         count = len(slot.numbers)
         indexes = self._table.new_rows(count + len(slot.batch_numbers), taken)
+        at_once = self._plan.batch_interpreters or self._batch_interpreters_wanted
         settings = Settings(
             uvicorn=self._options | {"workers": self._plan.workers},
             argv=sys.argv,
@@ -232,7 +236,7 @@ class Supervisor:
             numbers=slot.numbers,
             batch_rows=indexes[count:],
             batch_numbers=slot.batch_numbers,
-            starts_batches=bool(self._plan.batch_interpreters),
+            batch_interpreters_at_once=min(at_once, len(slot.batch_numbers)),
             cuda_graphs=self._plan.cuda_graphs,
             device=slot.device,
             loads_in_turns=self._loads_in_turns or self._plan.workers == 1,
