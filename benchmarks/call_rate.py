@@ -37,10 +37,13 @@ def with_callbacks(submit: Submit, count: int) -> None:
             submit().add_done_callback(done.put)
 
 
-def rate(drive: Callable[[Submit, int], None], submit: Submit, count: int) -> float:
-    start = time.perf_counter()
+def measure(
+    drive: Callable[[Submit, int], None], submit: Submit, count: int
+) -> tuple[float, float]:
+    """Calls a second, and the microseconds of CPU time that all threads spend on a call."""
+    start, cpu_start = time.perf_counter(), time.process_time()
     drive(submit, count)
-    return count / (time.perf_counter() - start)
+    return count / (time.perf_counter() - start), (time.process_time() - cpu_start) / count * 1e6
 
 
 def main() -> None:
@@ -61,12 +64,16 @@ def main() -> None:
         ]
         for drive in (in_order, with_callbacks):
             rounds = [
-                [rate(drive, submit, options.calls) for submit in ways]
+                [measure(drive, submit, options.calls) for submit in ways]
                 for _ in range(options.rounds)
             ]
-            ours, *peers = map(statistics.median, zip(*rounds, strict=True))
-            best = max(peers)
-            print(f"{drive.__name__}: {ours:,.0f} against {best:,.0f}, ratio {ours / best:.2f}")
+            columns = list(zip(*rounds, strict=True))
+            ours, *peers = (statistics.median(rate for rate, _ in each) for each in columns)
+            best, cpu_time = max(peers), statistics.median(cpu for _, cpu in columns[0])
+            print(
+                f"{drive.__name__}: {ours:,.0f} against {best:,.0f}, ratio {ours / best:.2f},"
+                f" {cpu_time:.1f} µs of CPU time a call"
+            )
 
 
 if __name__ == "__main__":

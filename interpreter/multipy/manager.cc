@@ -94,7 +94,7 @@ void LoadBalancer::setResourceLimit(size_t n) {
 
 int LoadBalancer::acquire() {
   const std::lock_guard lock(mutex_);
-  Require(limit_ > 0, "The LoadBalancer has nothing to deal out.");
+  Require(limit_ > 0, "The LoadBalancer has no interpreters.");
   const auto least = std::min_element(users_.begin(), users_.begin() + limit_);
   ++*least;
   return least - users_.begin();

@@ -1,8 +1,8 @@
 // torch_deploy._native: the host's core, in terms of messages. _native.pyi describes it.
-#include "interpreter/host/objects/holds.h"
-#include "interpreter/host/objects/replication.h"
-#include "interpreter/host/objects/updates.h"
-#include "interpreter/host/scheduling/pool_core.h"
+#include "interpreter/host/pools/leases_and_streams.h"
+#include "interpreter/host/pools/pool_core.h"
+#include "interpreter/host/pools/replication.h"
+#include "interpreter/host/pools/updates.h"
 #include "interpreter/python/conversions.h"
 #include "interpreter/python/task_type.h"
 #include "interpreter/wire/builtin_data.h"
@@ -46,7 +46,7 @@ py::tuple TakeEvents(double timeout) {
 void CancelCalls(PoolCore& pool, const std::string& which) {
   if (!pool.IsInOwnProcess()) return;
   for (const auto& task : pool.scheduler().UnendedTasks()) {
-    const bool is_future = task->routing.is_counted && !task->is_direct && !task->routing.takes;
+    const bool is_future = task->needs.is_counted && !task->is_direct && !task->needs.permit;
     if (which == "waiting" ? is_future : task->is_direct.load()) {
       task->Cancel(/*interrupt=*/which != "waiting");
     }
@@ -178,7 +178,7 @@ PYBIND11_MODULE(_native, module) {
   py::class_<StreamState>(module, "Stream")
       .def(py::init<const Target&, Message, Message, const CallOptions&>())
       .def("opening", &StreamState::opening)
-      .def("next", &StreamState::Next)
+      .def("next", [](StreamState& stream) { return stream.Next(); })
       .def("close", &StreamState::Close);
 
   py::class_<PoolCore, std::shared_ptr<PoolCore>>(module, "Pool")

@@ -6,8 +6,8 @@
 
 #include <algorithm>
 
-#include "interpreter/host/api/access.h"
-#include "interpreter/host/objects/target.h"
+#include "interpreter/host/pools/target.h"
+#include "interpreter/host/values/access.h"
 #include "interpreter/python/events.h"
 #include "interpreter/python/waiting.h"
 #include "interpreter/wire/capsules.h"

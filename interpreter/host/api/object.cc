@@ -3,34 +3,34 @@
 #include <algorithm>
 #include <set>
 
-#include "interpreter/host/api/access.h"
 #include "interpreter/host/api/value_codec.h"
-#include "interpreter/host/objects/batches.h"
-#include "interpreter/host/objects/holds.h"
-#include "interpreter/host/objects/replication.h"
-#include "interpreter/host/objects/tensor_copies.h"
-#include "interpreter/host/objects/updates.h"
-#include "interpreter/host/scheduling/pool_core.h"
+#include "interpreter/host/pools/batches.h"
+#include "interpreter/host/pools/leases_and_streams.h"
+#include "interpreter/host/pools/pool_core.h"
+#include "interpreter/host/pools/replication.h"
+#include "interpreter/host/pools/updates.h"
+#include "interpreter/host/values/access.h"
+#include "interpreter/host/values/tensor_copies.h"
 
 namespace torch_deploy {
 
 using internal::Access;
-using internal::Decode;
-using internal::EncodeArguments;
+using internal::DecodeWithObjects;
+using internal::EncodeWithObjects;
 using internal::Target;
 
 namespace {
 
 // For a stream or a call_all, which have no one answer at which to write changes back.
 internal::Message EncodeFor(const Args& args, const Kwargs& kwargs, const CallOptions& options) {
-  internal::Message arguments = EncodeArguments(args, kwargs);
+  internal::Message arguments = EncodeWithObjects(args, kwargs);
   if (options.deadline) internal::CopyUnowned(arguments);
   return arguments;
 }
 
 std::vector<Value> ResultsOf(const internal::Tasks& tasks) {
   std::vector<Value> results;
-  for (const auto& task : tasks) results.push_back(Decode(task->Result()));
+  for (const auto& task : tasks) results.push_back(DecodeWithObjects(task->Result()));
   return results;
 }
 
@@ -42,12 +42,14 @@ void ReloadAndWarn(const Target& target, internal::Recipe recipe) {
 
 }  // namespace
 
+Object Value::attr(const std::string& name) const { return as_handle().attr(name); }
+
 Object Object::attr(const std::string& name) const {
   return Object(std::make_shared<const Target>(target_->Attribute(name)));
 }
 
 Value Object::get(const CallOptions& options) const {
-  return Decode(target_->Get(EncodeArguments({}), options)->Result());
+  return DecodeWithObjects(target_->Get(EncodeWithObjects({}), options)->Result());
 }
 
 Value Object::call(const Args& args, const Kwargs& kwargs, const CallOptions& options) const {
@@ -57,14 +59,14 @@ Value Object::call(const Args& args, const Kwargs& kwargs, const CallOptions& op
 
 Future Object::call_async(const Args& args, const Kwargs& kwargs,
                           const CallOptions& options) const {
-  internal::Message arguments = EncodeArguments(args, kwargs);
+  internal::Message arguments = EncodeWithObjects(args, kwargs);
   if (target_->batch) arguments.size = internal::MeasureCall(*target_->batch, args, kwargs);
   return Access::Make<Future>(target_->Call(std::move(arguments), options));
 }
 
 Stream Object::stream(const Args& args, const Kwargs& kwargs, const CallOptions& options) const {
   auto state = std::make_shared<internal::StreamState>(*target_, EncodeFor(args, kwargs, options),
-                                                       EncodeArguments({}), options);
+                                                       EncodeWithObjects({}), options);
   state->opening()->Result();
   return Access::Make<Stream>(std::move(state));
 }
@@ -89,7 +91,7 @@ std::vector<Value> Replicated::call_all(const Args& args, const Kwargs& kwargs,
 
 std::vector<Value> Replicated::update(const Args& args, const Kwargs& kwargs,
                                       const CallOptions& options) const {
-  return ResultsOf(internal::Update(*target_, EncodeArguments(args, kwargs), options));
+  return ResultsOf(internal::Update(*target_, EncodeWithObjects(args, kwargs), options));
 }
 
 void Replicated::reload() const { ReloadAndWarn(*target_, *internal::RecipeOf(*target_)); }
@@ -102,7 +104,7 @@ void Replicated::reload(const Args& args, const Kwargs& kwargs) const {
   const auto is_repeat = [&](const auto& keyword) { return !names.insert(keyword.first).second; };
   const auto first = std::remove_if(recipe.kwargs.rbegin(), recipe.kwargs.rend(), is_repeat).base();
   recipe.kwargs.erase(recipe.kwargs.begin(), first);
-  recipe.arguments = EncodeArguments(args, recipe.kwargs);
+  recipe.arguments = EncodeWithObjects(args, recipe.kwargs);
   ReloadAndWarn(*target_, std::move(recipe));
 }
 

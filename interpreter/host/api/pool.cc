@@ -1,11 +1,11 @@
 #include "torch_deploy/pool.h"
 
-#include "interpreter/host/api/access.h"
-#include "interpreter/host/api/require.h"
 #include "interpreter/host/api/value_codec.h"
-#include "interpreter/host/objects/holds.h"
-#include "interpreter/host/objects/replication.h"
-#include "interpreter/host/scheduling/pool_core.h"
+#include "interpreter/host/pools/leases_and_streams.h"
+#include "interpreter/host/pools/pool_core.h"
+#include "interpreter/host/pools/replication.h"
+#include "interpreter/host/values/access.h"
+#include "interpreter/host/values/require.h"
 
 namespace torch_deploy {
 namespace {
@@ -71,7 +71,7 @@ Replicated Pool::replicate(const std::string& factory, const Args& args, const K
                            const ReplicateOptions& options) const {
   internal::Require(!factory.empty(), "The factory needs a name: 'package.module:name'.");
   return Wrap<Replicated>(internal::Replicate(
-      core(), {factory, internal::EncodeArguments(args, kwargs), options, kwargs}));
+      core(), {factory, internal::EncodeWithObjects(args, kwargs), options, kwargs}));
 }
 
 Replicated Pool::lookup(const std::string& name) const {

@@ -1,16 +1,11 @@
-// The encoding of Value. guest/_torch_deploy_guest/value_codec.py is the other end.
+// The codec of values/codec.h, for Values that may hold Objects.
 #pragma once
 
-#include "interpreter/host/interpreters/message.h"
-#include "torch_deploy/value.h"
+#include "interpreter/host/values/codec.h"
 
 namespace torch_deploy::internal {
 
-Message EncodeArguments(const Args& args, const Kwargs& kwargs = {});
-
-// Throws if the message is malformed.
-Value Decode(const Message& message);
-// Whether it is in this format, and not in the Python host's.
-bool HasValues(const Message& message);
+Message EncodeWithObjects(const Args& args, const Kwargs& kwargs = {});
+Value DecodeWithObjects(const Message& message);
 
 }  // namespace torch_deploy::internal

@@ -5,12 +5,12 @@
 #include <cstdio>
 #include <list>
 
-#include "interpreter/host/api/value_codec.h"
 #include "interpreter/host/interpreters/gpu_release.h"
 #include "interpreter/host/interpreters/process_state.h"
 #include "interpreter/host/interpreters/wake_signal.h"
-#include "interpreter/host/objects/remote.h"
 #include "interpreter/host/payload/payload_loading.h"
+#include "interpreter/host/values/codec.h"
+#include "interpreter/host/values/remote.h"
 #include "interpreter/loader/libc_overrides/process_state.h"
 #include "interpreter/loader/libc_overrides/sanitizers.h"
 #include "interpreter/loader/linking/namespace.h"

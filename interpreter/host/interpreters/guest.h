@@ -15,8 +15,8 @@
 #include "interpreter/abi.h"
 #include "interpreter/host/interpreters/guest_services.h"
 #include "interpreter/host/interpreters/loans.h"
-#include "interpreter/host/interpreters/message.h"
 #include "interpreter/host/payload/layout.h"
+#include "interpreter/host/values/message.h"
 
 namespace torch_deploy::loader {
 class Namespace;

@@ -2,9 +2,9 @@
 
 #include <cstdio>
 
-#include "interpreter/host/api/value_codec.h"
 #include "interpreter/host/interpreters/capture_gate.h"
 #include "interpreter/host/interpreters/weight_store.h"
+#include "interpreter/host/values/codec.h"
 
 namespace torch_deploy::internal {
 namespace {
@@ -36,16 +36,16 @@ std::optional<Message> GuestServices::Ask(int interpreter, std::string_view serv
   if (service == "count_graph_call") ++(key == "replayed" ? replays_ : eager_calls_);
   if (service == "wake_loop") wake_loop(interpreter, std::stoull(key));
   const std::lock_guard lock(mutex_);
-  if (service == "spoil" && !has_spoilt_) {
-    why_spoilt_ = Decode(message).as_string();
-    has_spoilt_ = true;
+  if (service == "spoil" && !is_poisoned_) {
+    why_poisoned_ = Decode(message).as_string();
+    is_poisoned_ = true;
   }
   return answer_if(service == "is_first" && asked_.insert(key).second);
 }
 
-std::optional<Error> GuestServices::WhySpoilt() {
-  if (!has_spoilt_) return std::nullopt;
-  return Error(Error::Kind::kBroken, why_spoilt_);
+std::optional<Error> GuestServices::WhyPoisoned() {
+  if (!is_poisoned_) return std::nullopt;
+  return Error(Error::Kind::kBroken, why_poisoned_);
 }
 
 bool GuestServices::Log(const LogRecord& record) {

@@ -12,8 +12,8 @@
 #include <string>
 #include <string_view>
 
-#include "interpreter/host/interpreters/message.h"
 #include "interpreter/host/interpreters/shared_values.h"
+#include "interpreter/host/values/message.h"
 #include "torch_deploy/options.h"
 #include "torch_deploy/stats.h"
 
@@ -38,8 +38,8 @@ class GuestServices {
   std::optional<Message> Ask(int interpreter, std::string_view service, const std::string& key,
                              Message message);
   SharedValues& shared_values() { return shared_values_; }
-  // The error for every call, once the pool has been spoilt.
-  std::optional<Error> WhySpoilt();
+  // The error for every call, once the pool has been poisoned.
+  std::optional<Error> WhyPoisoned();
   // To the log sink, or else to the standard error.
   void Warn(int interpreter, const std::string& message);
   // Adds what only the interpreters can count.
@@ -61,8 +61,8 @@ class GuestServices {
   std::set<std::string> asked_;
   std::atomic<uint64_t> eager_calls_ = 0;
   std::atomic<uint64_t> replays_ = 0;
-  std::atomic<bool> has_spoilt_ = false;
-  std::string why_spoilt_;
+  std::atomic<bool> is_poisoned_ = false;
+  std::string why_poisoned_;
 };
 
 }  // namespace torch_deploy::internal

@@ -8,12 +8,12 @@
 #include <system_error>
 #include <thread>
 
-#include "interpreter/host/api/value_codec.h"
 #include "interpreter/host/interpreters/crash_report.h"
 #include "interpreter/host/interpreters/heap.h"
 #include "interpreter/host/interpreters/polling.h"
 #include "interpreter/host/interpreters/process.h"
 #include "interpreter/host/interpreters/process_state.h"
+#include "interpreter/host/values/codec.h"
 #include "interpreter/loader/ending/threads.h"
 #include "interpreter/loader/libc_overrides/signals.h"
 

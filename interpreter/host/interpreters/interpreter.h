@@ -32,7 +32,7 @@ class Interpreter {
   // From any thread. Jobs run in order, and must not throw. After End() they still run, perhaps on
   // another thread, and what they ask of the guest fails.
   void Post(std::function<void()> job);
-  uint64_t NewSerial() { return ++last_serial_; }
+  static uint64_t NewSerial() { return ++last_serial_; }
   // From any thread, without waiting.
   void Interrupt(uint64_t serial);
   // From any thread: has it forget an object. Those that come close together share one collection.

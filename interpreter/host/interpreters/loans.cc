@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "interpreter/host/api/access.h"
+#include "interpreter/host/values/access.h"
 
 namespace torch_deploy::internal {
 namespace {

@@ -1,6 +1,6 @@
 #include "interpreter/host/interpreters/shared_values.h"
 
-#include "interpreter/host/api/access.h"
+#include "interpreter/host/values/access.h"
 
 namespace torch_deploy::internal {
 

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "interpreter/host/interpreters/message.h"
+#include "interpreter/host/values/message.h"
 
 namespace torch_deploy::internal {
 

@@ -10,7 +10,7 @@
 #include <mutex>
 #include <sstream>
 
-#include "interpreter/host/api/access.h"
+#include "interpreter/host/values/access.h"
 
 namespace torch_deploy::internal {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "interpreter/host/interpreters/message.h"
+#include "interpreter/host/values/message.h"
 
 namespace torch_deploy::internal {
 

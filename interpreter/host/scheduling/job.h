@@ -3,8 +3,10 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
+#include "interpreter/host/interpreters/process.h"
 #include "interpreter/host/scheduling/latch.h"
 #include "torch_deploy/error.h"
 
@@ -12,9 +14,10 @@ namespace torch_deploy::internal {
 
 // Work on another thread, which its waiter may give up on.
 struct Job {
-  void Run(const std::function<void()>& function) {
+  // What `function` holds, such as an object's last reference, is dropped before the waiter wakes.
+  void Run(std::function<void()> function) {
     try {
-      function();
+      std::exchange(function, nullptr)();
     } catch (const Error& thrown) {
       error = thrown;
     } catch (const std::exception& thrown) {
@@ -28,6 +31,14 @@ struct Job {
 };
 
 using Jobs = std::vector<std::shared_ptr<Job>>;
+
+// Runs `function` on a new thread.
+inline std::shared_ptr<Job> StartJob(std::function<void()> function) {
+  auto job = std::make_shared<Job>();
+  const auto given = std::make_shared<std::function<void()>>(std::move(function));
+  RunAside([job, given] { job->Run(std::exchange(*given, nullptr)); });
+  return job;
+}
 
 // Waits for them all.
 inline std::optional<Error> FirstError(const Jobs& jobs) {

@@ -19,7 +19,7 @@ void CheckWait() {
   if (while_waiting) while_waiting();
 }
 
-std::shared_ptr<void> TakeTurn(std::atomic<bool>& is_taken) {
+std::shared_ptr<void> AcquireFlag(std::atomic<bool>& is_taken) {
   while (is_taken.exchange(true)) {
     std::this_thread::sleep_for(kCheckInterval / 10);
     CheckWait();

@@ -22,7 +22,7 @@ extern thread_local void (*while_waiting)();
 void CheckWait();
 
 // Waits until `is_taken` is false, and has it true until the result is dropped.
-[[nodiscard]] std::shared_ptr<void> TakeTurn(std::atomic<bool>& is_taken);
+[[nodiscard]] std::shared_ptr<void> AcquireFlag(std::atomic<bool>& is_taken);
 
 using Callbacks = std::vector<std::function<void()>>;
 // Prints what they throw.

@@ -1,12 +1,14 @@
 #include "interpreter/host/scheduling/task.h"
 
-#include "interpreter/host/api/require.h"
-#include "interpreter/host/scheduling/pool_core.h"
+#include <pthread.h>
+
+#include "interpreter/host/scheduling/scheduler.h"
+#include "interpreter/host/values/require.h"
 
 namespace torch_deploy::internal {
 namespace {
 
-// A shorter wait only looks whether the call has ended, and takes no interpreter from a hold.
+// A shorter wait only looks whether the call has ended, and does not let it into a lease.
 constexpr auto kShortestWait = std::chrono::seconds(1);
 
 }  // namespace
@@ -25,23 +27,24 @@ Places PlacesOf(const Work& work) {
   return places;
 }
 
-void Routing::PinTo(std::shared_ptr<Member> only) {
-  interpreter = only->index;
-  member = std::move(only);
-}
+ThreadId ThisThread() { return pthread_self(); }
 
-Task::Task(std::shared_ptr<PoolCore> pool, Work work, Routing routing)
-    : pool(std::move(pool)), routing(std::move(routing)), work(std::move(work)) {}
+Task::Task(std::shared_ptr<TaskOwner> pool, Work work, Routing routing)
+    : TaskState(std::move(static_cast<Needs&>(routing))),
+      pool(std::move(pool)),
+      reporting(std::move(static_cast<Reporting&>(routing))),
+      work(std::move(work)) {}
 
 void Task::BeginWaiting(Clock::duration limit) {
   pool->CheckProcess();
   // Even if it has ended: this thread's next call must be known as the holder's.
-  for (const auto& hold : {routing.under, routing.takes}) {
-    if (hold) hold->holder = std::this_thread::get_id();
+  for (Claim* claim :
+       {needs.through.get(), needs.lease.get(), static_cast<Claim*>(needs.permit.get())}) {
+    if (claim) claim->holder = ThisThread();
   }
   if (HasEnded()) return;
   if (limit == Clock::duration::max()) pool->CheckMayWait();
-  if (routing.deadline) limit = std::min(limit, *routing.deadline - submitted);
+  if (needs.deadline) limit = std::min(limit, *needs.deadline - submitted);
   NoteAwaited();
   if (limit >= kShortestWait) pool->scheduler().NoteWaiter(*this);
 }
@@ -78,28 +81,6 @@ void Task::OnEnd(std::function<void()> callback) {
   pool->CheckProcess();
   NoteAwaited();
   ended_.OnSet(std::move(callback));
-}
-
-Callbacks Task::End(Outcome outcome) {
-  outcome_ = std::move(outcome);
-  return ended_.Set();
-}
-
-Error DeadlineExceeded(const Task& task) {
-  std::string place = "waited for an interpreter.";
-  if (task.member) {
-    const bool awaits = task.phase == Task::Phase::kSuspended;
-    const std::string stack = awaits ? "" : task.member->interpreter->guest().Stack();
-    place = (awaits ? "awaited in interpreter " : "ran in interpreter ") +
-            std::to_string(task.member->index) + (stack.empty() ? "." : ", at:\n" + stack);
-  }
-  return Error(Error::Kind::kDeadlineExceeded, "The deadline passed while the call " + place);
-}
-
-Error LeftInResize(int index) {
-  return Error(Error::Kind::kInterpreterLost,
-               "Interpreter " + std::to_string(index) +
-                   " has left the pool in a resize, and its handles with it.");
 }
 
 void WaitUntilEnded(const Tasks& tasks) {

@@ -2,31 +2,25 @@
 
 #include <atomic>
 #include <functional>
-#include <list>
 #include <memory>
 #include <optional>
-#include <set>
-#include <thread>
 #include <vector>
 
 #include "interpreter/host/interpreters/guest.h"
-#include "interpreter/host/interpreters/message.h"
-#include "interpreter/host/objects/remote.h"
+#include "interpreter/host/policy/member.h"
 #include "interpreter/host/scheduling/latch.h"
-#include "torch_deploy/options.h"
+#include "interpreter/host/values/message.h"
+#include "interpreter/host/values/remote.h"
 
 namespace torch_deploy::internal {
 
-struct Lane;
 struct ObjectCounts;
+class Scheduler;
 class Task;
 
-// The subject of an event loop's turns.
-constexpr uint64_t kEventLoop = UINT64_MAX;
-
-// A task's needs. The scheduler drops them once it has run.
+// What a task runs. The scheduler drops it once it has run.
 struct Work {
-  // With no operation, nothing runs: the task only takes its hold.
+  // For a lease, nothing runs.
   Request request;
   Message arguments;
   std::shared_ptr<Remote> target;
@@ -35,46 +29,45 @@ struct Work {
 // The interpreters that have all its objects. Throws if there are none.
 Places PlacesOf(const Work& work);
 
-struct Routing {
-  void PinTo(std::shared_ptr<Member> only);
-  bool IsOfLoop() const { return resumes || subject == kEventLoop; }
-
-  int interpreter = kAnyInterpreter;
-  // If set, no other that takes over that index will do.
-  std::shared_ptr<Member> member;
-  // If it is not pinned: the interpreters that have its objects.
-  Places places;
-  // The hold that it may run under, and one that it takes as it starts.
-  std::shared_ptr<Hold> under;
-  std::shared_ptr<Hold> takes;
-  // The number of the object that it works on, or 0 if it only calls a function.
-  uint64_t subject = 0;
-  // The other objects among its arguments.
-  std::set<uint64_t> other_objects;
-  // How many streams and coroutines of its subject may take turns in one interpreter.
-  int concurrency = 1;
-  // The suspended call that it runs for.
-  std::shared_ptr<Task> resumes;
-  std::optional<Clock::time_point> deadline;
-  int priority = 0;
-  // For a client's call: the index of the interpreter that has made it, and may be waiting for it.
-  std::optional<int> caller;
-  // Whether it is one interpreter's part of a call_all, an update or a replicate.
-  bool is_broadcast = false;
-  // Tasks with the same one of these, and the same target, may run as one.
-  std::shared_ptr<const BatchOptions> batch;
-  // A user's call shows in the stats, and can be refused by a full queue. The runtime's cannot.
-  bool is_counted = false;
-  bool is_limited = false;
+// How a task's end is made known.
+struct Reporting {
   std::shared_ptr<ObjectCounts> counts;
   // If set, it runs once the interpreter has answered in time, and before the caller wakes.
   std::function<void()> on_answer;
+  // Whether an argument is memory that its owner may free as soon as the task has ended. If such a
+  // task fails while it runs, it ends only once it has stopped.
+  bool borrows_memory = false;
 };
 
-// One request to an interpreter, and the promise of its outcome.
-class Task : public std::enable_shared_from_this<Task> {
+// Where and when a task runs, and how it ends.
+struct Routing : Needs, Reporting {};
+
+// What tasks and their scheduler need of the pool.
+class TaskOwner {
  public:
-  Task(std::shared_ptr<PoolCore> pool, Work work, Routing routing);
+  virtual Scheduler& scheduler() = 0;
+  virtual bool IsOwnThread() const = 0;
+  // These throw in a forked child, and on a thread that would wait for itself.
+  virtual void CheckProcess() const = 0;
+  virtual void CheckMayWait() const = 0;
+
+  // On the member's thread, which has just run the task: completes the reply's outcome.
+  virtual void Receive(Task& task, const std::shared_ptr<Member>& member, Reply& reply) = 0;
+  // These carry out the policy's actions of the same names, each on a thread of its own.
+  virtual void SetAside(const std::shared_ptr<Member>& member, bool refills) = 0;
+  virtual void Dismiss(const std::shared_ptr<Member>& member, bool refills) = 0;
+  virtual void Refill(const Member& old) = 0;
+
+ protected:
+  ~TaskOwner() = default;
+};
+
+ThreadId ThisThread();
+
+// One request to an interpreter, and the promise of its outcome.
+class Task : public TaskState {
+ public:
+  Task(std::shared_ptr<TaskOwner> pool, Work work, Routing routing);
 
   // Says that this thread will wait for it, for `limit` at most.
   void BeginWaiting(Clock::duration limit = Clock::duration::max());
@@ -91,48 +84,21 @@ class Task : public std::enable_shared_from_this<Task> {
   // At once, if it has ended.
   void OnEnd(std::function<void()> callback);
 
-  // For the scheduler, once.
-  [[nodiscard]] Callbacks End(Outcome outcome);
-
-  const std::shared_ptr<PoolCore> pool;
-  const Routing routing;
+  const std::shared_ptr<TaskOwner> pool;
+  const Reporting reporting;
   // Whether its outcome is for one waiting thread alone, and not for a future.
   std::atomic<bool> is_direct = false;
-  // Since when a thread or a callback has been waiting for it.
-  std::atomic<Clock::time_point> awaited_since = Clock::time_point::max();
-
-  // The rest belongs to the scheduler, under its lock.
-  enum class Phase { kQueued, kRunning, kSuspended, kEnded };
+  // The scheduler's. Once the task has begun, only its interpreter's thread uses it.
   Work work;
-  Phase phase = Phase::kQueued;
-  uint64_t order = 0;
-  Clock::time_point submitted;
-  std::thread::id waiter;
-  Lane* lane = nullptr;
-  std::list<std::shared_ptr<Task>>::iterator place;
-  // Once it has begun.
-  std::shared_ptr<Member> member;
-  uint64_t serial = 0;
-  Clock::time_point started;
-  // While it is suspended: its coroutine's hold, and the last task to resume it.
-  std::shared_ptr<Hold> turn;
-  std::weak_ptr<Task> resumption;
-  bool AwaitsTurn() const { return turn && !turn->member; }
 
  private:
+  friend class Scheduler;
+
   void NoteAwaited();
 
   Latch ended_;
   Outcome outcome_;
 };
-
-inline const std::shared_ptr<Task>& CallerOf(const std::shared_ptr<Task>& task) {
-  return task->routing.resumes ? task->routing.resumes : task;
-}
-
-// It says where the task is. Under the scheduler's lock.
-Error DeadlineExceeded(const Task& task);
-Error LeftInResize(int index);
 
 using Tasks = std::vector<std::shared_ptr<Task>>;
 

@@ -5,20 +5,20 @@
 
 namespace torch_deploy {
 
-// All that this library throws. what() is "type: message".
+// The one exception type that this library throws. what() is "type: message".
 class Error : public std::runtime_error {
  public:
-  // What went wrong. Each has its type() beside it.
+  // What went wrong. Beside each kind is the string that type() returns for it.
   enum class Kind {
     kPython,            // type() is the exception's, as a traceback prints it
     kInvalidArgument,   // "InvalidArgument"
     kSetup,             // "SetupError": the pool or an interpreter could not start
-    kClosed,            // "PoolClosed": the pool, the object or the lease
+    kClosed,            // "PoolClosed": the pool or object is closed, or the lease has ended
     kQueueFull,         // "QueueFull"
     kDeadlineExceeded,  // "TimeoutError"
     kCancelled,         // "CancelledError"
-    kDeadlock,  // "Deadlock": idle leases or streams hold every interpreter that could run it
-    kInterpreterLost,  // "InterpreterLost": the one that the call needs is stuck, or is gone
+    kDeadlock,  // "Deadlock": the call waits for an idle lease or stream, or for its own caller
+    kInterpreterLost,  // "InterpreterLost": the call's interpreter is stuck, or is gone
     kBroken,           // "PoolBroken": no call can work any more, as after a sticky CUDA error
   };
 
@@ -27,11 +27,11 @@ class Error : public std::runtime_error {
   // A Python exception.
   Error(const std::string& type, const std::string& message, std::string traceback);
 
-  // These give its kind, and the two halves of what().
+  // These return the error's kind, and the two parts of what().
   Kind kind() const { return kind_; }
   const std::string& type() const { return type_; }
   const std::string& message() const { return message_; }
-  // Empty unless it is a Python exception.
+  // The Python traceback. Empty unless the error is a Python exception.
   const std::string& traceback() const { return traceback_; }
 
  private:

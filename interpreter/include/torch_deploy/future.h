@@ -21,15 +21,17 @@ class Future {
  public:
   // Waits, then returns the result or throws the call's Error. May be called again.
   Value get() const;
-  // Returns whether the call has ended.
+  // Waits for at most `limit`, and returns whether the call has ended.
   bool wait_for(Clock::duration limit) const;
-  // Likewise, without waiting.
+  // Returns whether the call has ended, without waiting.
   bool ready() const { return wait_for({}); }
-  // Returns false if the call has ended already. Otherwise get() throws at once, and a running
-  // call is interrupted at its next Python instruction or wait, but not within an import.
+  // Cancels the call. Returns false if it has ended already. Otherwise get() throws at once, and a
+  // running call is interrupted at its next Python instruction or wait, but not within an import.
+  // If the call borrows a tensor with no deleter, both wait until it has stopped. In a callback of
+  // the pool, cancel() cannot wait: keep the memory until the future is ready.
   bool cancel() const;
-  // Runs `callback` once the call has ended, mostly on a thread of the pool. It must not wait for
-  // the pool, and what it throws is printed.
+  // Runs `callback` once the call has ended, usually on one of the pool's threads. The callback
+  // must not wait for the pool. An exception that it throws is printed and dropped.
   void then(std::function<void(const Future&)> callback) const;
 
  private:
@@ -47,7 +49,7 @@ class Stream {
   // An input iterator over the items.
   class Iterator {
    public:
-    // These are its traits.
+    // These are the standard iterator traits.
     using iterator_category = std::input_iterator_tag;
     using value_type = Value;
     using difference_type = std::ptrdiff_t;
@@ -70,9 +72,11 @@ class Stream {
     std::optional<Value> item_;
   };
 
-  // Empty at the end.
+  // Waits for the next item. Returns nothing once the stream has ended.
   std::optional<Value> next();
-  // From any thread. Interrupts the item under way, and runs the generator's `finally` blocks.
+  // Ends the stream, from any thread. It interrupts the item that is being computed, and runs the
+  // generator's `finally` blocks. If the stream borrows a tensor with no deleter, it waits for
+  // them, except in a callback of the pool.
   void close();
 
   // These are for a range-based `for`.

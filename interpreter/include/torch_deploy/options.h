@@ -14,39 +14,39 @@
 
 namespace torch_deploy {
 
-// That of all deadlines and durations.
+// The clock of all deadlines and durations.
 using Clock = std::chrono::steady_clock;
 
 // A record of an interpreter's logging module.
 struct LogRecord {
-  // Its index in the pool.
+  // The index of the interpreter that logged it.
   int interpreter;
   // As in Python's logging: 20 is INFO, 30 WARNING, 40 ERROR.
   int level;
   // The logger's name.
   std::string logger;
-  // With the exception's traceback, if there is one.
+  // The text, followed by the exception's traceback if there is one.
   std::string message;
-  // The one that was logged, if any.
+  // The exception that was logged, if any.
   std::optional<Error> exception = {};
-  // The record's `extra` fields, as a JSON object. What JSON cannot hold is there as its repr.
+  // The record's `extra` fields, as a JSON object. Other values appear as their repr.
   std::string extra = "{}";
 };
 
 // How a pool starts its interpreters.
 struct PoolOptions {
-  // How many. Each has its own GIL, and one thread that runs all its calls.
+  // How many to start. Each has its own GIL, and one thread that runs all its calls.
   int interpreters = 1;
-  // Such as "cpu" or "cuda:1", dealt to the interpreters in turn. By default "cuda:0" if the
-  // variant and the machine have one, and otherwise "cpu".
+  // Devices such as "cpu" or "cuda:1", assigned to the interpreters round-robin. The default is
+  // "cuda:0" if the variant supports GPUs and the machine has one, and otherwise "cpu".
   std::vector<std::string> devices;
   // torch.set_num_threads in each interpreter. 0 leaves torch's own choice: every core.
   int intra_op_threads = 1;
   // Runs calls, but not factories, under torch.inference_mode().
   bool inference_mode = false;
-  // How many calls may wait for an interpreter. One more is refused. Unset for no limit.
+  // How many calls may wait for an interpreter. Further calls throw. By default there is no limit.
   std::optional<size_t> queue_limit;
-  // Folders that come first in sys.path.
+  // Folders that come first in each interpreter's sys.path.
   std::vector<std::string> python_paths;
   // site-packages folders, in place of those that the program was built with. By default those
   // of the variable TORCH_DEPLOY_PACKAGES, with ":" between them.
@@ -57,29 +57,31 @@ struct PoolOptions {
   std::string variant;
   // Gets the records of Python's logging module, from INFO up, on any thread.
   std::function<void(const LogRecord&)> log_sink;
-  // Lets torch choose cuDNN's attention, in which interpreters wait for each other.
+  // Lets torch choose cuDNN's attention. It is off by default, because it blocks the other
+  // interpreters' kernel launches.
   bool cudnn_attention = false;
-  // CUDA_DEVICE_MAX_CONNECTIONS, 1 to 32, if this pool is what starts CUDA and the variable is
-  // unset. 0 leaves CUDA's own 8.
+  // The value for CUDA_DEVICE_MAX_CONNECTIONS, from 1 to 32. It applies only if the variable is
+  // unset and this pool is the first to use CUDA. 0 keeps CUDA's default of 8.
   int cuda_connections = 32;
-  // Imports the parts of torch that only tracing needs when they are first used.
+  // Saves memory in each interpreter, by not importing the parts of torch that only tracing needs
+  // until they are used.
   bool save_memory = false;
-  // An interpreter that is still busy this long after it was interrupted is replaced.
+  // Replaces an interpreter that is still busy this long after a deadline or a cancellation.
   std::optional<Clock::duration> stuck_after;
   // An interpreter that has run this many calls ends, and a new one takes its place.
   std::optional<uint64_t> max_tasks_per_child;
 };
 
-// For one call.
+// The options of one call.
 struct CallOptions {
   // Options with a deadline `limit` from now.
   static CallOptions timeout(Clock::duration limit) { return {Clock::now() + limit, {}}; }
 
   // The call fails at this time, whether it is waiting or running.
   std::optional<Clock::time_point> deadline;
-  // A cudaStream_t. The call's kernels follow the work on it, and its later work follows them.
-  // It must outlive the results. If unset, kernels follow the default stream, and have finished
-  // when the call returns.
+  // Your cudaStream_t. The call's kernels wait for the work that is queued on it, and work that you
+  // queue after the call waits for them. It must outlive the results. If unset, the call's kernels
+  // wait for the default stream, and have finished when the call returns.
   std::optional<void*> stream;
   // Among the calls that wait, those with a higher number go first.
   int priority = 0;
@@ -88,13 +90,13 @@ struct CallOptions {
 // With kParameters, the factories run one after another, and equal parameters become one copy.
 enum class Share { kNothing, kParameters };
 
-// For Pool::replicate.
+// The options of Pool::replicate.
 struct ReplicateOptions {
   // What the replicas share.
   Share share = Share::kNothing;
   // On a GPU, the outermost torch.nn.Modules of each replica replay their forward as CUDA graphs.
   bool cuda_graphs = false;
-  // How many of its streams and coroutines may take turns in one interpreter.
+  // How many of the object's streams and coroutines may be under way at once in one interpreter.
   int concurrency = 1;
   // The indexes of the interpreters that hold it. If empty, all do.
   std::vector<int> interpreters = {};
@@ -103,7 +105,7 @@ struct ReplicateOptions {
 // Names an argument or a result.
 using PositionOrName = std::variant<int, std::string>;
 
-// Lets calls of different lengths share a batch. A length is that of dimension 1.
+// Lets calls of different lengths share a batch, by padding dimension 1 of their tensors.
 struct Pad {
   // An end of dimension 1.
   enum class Side { kRight, kLeft };
@@ -116,7 +118,7 @@ struct Pad {
   std::vector<PositionOrName> trim = {};
 };
 
-// For Replicated::batched.
+// The options of Replicated::batched.
 struct BatchOptions {
   // The most calls in one batch.
   size_t max_batch = 8;
@@ -127,7 +129,7 @@ struct BatchOptions {
   std::vector<PositionOrName> batch_args = {};
   // If a batch raises, runs each of its calls again alone. Otherwise they all fail.
   bool retry_alone = false;
-  // No batch has more rows, unless one call does.
+  // The most rows in one batch. A single call with more rows runs alone.
   std::optional<size_t> max_rows = {};
   // Lets calls of different lengths share a batch. To check the padding, a few calls also run
   // alone, so the function must be safe to repeat.

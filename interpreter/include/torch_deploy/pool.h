@@ -25,7 +25,7 @@ class Lease {
 
   // The interpreter's place in the pool.
   int index() const;
-  // These run source text in the interpreter's __main__, which lasts as long as the pool.
+  // These run source text in the interpreter's __main__, which outlasts the lease.
   void exec(const std::string& source, const CallOptions& options = {}) const;
   Value eval(const std::string& source, const CallOptions& options = {}) const;
   // These give this interpreter's "package.module:name", or its replica, until the lease ends.
@@ -62,32 +62,34 @@ class Pool {
                        const ReplicateOptions& options) const {
     return replicate(factory, args, {}, options);
   }
-  // What every interpreter has as "package.module:name". If there is no such thing, this throws
-  // or, while no interpreter is free to look, the first call does.
+  // Refers to "package.module:name" in every interpreter. Throws if there is no such name. If no
+  // interpreter is free to check that, the first call throws instead.
   Replicated lookup(const std::string& name) const;
 
-  // These wait for their turn, until the deadline if there is one.
+  // These reserve any interpreter, or the one with this index. They wait until it is free, or until
+  // the deadline if there is one.
   Lease acquire(const CallOptions& options = {}) const;
   Lease acquire_at(int index, const CallOptions& options = {}) const;
-  // Empty if no interpreter is free now.
+  // Reserves an interpreter if one is free now, and otherwise returns nothing.
   std::optional<Lease> try_acquire() const;
 
-  // Counts since it opened.
+  // Statistics since the pool opened.
   Stats stats() const;
-  // Where each interpreter is in your Python code, even while it is stuck. Empty if it is not.
+  // Each interpreter's Python stack, even while it is stuck. An idle interpreter's is empty.
   std::vector<std::string> stacks() const;
 
-  // New interpreters get every replica. Those that leave, from the highest index down, first finish
-  // their calls, leases and streams. If it throws, the size is as it was.
+  // Adds or removes interpreters. New ones get a replica of every object. Those with the highest
+  // indexes leave, once their calls, leases and streams have ended. If it throws, the size is
+  // unchanged.
   void resize(int interpreters) const;
-  // New interpreters load the code as it is on disk, and run the factories and the updates. Then
-  // all new calls go to them, and this returns. The old ones end after their calls, leases and
-  // streams. If it throws, nothing has changed.
+  // Replaces every interpreter, with no failed call. The new ones load the code as it is on disk,
+  // and run the factories and the updates. Then all new calls go to them, and this returns. The old
+  // ones end after their calls, leases and streams. If it throws, nothing has changed.
   void restart() const;
   // Refuses new calls, ends leases and streams, and waits for the calls already made. The
   // interpreters then end. The destructor calls this.
   void close() const;
-  // Likewise, but after `timeout` it cancels what is left, and returns.
+  // Like close(), but after `timeout` it cancels the calls that are left, and returns.
   void close(Clock::duration timeout) const;
 
  private:

@@ -7,17 +7,17 @@
 
 namespace torch_deploy {
 
-// A distribution, as Prometheus has it.
+// A cumulative histogram, as in Prometheus.
 struct Histogram {
-  // One step of it.
+  // One bucket of a Histogram.
   struct Bucket {
     // The greatest value that it counts.
     double upper_bound;
-    // Of all values that are no greater, as in Prometheus.
+    // How many values are no greater than the bound.
     uint64_t count;
   };
 
-  // Estimated from the buckets. `fraction` is such as 0.99.
+  // Estimates a quantile, such as 0.99, from the buckets.
   double quantile(double fraction) const;
 
   // These give the number of values, their sum, and the buckets in rising order.
@@ -31,7 +31,7 @@ struct Stats {
   // These count calls that wait for an interpreter, and interpreters that run or are leased.
   size_t queue_depth = 0;
   size_t busy_interpreters = 0;
-  // These count calls that have ended, those of them that failed, and two kinds of such failure.
+  // These count the calls that have ended. `errors` includes `timeouts` and `cancellations`.
   uint64_t calls = 0;
   uint64_t errors = 0;
   uint64_t timeouts = 0;
@@ -43,27 +43,27 @@ struct Stats {
   // These count calls of modules under cuda_graphs, and those of them that replayed a graph.
   uint64_t graph_calls = 0;
   uint64_t graph_replays = 0;
-  // For each interpreter.
+  // The time that each interpreter has been busy.
   std::vector<double> busy_seconds;
   // From a call's submission to its end, in seconds.
   Histogram latency;
-  // Interpreters that have been set aside, as stuck or killed.
+  // Interpreters that were replaced because they were stuck or killed.
   uint64_t replacements = 0;
-  // Interpreters that have left and could not end, so that they keep some memory.
+  // Interpreters that have left the pool but could not be unloaded, and so still take memory.
   uint64_t kept_interpreters = 0;
-  // Empty, or why the process should be restarted: the GPU's context is spoilt, or an interpreter
+  // Empty, or why the process should be restarted: the GPU's context has failed, or an interpreter
   // could not be replaced.
   std::string failure;
 };
 
-// Of one object's calls that have ended.
+// Statistics of one object's calls that have ended.
 struct ObjectStats {
   // These count the calls, and those of them that failed.
   uint64_t calls = 0;
   uint64_t failed = 0;
-  // Until the call began or, if it never did, ended.
+  // How long each call waited for an interpreter.
   Histogram wait_seconds;
-  // From then to its end.
+  // How long each call ran.
   Histogram run_seconds;
   // The number of calls in each batch.
   Histogram batch_sizes;

@@ -34,13 +34,13 @@ constexpr DLDataType dtype_of() {
   return {code, 8 * sizeof(T), 1};
 }
 
-// A reference to a tensor's memory, which copies share, and so does Python if it is an argument.
-// It may be dropped on any thread, also after its pool. It reaches Python as a torch.Tensor, or as
-// a numpy array if it came as one.
+// A reference to a tensor's memory. Copies of a Tensor share that memory, and so does Python when
+// you pass it as an argument. You may drop it on any thread, even after its pool has closed. It
+// reaches Python as a torch.Tensor, or as a numpy array if it came from one.
 class Tensor {
  public:
   // Borrows `data`. `deleter` runs when neither side uses it any more. Without one, `data` must
-  // outlive Python's use, which can outlast a cancelled call. A call with a deadline gets a copy.
+  // outlive the call, and Python must not keep the tensor. A call with a deadline then gets a copy.
   // `strides` count elements; empty means contiguous.
   static Tensor from_blob(void* data, Shape shape, DLDataType dtype, DLDevice device = kCpu,
                           std::function<void()> deleter = {}, Shape strides = {});
@@ -65,7 +65,7 @@ class Tensor {
   static Tensor from_dlpack(DLManagedTensor* managed);
   static Tensor from_dlpack(DLManagedTensorVersioned* managed);
 
-  // A new reference, for at::fromDLPack. Its deleter ends it.
+  // Returns a new reference to the memory, as at::fromDLPack takes it. Its deleter releases it.
   DLManagedTensor* to_dlpack() const;
   // DLPack's description of it.
   const DLTensor& dl_tensor() const;
@@ -82,7 +82,7 @@ class Tensor {
 
   // The first element, on the tensor's device.
   void* data() const { return dl_tensor().data; }
-  // Throws unless T is the element type.
+  // The first element, as a T. Throws unless T is the element type.
   template <class T>
   T* data() const {
     check_dtype(dtype_of<T>());

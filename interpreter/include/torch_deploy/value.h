@@ -110,17 +110,18 @@ class Value {
   bool is_dict() const { return kind() == Kind::kDict; }
   bool is_handle() const { return kind() == Kind::kHandle; }
 
-  // These give the number.
+  // These return the bool or the int.
   bool as_bool() const;
   int64_t as_int() const;
-  // Takes an int too.
+  // Returns the float, or an int converted to one.
   double as_double() const;
-  // These copy from a temporary, so that `for (auto& x : f().as_list())` is safe.
+  // These return the str or the bytes: by reference, or as a copy if the Value is a temporary.
   const std::string& as_string() const&;
   std::string as_string() && { return std::as_const(*this).as_string(); }
   const std::string& as_bytes() const&;
   std::string as_bytes() && { return std::as_const(*this).as_bytes(); }
-  // These do too, and as_list takes a tuple as well.
+  // These return the items of a list or tuple, or of a dict. From a temporary they return a copy,
+  // so `for (auto& x : f().as_list())` is safe.
   const std::vector<Value>& as_list() const&;
   std::vector<Value> as_list() && { return std::as_const(*this).as_list(); }
   const Dict& as_dict() const&;
@@ -129,7 +130,7 @@ class Value {
   Tensor as_tensor() const;
   Object as_handle() const;
 
-  // Of a list, a tuple or a dict.
+  // The number of items in a list, a tuple or a dict.
   size_t size() const;
   // An item of a list or a tuple. Throws if there is none.
   const Value& operator[](size_t index) const&;

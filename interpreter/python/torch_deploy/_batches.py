@@ -22,7 +22,7 @@ def as_keys(keys: Iterable[Key] | Key, option: str) -> list[Key]:
 
 @dataclass(frozen=True)
 class Pad:
-    """Lets calls of different lengths share a batch. A length is that of dimension 1.
+    """Lets calls of different lengths share a batch, by padding dimension 1 of their tensors.
 
     Args:
         fill: the arguments to pad, by name or position, each with the value that it is padded with.

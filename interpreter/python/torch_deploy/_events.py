@@ -1,5 +1,5 @@
 """The one thread that takes what interpreters have for the host: the ends of calls, log records,
-and tensors to let go of. Its listeners never wait, and leave the user's code to a Lane."""
+and tensors to let go of. Its listeners never wait, and leave the user's code to a Runner."""
 
 import itertools
 import os
@@ -8,13 +8,13 @@ import traceback
 from collections.abc import Callable
 
 from torch_deploy._core import native
-from torch_deploy._lanes import PATIENCE, Lane
+from torch_deploy._runners import PATIENCE, Runner
 
 _STOP = 1
 _LONG_WAIT = 3600
 _tokens = itertools.count(_STOP + 1)
 _listeners: dict[int, Callable[..., object]] = {}
-_busy_lanes: set[Lane] = set()
+_busy_runners: set[Runner] = set()
 _thread: threading.Thread | None = None
 _start_lock = threading.Lock()
 
@@ -29,14 +29,14 @@ def forget(token: int) -> None:
     _listeners.pop(token, None)
 
 
-def hand_over(job: Callable[[], object], lane: Lane) -> None:
+def hand_over(job: Callable[[], object], runner: Runner) -> None:
     """For listeners. The jobs of one delivery start together, after it."""
-    _busy_lanes.add(lane)
-    lane.add(job)
+    _busy_runners.add(runner)
+    runner.add(job)
 
 
 def _deliver() -> bool:
-    events, _dropped = native.take_events(PATIENCE if _busy_lanes else _LONG_WAIT)
+    events, _dropped = native.take_events(PATIENCE if _busy_runners else _LONG_WAIT)
     for token, arguments in events:
         if token == _STOP:
             return False
@@ -47,7 +47,7 @@ def _deliver() -> bool:
                 listener(*arguments)
         except BaseException:
             traceback.print_exc()
-    _busy_lanes.difference_update([lane for lane in _busy_lanes if not lane.tend()])
+    _busy_runners.difference_update([runner for runner in _busy_runners if not runner.tend()])
     return True
 
 
@@ -76,8 +76,8 @@ def stop() -> None:
     global _thread
     if _thread:
         flush()
-        for lane in list(_busy_lanes):
-            lane.wait()
+        for runner in list(_busy_runners):
+            runner.wait()
         native.push_event(_STOP)
         _thread.join()
         _thread = None
@@ -89,7 +89,7 @@ def _reset_in_child() -> None:
         native.reset_events()
     _thread, _start_lock = None, threading.Lock()
     _listeners.clear()
-    _busy_lanes.clear()
+    _busy_runners.clear()
 
 
 os.register_at_fork(after_in_child=_reset_in_child)

@@ -16,7 +16,7 @@ from _torch_deploy_wire import exceptions
 
 from torch_deploy import _events
 from torch_deploy._core import GuestFailure, native
-from torch_deploy._lanes import Lane
+from torch_deploy._runners import Runner
 
 
 class Future(concurrent.futures.Future[Any]):
@@ -29,8 +29,10 @@ class Future(concurrent.futures.Future[Any]):
     _done_callbacks: tuple[Callable[[Future], object], ...] = ()
     _has_condition = False  # Quicker, for every call, than a look into vars(self).
 
-    def __init__(self, task: native.Task, read: Callable[[native.Task], Any], lane: Lane) -> None:
-        self._task, self._lane = task, lane
+    def __init__(
+        self, task: native.Task, read: Callable[[native.Task], Any], runner: Runner
+    ) -> None:
+        self._task, self._runner = task, runner
         self._read: Callable[[native.Task], Any] | None = read
         self._lock = RLock()
 
@@ -64,7 +66,7 @@ class Future(concurrent.futures.Future[Any]):
                     waiter.add_result(self)
 
     def _on_end(self) -> None:
-        _events.hand_over(self._run_callbacks, self._lane)
+        _events.hand_over(self._run_callbacks, self._runner)
 
     def _run_callbacks(self) -> None:
         self._tell_waiters()
@@ -149,7 +151,7 @@ class Future(concurrent.futures.Future[Any]):
             del self  # The traceback would lead back to its own exception.
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
-        """Waits likewise, and returns what the call raised, or None."""
+        """Waits as `result` does, and returns the call's exception, or None."""
         self._wait(timeout)
         try:
             self._read_outcome()

@@ -30,24 +30,24 @@ class Lease:
         return Handle(self._owner, self._lease.local(self._owner.core.named(name)))
 
     def exec(self, source: str, timeout: float | None = None) -> None:
-        """Runs source text in the interpreter's own __main__, which lasts as long as the pool."""
+        """Runs source text in the interpreter's own `__main__`, which outlasts the lease."""
         self._named("_torch_deploy_guest.boot.session:execute").with_options(timeout=timeout)(
             source
         )
 
     def eval(self, source: str, timeout: float | None = None) -> Any:
-        """The value of an expression, evaluated there."""
+        """Evaluates an expression in that `__main__`, and returns its value."""
         evaluate = self._named("_torch_deploy_guest.boot.session:evaluate")
         return evaluate.with_options(timeout=timeout)(source)
 
     def lookup(self, name: str) -> Handle:
-        """This interpreter's "package.module:name"."""
+        """Returns a Handle to "package.module:name" in this interpreter."""
         named = self._named(name)
         relaying(named._target.check_name)
         return named
 
     def local(self, replicated: Replicated) -> Handle:
-        """This interpreter's replica."""
+        """Returns a Handle to this interpreter's replica of the object."""
         return Handle(self._owner, self._lease.local(replicated._target), replicated._function)
 
     def release(self) -> None:

@@ -15,8 +15,8 @@ from _torch_deploy_wire import exceptions
 
 from torch_deploy import _events
 from torch_deploy._core import native
-from torch_deploy._lanes import Lane
 from torch_deploy._records import LogRecord
+from torch_deploy._runners import Runner
 
 # Until they have closed, which for one that was dropped is when its calls have ended.
 _open_cores: set[native.Pool] = set()
@@ -30,7 +30,7 @@ class Owner:
         open_core: Callable[[int], native.Pool],
         log_sink: Callable[[LogRecord], object] | None,
     ) -> None:
-        self.callbacks, self._log = Lane(grows=True), Lane(grows=False)
+        self.callbacks, self._log = Runner(grows=True), Runner(grows=False)
         self._process = os.getpid()
         log_token = _events.listen(functools.partial(_log, log_sink, self._log)) if log_sink else 0
         try:
@@ -53,11 +53,11 @@ class Owner:
             self._log.wait()
 
 
-def _log(sink: Callable[[LogRecord], object], lane: Lane, *fields: Any) -> None:
+def _log(sink: Callable[[LogRecord], object], runner: Runner, *fields: Any) -> None:
     interpreter, level, logger, message, error, extra = fields
     exception = exceptions.loads(error[0], error[1], error[2], None) if error else None
     record = LogRecord(interpreter, level, logger, message, exception, json.loads(extra))
-    _events.hand_over(functools.partial(sink, record), lane)
+    _events.hand_over(functools.partial(sink, record), runner)
 
 
 def _forget(core: native.Pool, log_token: int) -> None:

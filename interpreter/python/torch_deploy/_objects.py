@@ -73,7 +73,7 @@ class Handle(Reference):
         return Future(task, self._read, self._owner.callbacks)
 
     def attr(self, name: str) -> Self:
-        """An attribute, which may have dots. It is looked up at each use."""
+        """Refers to an attribute, such as "config.num_labels". It is looked up at each use."""
         self._check_is_not_function("attr()")
         return self._at(self._target.attribute(name))
 
@@ -96,7 +96,7 @@ class Handle(Reference):
         return changed
 
     def get(self) -> Any:
-        """The object itself, if it can cross."""
+        """Fetches the object from its interpreter. One that cannot be pickled gives a Handle."""
         self._check_is_not_function("get()")
         return self._wait_for(self._target.get(pack(), self._options))
 
@@ -105,13 +105,13 @@ class Handle(Reference):
         return self._wait_for(self._begin(args, kwargs))
 
     def submit(self, /, *args: Any, **kwargs: Any) -> Future:
-        """Calls it without waiting. Raises QueueFull and PoolClosed at once."""
+        """Calls it, and returns a Future without waiting. May raise QueueFull or PoolClosed."""
         return self._future_of(self._begin(args, kwargs))
 
     def map(
         self, items: Iterable[Any], *, timeout: float | None = None, buffersize: int | None = None
     ) -> Iterator[Any]:
-        """Calls it with each item, as Pool.map does a function."""
+        """Calls it with each item, and yields the results in order, like Pool.map."""
         return map_in_order(self._owner.core, self.submit, iter(items), timeout, buffersize)
 
     def stream(self, /, *args: Any, **kwargs: Any) -> Stream:
@@ -131,7 +131,7 @@ class _Resolved(Reference):
 
 
 class Replicated(Handle):
-    """An object that every interpreter has. A call goes to a free one."""
+    """An object with a replica in each interpreter. A call goes to a free interpreter."""
 
     _is_batched = False
 
@@ -144,10 +144,12 @@ class Replicated(Handle):
         return super()._reference()
 
     def client(self) -> Handle:
-        """To pass to a factory or a call. There it has `__call__`, `submit`, `stream` and `attr`.
+        """Returns an object through which code in an interpreter can call this one.
 
-        Those call this object through the pool, with its batching, timeout and priority, and follow
-        its reloads. Passing the object itself gives that interpreter's replica instead.
+        Pass it to a factory or a call. It has `__call__`, `submit`, `stream` and `attr`. Its calls
+        go through the pool, with this object's batching, timeout and priority. After a reload, they
+        reach the new replicas. If you pass the object itself, the code gets its own interpreter's
+        replica instead.
         """
         self._check_is_not_function("client()")
         timeout, _, priority = self._options
@@ -156,14 +158,16 @@ class Replicated(Handle):
     def call_all(self, /, *args: Any, **kwargs: Any) -> list[Any]:
         """Calls every replica, as for a warm-up. Results are in the order of the interpreters.
 
-        A new interpreter does not repeat it, so after one that returns None or raises, none can
-        join. A module's own mutators, such as `eval`, count as updates.
+        An interpreter that joins later does not repeat the call, so make changes with `update`. If
+        the call returns None or raises, it may have changed the replicas, and the pool refuses to
+        add or replace an interpreter until you reload or restart. Methods that change a torch
+        module, such as `eval`, always count as updates.
         With a Pad and cuda_graphs, it captures the graph of every bucket up to this call's length.
         """
         return self._broadcast(self._target.call_all, self._pack(args, kwargs))
 
     def update(self, /, *args: Any, **kwargs: Any) -> list[Any]:
-        """Like call_all, for a change that a new interpreter must repeat.
+        """Changes every replica. Unlike with call_all, an interpreter that joins later repeats it.
 
         Each replica gets a copy of the arguments, even of lent ones. All replicas see the pool's
         updates and call_alls in the same order.
@@ -195,7 +199,7 @@ class Replicated(Handle):
             max_batch: the most calls in one batch.
             max_wait: how many seconds the first call of a batch waits for others, if an interpreter
                 is idle.
-            max_rows: no batch has more rows, unless one call does.
+            max_rows: the most rows in one batch. A single call with more rows runs alone.
             batch_args: the arguments that hold rows, by name or position. The others are options,
                 and calls whose options differ run apart. By default every tensor and array holds
                 rows, or else the only list.
@@ -216,10 +220,9 @@ class Replicated(Handle):
         self, args: tuple[Any, ...] | None = None, kwargs: Mapping[str, Any] | None = None
     ) -> None:
         """Runs the factory again while the old replicas serve. Then new calls go to the new ones.
-        If it fails, the old ones stay. `args`, and each keyword, stay as they were unless given.
-
-        The new replicas have had no update, and the code stays as it was imported.
-        For new code, use Pool.restart.
+        If it fails, the old ones stay. `args` and each keyword keep their earlier values unless you
+        give new ones. Earlier updates are not repeated, and modules are not imported again. To load
+        new code, use Pool.restart.
         """
         arguments = None
         if args is not None or kwargs:
@@ -234,7 +237,7 @@ class Replicated(Handle):
             warnings.warn(warning, RuntimeWarning, stacklevel=2)
 
     def stats(self) -> ObjectStats:
-        """Of the calls to it and its attributes, across reloads."""
+        """Statistics of the calls to it and to its attributes. A reload does not reset them."""
         calls, failed, *histograms = self._target.stats()
         return ObjectStats(calls, failed, *(Histogram(*fields) for fields in histograms))
 
@@ -243,7 +246,7 @@ class Replicated(Handle):
         return MemoryUse(*relaying(self._target.memory))
 
     def close(self) -> None:
-        """Later calls fail. The memory goes back once the last call has ended."""
+        """Makes later calls fail, and frees the replicas once the last call has ended."""
         self._target.close()
 
     def __enter__(self) -> Self:

@@ -78,31 +78,36 @@ def _size_from(interpreters: int | None, max_workers: int | None) -> int:
 
 
 class Pool(concurrent.futures.Executor):
-    """Interpreters in this process, each with its own GIL. They inherit its import path.
+    """A pool of interpreters in this process, each with its own GIL and the same import path.
 
     Args:
-        interpreters: how many. By default 1, and with None one for each processor. Each has one
-            thread, which runs all its calls.
-        max_workers: another name for that, as in ProcessPoolExecutor.
-        initializer: each interpreter calls it first, also one that joins later.
-        initargs: its arguments.
-        stuck_after: one that is still busy this many seconds after it was interrupted is replaced.
-        devices: such as "cuda:1", dealt to the interpreters in turn. By default "cuda:0" if the
-            build and the machine have one, and otherwise "cpu".
-        intra_op_threads: torch.set_num_threads in each. 0 leaves torch's own choice.
+        interpreters: how many to start. The default is 1, and None means one for each processor.
+            Each has one thread, which runs all its calls.
+        max_workers: another name for `interpreters`, as in ProcessPoolExecutor.
+        initializer: a function that each interpreter calls first, including those that join later.
+        initargs: the initializer's arguments.
+        stuck_after: replaces an interpreter that is still busy this many seconds after a deadline
+            or a cancellation.
+        devices: devices such as "cuda:1", assigned to the interpreters round-robin. The default is
+            "cuda:0" if the build supports GPUs and the machine has one, and otherwise "cpu".
+        intra_op_threads: torch.set_num_threads in each interpreter. 0 keeps torch's default.
         inference_mode: runs calls, but not factories, under torch.inference_mode().
-        queue_limit: how many calls may wait. One more raises QueueFull.
+        queue_limit: how many calls may wait for an interpreter. Further calls raise QueueFull.
         python_paths: folders to put first in the interpreters' sys.path.
-        shared_libraries: shell patterns for more native libraries that all of them share.
-        log_sink: gets the records of their logging module, from INFO up, on another thread.
-        cudnn_attention: lets torch choose cuDNN's attention, in which they wait for each other.
-        cuda_connections: CUDA_DEVICE_MAX_CONNECTIONS, 1 to 32, if this pool is what starts CUDA
-            and the variable is unset. 0 leaves CUDA's own 8.
-        save_memory: imports torch.export, torch.distributions and the Python kernels for meta
-            tensors only when they are first named, or something traces. Until then an operator
-            with no C++ kernel for "meta" raises: import torch._meta_registrations first.
-        mp_context: refused, as there are no processes to start.
-        max_tasks_per_child: one that has run this many calls ends, and a new one takes its place.
+        shared_libraries: shell patterns for more native libraries that all interpreters share.
+        log_sink: a function that gets each interpreter's log records from INFO up, as LogRecords.
+            It runs on a thread of its own.
+        cudnn_attention: lets torch choose cuDNN's attention. It is off by default, because it
+            blocks the other interpreters' kernel launches.
+        cuda_connections: the value for CUDA_DEVICE_MAX_CONNECTIONS, from 1 to 32. It applies only
+            if the variable is unset and this pool is the first to use CUDA. 0 keeps CUDA's default
+            of 8.
+        save_memory: saves memory in each interpreter, by not importing torch.export,
+            torch.distributions and the Python kernels for meta tensors until code names them or
+            traces a model. Until then, an operator with no C++ kernel for "meta" raises. To avoid
+            that, import torch._meta_registrations.
+        mp_context: must be None, as a pool starts no processes.
+        max_tasks_per_child: replaces an interpreter after it has run this many calls.
     """
 
     def __init__(
@@ -128,7 +133,7 @@ class Pool(concurrent.futures.Executor):
     ) -> None:
         size = _size_from(interpreters, max_workers)
         if mp_context is not None:
-            raise ValueError("mp_context cannot be honoured: a Pool starts no processes. Omit it.")
+            raise ValueError("mp_context is not supported: a Pool starts no processes. Omit it.")
         if max_tasks_per_child is not None:
             check_count("max_tasks_per_child", max_tasks_per_child)
         if initializer is not None and not callable(initializer):
@@ -182,7 +187,7 @@ class Pool(concurrent.futures.Executor):
         return self._core.size()
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future:
-        """Calls `fn` in a free interpreter. It travels by name if it can be imported."""
+        """Calls `fn` in a free interpreter, and returns a Future."""
         is_function = type(fn) is FunctionType
         if not (handle := is_function and self._importable.get(fn)):
             handle = fn if isinstance(fn, Handle) else self.lookup(fn)
@@ -198,10 +203,10 @@ class Pool(concurrent.futures.Executor):
         chunksize: int = 1,
         buffersize: int | None = None,
     ) -> Iterator[Any]:
-        """The results of `fn` for the items, in order. Where the queue is full, it waits for room.
+        """Yields the results of `fn` for the items, in order. If the queue is full, it waits.
 
-        Each call takes `chunksize` items. With `buffersize`, no more calls than that are ahead of
-        the results that have been taken, so the items may be endless.
+        Each call takes `chunksize` items. With `buffersize`, at most that many calls run ahead of
+        your loop, so the iterables may be endless.
         """
         check_count("chunksize", chunksize)
         items = zip(*iterables, strict=False)
@@ -218,10 +223,10 @@ class Pool(concurrent.futures.Executor):
         return (result for part in results for result in part)
 
     def lookup(self, name: str | Callable[..., Any]) -> Replicated:
-        """What every interpreter has as "package.module:name", or a function of this process.
+        """Refers to "package.module:name", or to a function, in every interpreter.
 
-        A name that leads nowhere is an error here or, while no interpreter is free to look, at the
-        first call.
+        It raises if there is no such name. If no interpreter is free to check that, the first call
+        raises instead.
         """
         if not isinstance(name, str):
             if known_as := _name_of(name):  # quicker than a pickle of it with each call
@@ -242,14 +247,21 @@ class Pool(concurrent.futures.Executor):
         concurrency: int = 1,
         interpreters: Iterable[int] | None = None,
     ) -> Replicated:
-        """Calls the factory in every interpreter, and keeps the results, or none if one fails.
+        """Calls the factory in every interpreter, and returns a Replicated for the results.
 
-        With share="parameters" the factories run one after another, and parameters with equal
-        bytes become one copy. A write to one stays private on the CPU, and is an error on a GPU.
-        With cuda_graphs, on a GPU, the outermost torch.nn.Modules of each replica replay their
-        forward as CUDA graphs. Up to `concurrency` of a replica's streams and coroutines take
-        turns, with each other and with plain calls. With `interpreters`, only those that have these
-        indexes hold the object.
+        If the factory fails in any interpreter, this raises and no replica is kept.
+
+        Args:
+            factory: a function or class, or its name as "package.module:name".
+            args: the factory's positional arguments.
+            kwargs: the factory's keyword arguments.
+            share: with "parameters", the factories run one after another, and parameters with equal
+                bytes become one copy. A replica that writes to one gets its own copy.
+            cuda_graphs: on a GPU, the outermost torch.nn.Modules of each replica replay their
+                forward as CUDA graphs.
+            concurrency: how many of the object's streams and coroutines may be under way at once in
+                one interpreter. Plain calls run between their steps.
+            interpreters: the indexes of the interpreters that hold the object. By default all do.
         """
         check_count("concurrency", concurrency)
         if share not in (None, "parameters"):
@@ -261,11 +273,11 @@ class Pool(concurrent.futures.Executor):
         return Replicated(self._owner, relaying(self._core.replicate, name, arguments, *options))
 
     def acquire(self, timeout: float | None = None) -> Lease:
-        """Waits for any interpreter, and keeps it until the lease ends."""
+        """Waits for a free interpreter, and returns a Lease that reserves it."""
         return self._acquire(_ANY_INTERPRETER, timeout)
 
     def acquire_at(self, index: int, timeout: float | None = None) -> Lease:
-        """Likewise, for the interpreter with this index."""
+        """Like `acquire`, for the interpreter with this index."""
         self._core.check_index(index)
         return self._acquire(index, timeout)
 
@@ -279,21 +291,24 @@ class Pool(concurrent.futures.Executor):
         return Lease(self._owner, lease)
 
     def try_acquire(self) -> Lease | None:
-        """None if no interpreter is free now."""
+        """Like `acquire`, but returns None if no interpreter is free now."""
         lease = native.Lease(self._core)
         return Lease(self._owner, lease) if lease.try_acquire() else None
 
     def stats(self) -> Stats:
-        """Counts since the pool opened."""
+        """Returns the pool's Stats."""
         return Stats(**self._core.stats())
 
     def stacks(self) -> list[str]:
-        """Where each interpreter is in your code, even while it is stuck, or "" if it is not."""
+        """Each interpreter's Python stack, even while it is stuck. An idle one's is empty."""
         return [stack.decode(errors="replace") for stack in self._core.stacks()]
 
     def resize(self, interpreters: int) -> None:
-        """New interpreters get every replica. Those that leave, from the highest index down, first
-        finish their calls, leases and streams. If it fails, the size is as it was."""
+        """Adds or removes interpreters. If it raises, the size is unchanged.
+
+        New ones get a replica of every object. Those with the highest indexes leave, once their
+        calls, leases and streams have ended.
+        """
         check_count("interpreters", interpreters)
         relaying(self._core.resize, interpreters)
 

@@ -8,12 +8,12 @@ from typing import Any
 class LogRecord:
     """A record of an interpreter's logging module."""
 
-    interpreter: int  # its index in the pool
+    interpreter: int  # the index of the interpreter that logged it
     level: int  # as in logging: 20 is INFO
     logger: str  # the logger's name
-    message: str  # with the exception's traceback, if there is one
+    message: str  # the text, followed by the exception's traceback if there is one
     exception: BaseException | None = None  # a GuestError, unless its type is built in
-    extra: dict[str, Any] = field(default_factory=dict, hash=False)  # as JSON holds them, or reprs
+    extra: dict[str, Any] = field(default_factory=dict, hash=False)  # JSON values, or else reprs
 
 
 @dataclass(frozen=True)
@@ -29,31 +29,31 @@ class Stats:
     """Counts since the pool opened. Times are in seconds, and latency includes the wait."""
 
     queue_depth: int  # calls that wait for an interpreter
-    busy_interpreters: int  # that run a call or are leased
-    calls: int  # that have ended
-    errors: int  # timeouts and cancellations among them
+    busy_interpreters: int  # interpreters that are running a call or are leased
+    calls: int  # calls that have ended
+    errors: int  # calls that failed, including timeouts and cancellations
     timeouts: int  # calls whose deadline passed
     cancellations: int  # calls that were cancelled
-    rejections: int  # by a full queue; they count nowhere else
-    batches: int  # that have run
-    graph_calls: int  # of modules under cuda_graphs
+    rejections: int  # calls that a full queue refused; they count nowhere else
+    batches: int  # batches that have run
+    graph_calls: int  # calls of modules under cuda_graphs
     graph_replays: int  # those of them that replayed a graph
-    busy_seconds: list[float]  # for each interpreter
-    latency_sum: float  # over all calls
-    latency_buckets: list[tuple[float, int]]  # a bound, and the calls that took no longer
+    busy_seconds: list[float]  # the time that each interpreter has been busy
+    latency_sum: float  # the total latency of all calls
+    latency_buckets: list[tuple[float, int]]  # each bound, and how many calls took no longer
     latency_p50: float  # the median, estimated from the buckets
     latency_p99: float  # the 99th percentile, likewise
-    replacements: int  # interpreters that have been set aside, as stuck or killed
-    kept_interpreters: int  # that have left and could not end, so that they keep some memory
-    failure: str | None  # why the process should be restarted
+    replacements: int  # interpreters that were replaced because they were stuck or killed
+    kept_interpreters: int  # interpreters that have left, but could not be unloaded
+    failure: str | None  # why the process should be restarted, or None if it is healthy
 
 
 @dataclass(frozen=True)
 class Histogram:
-    """A distribution, as Prometheus has it."""
+    """A cumulative histogram, as in Prometheus."""
 
-    count: int  # of values
-    sum: float  # of those values
+    count: int  # the number of values
+    sum: float  # the sum of the values
     buckets: list[tuple[float, int]]  # a bound, and how many values are no greater
     p50: float  # the median, estimated from the buckets
     p99: float  # the 99th percentile, likewise
@@ -61,10 +61,10 @@ class Histogram:
 
 @dataclass(frozen=True)
 class ObjectStats:
-    """Of one object's calls that have ended."""
+    """Statistics of one object's calls that have ended."""
 
-    calls: int  # all of them
+    calls: int  # all calls that have ended
     failed: int  # those that raised, timed out or were cancelled
-    wait_seconds: Histogram  # until the call began or, if it never did, ended
-    run_seconds: Histogram  # from then to its end
+    wait_seconds: Histogram  # how long each call waited for an interpreter
+    run_seconds: Histogram  # how long each call ran
     batch_sizes: Histogram  # the number of calls in each batch

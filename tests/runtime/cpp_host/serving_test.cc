@@ -228,6 +228,76 @@ TEST(Client, CallsThroughThePoolAndFollowsReloads) {
   EXPECT_ERROR("client()", outer(stage.batched()));
 }
 
+// Each of these sets x[0] to 1 and waits. Well after its interruption, it sets x[0] to 2.
+constexpr const char* kSlowToStop = R"(
+import asyncio, time
+class Writer:
+    def call(self, x):
+        try:
+            x[0] = 1
+            time.sleep(3600)
+        finally:
+            time.sleep(0.2)
+            x[0] = 2
+    async def coroutine(self, x):
+        try:
+            x[0] = 1
+            await asyncio.sleep(3600)
+        finally:
+            await asyncio.sleep(0.2)
+            x[0] = 2
+    def stream(self, x):
+        try:
+            yield x.fill_(1).item()
+        finally:
+            time.sleep(0.2)
+            x[0] = 2
+    async def async_stream(self, x):
+        try:
+            yield x.fill_(1).item()
+        finally:
+            await asyncio.sleep(0.2)
+            x[0] = 2
+)";
+
+TEST(BorrowedMemory, IsNoLongerUsedOnceCancelOrCloseHasReturned) {
+  const td::Pool pool = MakePool(1);
+  pool.acquire().exec(kSlowToStop);
+  for (const int concurrency : {1, 2}) {
+    const td::Replicated writer =
+        pool.replicate("__main__:Writer", {}, {}, {td::Share::kNothing, false, concurrency});
+    for (const char* method : {"call", "coroutine"}) {
+      float value = 0;
+      const td::Future call = writer.attr(method).call_async({td::Tensor::from_blob(&value, {1})});
+      while (*static_cast<volatile float*>(&value) == 0) std::this_thread::sleep_for(1ms);
+      EXPECT_TRUE(call.cancel());
+      EXPECT_EQ(value, 2) << method;
+      EXPECT_ERROR("was cancelled", call.get());
+    }
+    for (const char* method : {"stream", "async_stream"}) {
+      float value = 0;
+      td::Stream stream = writer.attr(method).stream({td::Tensor::from_blob(&value, {1})});
+      EXPECT_EQ(stream.next()->as_double(), 1);
+      stream.close();
+      EXPECT_EQ(value, 2) << method;
+    }
+  }
+}
+
+TEST(Client, IsRefusedByNameOrReachedByTheOuterDeadline) {
+  const td::Pool pool = MakePool(2);
+  const auto at = [](int index) { return td::ReplicateOptions{{}, false, 1, {index}}; };
+  const td::Replicated nap =
+      pool.replicate("functools:partial", {pool.lookup("time:sleep")}, {}, at(1));
+  const td::Replicated beside = pool.replicate("functools:partial", {nap.client()}, {}, at(1));
+  EXPECT_ERROR("client's call cannot run", beside(0));
+  const td::Replicated apart = pool.replicate("functools:partial", {nap.client()}, {}, at(0));
+  EXPECT_TRUE(apart(0).is_none());
+  EXPECT_ERROR("deadline passed", apart(3600, td::CallOptions::timeout(2s)));
+  EXPECT_TRUE(nap(0, td::CallOptions::timeout(1min)).is_none());
+  EXPECT_EQ(nap.stats().failed, 2u);
+}
+
 TEST(Replicate, SharesParametersAndReportsTheBytes) {
   td::Pool pool = MakePool(3);
   const td::Tensor tokens = td::Tensor::from_vector<int64_t>({1, 5});

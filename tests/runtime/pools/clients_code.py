@@ -1,6 +1,7 @@
 """Stages that call other stages through the pool."""
 
 import asyncio
+import concurrent.futures
 
 
 class Stage:
@@ -32,3 +33,31 @@ class Stage:
 
     async def await_call(self, *args):
         return await self.inner.submit(*args)
+
+    async def await_later(self, *args):
+        future = self.inner.submit(*args)
+        await asyncio.sleep(3600)
+        return await future
+
+    async def call_in_thread(self, *args):
+        return await asyncio.to_thread(self.inner, *args)
+
+    async def gather_twice(self, *args):
+        return await asyncio.gather(self.await_call(*args), self.await_call(*args))
+
+    def set_inner(self, inner):
+        self.inner = inner
+
+    async def recurse(self, depth):
+        return depth and 1 + await self.inner.attr("recurse").submit(depth - 1)
+
+    def wait_an_item_later(self, how):
+        future = self.inner.submit(1)
+        yield
+        if how == "wait":
+            concurrent.futures.wait([future])
+        yield future.result()
+
+
+def call_at_once(client):
+    return [client(1)]

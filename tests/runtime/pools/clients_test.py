@@ -7,7 +7,7 @@ import numpy
 import pytest
 import torch_deploy
 
-from tests.runtime.pools.clients_code import Stage
+from tests.runtime.pools.clients_code import Stage, call_at_once
 from tests.runtime.pools.models_code import Model
 from tests.runtime.pools.waits_code import LONG, eventually
 
@@ -62,14 +62,26 @@ def test_errors_and_its_timeout_reach_the_caller(trio, model):
         outer(1)
 
 
-@pytest.mark.parametrize("method", ["__call__", "submit_and_wait", "await_call"])
-def test_cancelling_the_outer_call_cancels_the_inner_one(trio, model, method):
-    outer = trio.replicate(Stage, (model.client(),))
+@pytest.mark.parametrize("concurrency", [1, 2])
+@pytest.mark.parametrize(
+    "method", ["__call__", "submit_and_wait", "await_call", "await_later", "call_in_thread"]
+)
+def test_cancelling_the_outer_call_cancels_the_inner_one(trio, model, method, concurrency):
+    outer = trio.replicate(Stage, (model.client(),), concurrency=concurrency)
     future = outer.attr(method).submit(1, 3600)
     eventually(lambda: any("models_code" in stack for stack in trio.stacks()))
     future.cancel(interrupt=True)
-    eventually(lambda: trio.stats().busy_interpreters == 0)
-    assert model.stats().failed == 1
+    eventually(lambda: model.stats().failed == 1 and trio.stats().busy_interpreters == 0)
+
+
+@pytest.mark.parametrize("method", ["await_call", "gather_twice"])
+def test_also_if_the_inner_one_keeps_the_outer_ones_loop_from_running(lone, method):
+    model = lone.replicate(Model)
+    outer = lone.replicate(Stage, (model.client(),), concurrency=2)
+    future = outer.attr(method).submit(1, 3600)
+    eventually(lambda: "models_code" in lone.stacks()[0])
+    future.cancel(interrupt=True)
+    assert model.with_options(timeout=LONG)(2) == 4
 
 
 def test_a_call_that_could_run_nowhere_is_refused_by_name(lone):
@@ -77,6 +89,37 @@ def test_a_call_that_could_run_nowhere_is_refused_by_name(lone):
     with pytest.raises(torch_deploy.PoolError, match="one for each stage"):
         lone.replicate(Stage, (model.client(),))(1)
     assert lone.replicate(Stage, (model.client(),), concurrency=2).attr("await_call")(1) == 2
+
+
+def test_slow_calls_that_a_coroutine_awaits_are_not_taken_for_a_deadlock(lone):
+    outer = lone.replicate(Stage, (lone.replicate(Model).client(),), concurrency=2)
+    assert outer.attr("gather_twice")(1, 2.2) == [2, 2]
+
+
+def test_a_call_whose_callers_have_all_the_permits_is_refused_by_name(lone):
+    stage = lone.replicate(Stage, (None,), concurrency=3)
+    stage.attr("set_inner").update(stage.client())
+    assert stage.attr("recurse")(2) == 2
+    with pytest.raises(torch_deploy.PoolError, match="Raise its concurrency"):
+        stage.attr("recurse")(3)
+
+
+@pytest.mark.parametrize("how", ["result", "wait"])
+def test_so_is_one_that_a_later_request_waits_for(lone, how):
+    outer = lone.replicate(Stage, (None,))
+    outer.attr("set_inner").update(outer.client())  # Its calls cannot enter the stream's replica.
+    with pytest.raises(torch_deploy.PoolError, match="one for each stage"):
+        list(outer.attr("wait_an_item_later").with_options(timeout=LONG).stream(how))
+
+
+def test_so_is_a_factorys_that_only_its_own_new_interpreter_could_run():
+    with torch_deploy.Pool(2, devices="cpu", max_tasks_per_child=3) as pool:
+        model = pool.replicate(Model)
+        with pool.replicate(call_at_once, (model.client(),), interpreters=[0]):
+            pool.resize(1)
+            assert [model(1) for _ in range(3)] == [2] * 3
+            with pytest.raises(torch_deploy.InterpreterLost, match="client's call cannot run"):
+                model.with_options(timeout=LONG)(1)
 
 
 def test_closing_lets_accepted_calls_make_theirs(pool):

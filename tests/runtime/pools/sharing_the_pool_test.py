@@ -1,5 +1,7 @@
 """Several users, and several models, in one pool."""
 
+import tempfile
+
 import pytest
 import torch_deploy
 
@@ -46,6 +48,20 @@ def test_a_cleanup_is_not_stuck_while_it_waits_behind_a_long_call():
         assert pool.stats().replacements == 0
 
 
+def test_a_leases_thread_can_wait_for_a_coroutine_that_takes_a_permit(lone):
+    model = lone.replicate(models_code.Model, concurrency=2)
+    with lone.acquire():
+        assert model.attr("later").with_options(timeout=LONG)(1, 0.01) == 2
+
+
+def test_a_closed_object_is_gone_when_close_returns(lone, tmp_path):
+    for _ in range(50):
+        file = lone.replicate(tempfile.NamedTemporaryFile, kwargs={"dir": tmp_path})
+        file.memory()  # Another thread has held the object for this.
+        file.close()
+        assert not list(tmp_path.iterdir())
+
+
 def test_a_higher_priority_goes_first(lone):
     note = lone.lookup(models_code.note)
     with lone.acquire():
@@ -79,12 +95,14 @@ def test_an_object_lives_only_in_the_interpreters_that_it_names(pool):
             refused()
 
 
-def test_a_model_keeps_answering_while_another_loads(pool, gate, threads):
-    model = pool.replicate(models_code.Model).with_options(timeout=LONG)
+@pytest.mark.parametrize("places", [None, [0, 1]])
+def test_a_model_keeps_answering_while_another_loads(pool, gate, threads, places):
+    pool.resize(3)
+    model = pool.replicate(models_code.Model, interpreters=places).with_options(timeout=LONG)
     assert model(1) == 2
     loading = threads.submit(pool.replicate, gate.wait)
     try:
-        eventually(lambda: "in wait" in pool.stacks()[0])
+        eventually(lambda: sum("in wait" in stack for stack in pool.stacks()) >= 2)
         assert (model(2), loading.done()) == (4, False)
     finally:
         gate.open()

@@ -95,7 +95,7 @@ def test_an_update_that_raised_in_some_refuses_growth(pool):
     model = pool.replicate(models_code.Model)
     with pytest.raises(ValueError, match="refused"):
         model.attr("add_and_refuse").update(1, [1])
-    with pytest.raises(torch_deploy.PoolError, match='"add_and_refuse" did not end alike'):
+    with pytest.raises(torch_deploy.PoolError, match='"add_and_refuse" succeeded in some'):
         pool.resize(3)
 
 

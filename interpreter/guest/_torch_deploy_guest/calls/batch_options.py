@@ -1,4 +1,4 @@
-"""The arguments of batched(), as host/objects/batches.cc sends them."""
+"""The arguments of batched(), as host/pools/batches.cc sends them."""
 
 import contextlib
 from collections.abc import Iterator

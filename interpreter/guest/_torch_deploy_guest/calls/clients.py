@@ -1,4 +1,4 @@
-"""What `Replicated.client()` arrives as. The host's objects/clients.h has the protocol."""
+"""What `Replicated.client()` arrives as. The host's pools/clients.h has the protocol."""
 
 import _thread
 import concurrent.futures
@@ -13,7 +13,7 @@ from _torch_deploy_wire.parcel import Parcel, Passing, take_over
 from _torch_deploy_wire.sizes import measure_call
 from _torch_deploy_wire.tensors import Message, export_tensor, import_tensor
 
-from _torch_deploy_guest.calls import guard, value_codec
+from _torch_deploy_guest.calls import callers, value_codec
 from _torch_deploy_guest.devices.chosen import device
 
 _NOTHING: Message = (b"", [], [])
@@ -43,8 +43,8 @@ def values_of(answer: Message) -> tuple[Any, ...]:
     return value_codec.decode(answer[0], [], lambda index, path: None)[0]
 
 
-def begin(verb: str, id: int, rest: str, arguments: Message) -> None:
-    if (answer := ask(verb, id, rest, arguments))[0]:
+def begin(verb: str, id: int, rest: str, arguments: Message, serial: int = 0) -> None:
+    if (answer := ask(verb, id, f"{serial} {rest}", arguments))[0]:
         raise _error_of(*values_of(answer)[0])
 
 
@@ -99,15 +99,15 @@ class Future(concurrent.futures.Future[Any]):
 
     def __init__(self, verb: str, rest: str, arguments: Message = _NOTHING) -> None:
         super().__init__()
-        self.id, self.serial = next(ids), native.running_serial()
+        self.id = next(ids)
+        self.owner, self._serial = callers.identify()
         _pending[self.id] = self
         try:
-            begin(verb, self.id, rest, arguments)
+            begin(verb, self.id, rest, arguments, self._serial)
         except BaseException:
             self.cancel()
             raise
         finally:
-            guard.cancel_nested_calls = _cancel_calls_of
             _ensure_delivery()
 
     def cancel(self) -> bool:
@@ -119,6 +119,31 @@ class Future(concurrent.futures.Future[Any]):
         self.set_running_or_notify_cancel()
         return True
 
+    def _note_wait(self) -> None:
+        """The host finds deadlocks only if it knows who waits."""
+        if self._serial in (0, native.running_serial()) or self.id not in _pending:
+            return
+        if _thread.get_ident() == callers.own_thread or not callers.coroutine.get():
+            _note_blocking()
+
+    def result(self, timeout: float | None = None) -> Any:
+        self._note_wait()
+        return super().result(timeout)
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        self._note_wait()
+        return super().exception(timeout)
+
+    @property
+    def _waiters(self) -> Any:
+        """concurrent.futures.wait and as_completed add to this before they wait."""
+        self._note_wait()
+        return self._waiter_list
+
+    @_waiters.setter
+    def _waiters(self, waiters: Any) -> None:
+        self._waiter_list = waiters
+
     def wait(self) -> Any:
         try:
             return self.result()
@@ -128,13 +153,24 @@ class Future(concurrent.futures.Future[Any]):
     def __await__(self) -> Generator[Any, None, Any]:
         import asyncio
 
+        if not callers.coroutine.get():  # It is not on our loop, so the call keeps the interpreter.
+            self._note_wait()
         return asyncio.wrap_future(self).__await__()
 
 
-def _cancel_calls_of(serial: int) -> None:
+def _cancel_calls_of(owner: callers.Owner) -> None:
     for future in list(_pending.values()):
-        if future.serial == serial:
+        if future.owner == owner:
             future.cancel()
+
+
+def _note_blocking() -> None:
+    if _pending:
+        with contextlib.suppress(errors.PoolClosed):
+            ask("block")
+
+
+callers.cancel_calls_of, callers.note_blocking = _cancel_calls_of, _note_blocking
 
 
 def _ensure_delivery() -> None:

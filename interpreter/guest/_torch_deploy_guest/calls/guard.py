@@ -11,7 +11,7 @@ from typing import Any
 import _torch_deploy_native as native
 from _torch_deploy_wire.interruptions import Interrupted
 
-from _torch_deploy_guest.calls import thread_state
+from _torch_deploy_guest.calls import callers, thread_state
 from _torch_deploy_guest.devices.chosen import device
 
 Scope = contextlib.AbstractContextManager[Any]
@@ -19,8 +19,6 @@ NO_SCOPE: Scope = contextlib.nullcontext()
 
 # The pool's option.
 inference_mode = False
-# Gets the serial of a call that has been interrupted, once a client has been used.
-cancel_nested_calls: Callable[[int], None] | None = None
 
 
 def scope_of_calls() -> Scope:
@@ -43,8 +41,8 @@ def run(serial: int, function: Callable[[], Any], scope: Scope) -> Any:
         if native.was_interrupted(serial):
             device.abandon_captures()
             thread_state.write(before)
-            if cancel_nested_calls:
-                cancel_nested_calls(serial)
+            if callers.cancel_calls_of:
+                callers.cancel_calls_of(serial)
 
 
 def _unless_interrupted(serial: int, function: Callable[[], Any]) -> Any:

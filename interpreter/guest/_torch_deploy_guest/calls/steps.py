@@ -83,7 +83,7 @@ def awaited(value: Any, call: Call) -> Any:
 
         producer = Producer(value, iterates=False)
         producer.want(call.request.serial)
-        if call.request.may_suspend:  # It starts once the host has a turn for it.
+        if call.request.may_suspend:  # It starts once the host has a permit for it.
             producer.call = call
             return LATER
         producer.run(blocks=True)

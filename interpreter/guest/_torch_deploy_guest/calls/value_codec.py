@@ -1,4 +1,4 @@
-"""The encoding of the C++ host's Value. host/api/value_codec.cc is the other end."""
+"""The encoding of the C++ host's Value. host/values/codec.cc is the other end."""
 
 import struct
 import sys

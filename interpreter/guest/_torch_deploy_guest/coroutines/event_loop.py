@@ -1,4 +1,4 @@
-"""The event loop. It runs in short turns, which the host gives it between other calls."""
+"""The event loop. It runs in short slices, which the host gives it between other calls."""
 
 import asyncio
 import contextlib
@@ -15,25 +15,25 @@ from _torch_deploy_native import ask_host
 from _torch_deploy_guest.calls import guard, interruption
 from _torch_deploy_guest.coroutines import stepping
 
-_SECONDS_OF_TURN = 0.001
+_SECONDS_OF_SLICE = 0.001
 _SECONDS_TO_CANCEL = 1
 
 
-class _EndOfTurn(BaseException):
+class _EndOfSlice(BaseException):
     """Its argument is when the loop has work again, or None if that is up to a descriptor."""
 
 
 class _Selector(selectors.EpollSelector):
-    """Never waits: it ends the turn instead."""
+    """Never waits: it ends the slice instead."""
 
-    end_of_turn: float | None = None
+    end_of_slice: float | None = None
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
         events, now = super().select(0), time.monotonic()
-        if self.end_of_turn is None:
-            self.end_of_turn = now + _SECONDS_OF_TURN
-        if now > self.end_of_turn or (not events and timeout != 0):
-            raise _EndOfTurn(None if timeout is None else now + timeout)
+        if self.end_of_slice is None:
+            self.end_of_slice = now + _SECONDS_OF_SLICE
+        if now > self.end_of_slice or (not events and timeout != 0):
+            raise _EndOfSlice(None if timeout is None else now + timeout)
         return events
 
 
@@ -55,24 +55,24 @@ class Loop(asyncio.SelectorEventLoop):
             self.call_soon_threadsafe(int)
         return handle
 
-    def _run_turn(self) -> float | None:
-        self._selector.end_of_turn = None
+    def _run_slice(self) -> float | None:
+        self._selector.end_of_slice = None
         try:
             # An interruption lands only in the code of the call that it is for.
             with interruption.only_if(stepping.escalation), guard.PrivateState().entered():
                 self.run_forever()
-        except _EndOfTurn as end:
+        except _EndOfSlice as end:
             return end.args[0]  # type: ignore[no-any-return]
         except (SystemExit, KeyboardInterrupt):  # The task that raised it has it too.
             pass
         return time.monotonic()
 
     def run_until(self, is_done: Callable[[], object], limit: float | None = None) -> None:
-        """Takes one turn at least. Afterwards, asks for another whenever there is work."""
-        due = self._run_turn()
+        """Runs one slice at least. Afterwards, asks for another whenever there is work."""
+        due = self._run_slice()
         while not is_done() and (limit is None or time.monotonic() < limit):
             _wait_for([self._selector.fileno()], min(filter(None, (due, limit)), default=None))
-            due = self._run_turn()
+            due = self._run_slice()
         self.watcher.watch(due)
 
     def end(self) -> None:
@@ -95,13 +95,13 @@ def _wait_for(descriptors: list[int], due: float | None) -> list[int]:
 
 
 class _Watcher:
-    """A thread that waits in the loop's place, and then asks the host for one turn."""
+    """A thread that waits in the loop's place, and then asks the host for one slice."""
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         self._news, self._tell = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
         self._due: float | None = None
-        # One request at a time: the turn that answers it may wait behind many calls.
+        # One request at a time: the slice that answers it may wait behind many calls.
         self.has_asked = self._is_stopped = False
         self._thread = threading.Thread(target=self._run, name="torch_deploy loop", daemon=True)
         self._thread.start()
@@ -143,7 +143,7 @@ def wake_host(serial: int) -> None:
     ask_host("wake_loop", b"%d" % serial, (b"", [], []))
 
 
-def take_turn() -> None:
+def run_slice() -> None:
     """The host calls this."""
     if _loop:
         _loop.watcher.has_asked = False

@@ -2,13 +2,14 @@
 
 import asyncio
 import contextvars
+import time
 from collections.abc import AsyncIterator, Awaitable, Iterable
 from types import CoroutineType
 from typing import Any
 
 import _torch_deploy_native as native
 
-from _torch_deploy_guest.calls import guard, interruption
+from _torch_deploy_guest.calls import callers, guard, interruption
 from _torch_deploy_guest.coroutines import event_loop, stepping
 
 
@@ -19,18 +20,21 @@ class Producer(stepping.Origin):
         self._loop = event_loop.get()
         self._source, self._iterates = source, iterates
         self._state, self._context = guard.PrivateState(), contextvars.copy_context()
+        self._caller = callers.Coroutine()
+        self._context.run(callers.coroutine.set, self._caller)
         self._task: asyncio.Task[None] | None = None
         self._is_wanted = asyncio.Event()
         # A result, or an exception and True.
         self._outcome: tuple[Any, bool] | None = None
         self._serial = 0
-        self._must_wake_host = self._was_asked_to_stop = self._is_cancelled = False
+        self._must_wake_host = self._is_cancelled = False
+        self._asked_to_stop_at: float | None = None
         # What the request that has been answered "pending" must answer in the end.
         self.call: Any = None
 
     def want(self, serial: int) -> None:
         """The request with this serial is for the next outcome."""
-        self._serial = serial
+        self._serial = self._caller.serial = serial
         waiting[serial] = self
         interruption.cancellers[serial] = self._stop
         self._is_wanted.set()
@@ -46,8 +50,10 @@ class Producer(stepping.Origin):
                 stepped = stepping.Stepped(work, self._state, self)
                 self._task = self._loop.create_task(stepped, context=self._context)
                 self._task.add_done_callback(self._on_done)
+                self._caller.task_id = id(self._task)
             if not self._outcome:
-                self._loop.run_until(lambda: self._outcome or not blocks)
+                with callers.blocking_loop() if blocks else guard.NO_SCOPE:
+                    self._loop.run_until(lambda: self._outcome or not blocks)
         self._must_wake_host = not self._outcome
         return bool(self._outcome)
 
@@ -63,7 +69,7 @@ class Producer(stepping.Origin):
             del value
 
     def cancel(self) -> None:
-        """On the interpreter's thread. Its `finally` blocks run in later turns."""
+        """On the interpreter's thread. Its `finally` blocks run in later slices."""
         if self._is_cancelled:
             return
         self._is_cancelled, self._must_wake_host, self.escalation = True, False, None
@@ -93,13 +99,18 @@ class Producer(stepping.Origin):
         interruption.cancellers.pop(self._serial, None)
 
     def _stop(self) -> bool:
-        """On another thread. If the loop does not get to the cancellation, this task blocks it."""
-        if not self._was_asked_to_stop:
-            self._was_asked_to_stop = True
+        """On another thread, again and again until the loop gets to the cancellation."""
+        if self._asked_to_stop_at is None:
+            self._asked_to_stop_at = time.monotonic()
             self._loop.call_soon_threadsafe(self._interrupt, self._serial)
-        elif stepping.is_stepping(self):
+        elif stepping.is_stepping(self):  # This task blocks the loop.
             self.escalation = self.escalation or interruption.Escalation()
             self.escalation.prod()
+        elif callers.cancel_calls_of and not self._loop.is_running():
+            # Another call has the interpreter, and may be one that this coroutine has made.
+            callers.cancel_calls_of(self._caller)
+            if time.monotonic() - self._asked_to_stop_at > interruption.grace / 2:
+                callers.cancel_calls_of(self._caller.other_tasks)
         return True
 
     def _interrupt(self, serial: int) -> None:
@@ -119,6 +130,8 @@ class Producer(stepping.Origin):
         if isinstance(self._source, CoroutineType):
             self._source.close()
         self._source = None
+        if self.is_interrupted and callers.cancel_calls_of:
+            callers.cancel_calls_of(self._caller)
         if not self._outcome:
             self._deliver(asyncio.CancelledError(), is_error=True)
 

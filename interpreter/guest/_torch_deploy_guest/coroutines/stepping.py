@@ -55,7 +55,7 @@ class Stepped(Coroutine[Any, Any, Any]):
         return getattr(self._inner, name)  # Debuggers and anyio look at cr_frame and the like.
 
     def __await__(self) -> Any:
-        raise RuntimeError("Await the task, and not its coroutine.")
+        raise RuntimeError("Await the task itself, not its coroutine.")
 
     def send(self, value: Any) -> Any:
         return self._step(self._inner.send, value)
