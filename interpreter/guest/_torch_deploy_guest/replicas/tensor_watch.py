@@ -23,7 +23,7 @@ _MEASURES = (
 # With more dimensions, the sizes and strides lie outside the TensorImpl.
 _INLINE_DIMENSIONS = 5
 # The words that a TensorImpl has at least.
-_WORDS = 20
+_WORDS = 22
 
 
 def measures_of(tensor: Any) -> tuple[Any, ...]:
