@@ -40,6 +40,7 @@ CHANGES = [
     "m[0].weight.data = m[0].weight.data[:1]",
     "m[0].weight.untyped_storage().resize_(1 << 20)",
     "m.deep.data = m.deep.view(torch.int32)",
+    "torch.utils.swap_tensors(m.shallow, torch.zeros(2000))",
     "m.deep.transpose_(4, 5)",
     "m.shallow.data = m.shallow.view(torch.int32)",
     "m.packed.data = m.packed.clone()",

@@ -24,6 +24,7 @@ _MEASURES = (
 _INLINE_DIMENSIONS = 5
 # The words that a TensorImpl has at least.
 _WORDS = 22
+_place_of = operator.attrgetter("_cdata")
 
 
 def measures_of(tensor: Any) -> tuple[Any, ...]:
@@ -54,15 +55,15 @@ def _layout() -> tuple[int, int, int]:
 
 class TensorWatch:
     def __init__(self, tensors: list[Any]) -> None:
-        """Keep the tensors alive. It does not hold their storages, which may be replaced."""
+        """It does not hold their storages, whose memory must be free to go."""
         pointer, start, size = _layout()
         with torch._C.DisableTorchFunction():
             self._large = [each for each in tensors if each.ndim > _INLINE_DIMENSIONS]
-            places = [each._cdata for each in tensors]
+            self._tensors, self._places = tensors, list(map(_place_of, tensors))
             fields = [storages.fields_of(each.untyped_storage()) for each in tensors]
         self._addresses = [_window(ctypes.addressof(x) + type(x).data.offset, 8) for x in fields]
-        self._forms = [_window(place + pointer, 8) for place in places]
-        self._forms += [_window(place + start, size) for place in places]
+        self._forms = [_window(place + pointer, 8) for place in self._places]
+        self._forms += [_window(place + start, size) for place in self._places]
         self._before = b"".join(self._forms), b"".join(self._addresses), self._measure_large()
 
     def _measure_large(self) -> list[Any]:
@@ -70,9 +71,11 @@ class TensorWatch:
 
     def has_changed(self) -> bool:
         forms, addresses, large = self._before
-        # In this order: a storage may be read only while its tensor still has it.
-        return (
-            b"".join(self._forms) != forms
-            or b"".join(self._addresses) != addresses
-            or self._measure_large() != large
-        )
+        # In this order: each comparison shows that the memory which the next one reads is alive.
+        with torch._C.DisableTorchFunction():
+            return (
+                list(map(_place_of, self._tensors)) != self._places  # as after swap_tensors
+                or b"".join(self._forms) != forms
+                or b"".join(self._addresses) != addresses
+                or self._measure_large() != large
+            )
