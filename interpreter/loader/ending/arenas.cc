@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <utility>
 
@@ -43,6 +44,17 @@ void TakeTop(std::vector<void*>& seeds, const std::function<bool(uintptr_t)>& wa
   }
 }
 
+// A thread's cache has 7 freed blocks of each small size. They lie all over the arena, and each
+// would keep a page. This fills the cache with new blocks, which lie together.
+void RenewThreadCache() {
+  constexpr size_t kLargestCached = 1032, kSizeStep = 16, kCachedCount = 7;
+  for (size_t size = kLargestCached; size > kSizeStep; size -= kSizeStep) {
+    std::array<void* volatile, 2 * kCachedCount> blocks;
+    for (auto& block : blocks) block = malloc(size);
+    std::for_each(blocks.rbegin(), blocks.rend(), free);
+  }
+}
+
 }  // namespace
 
 Arenas::Arenas() : is_glibcs_(IsAllocatorGlibcs()) {}
@@ -61,6 +73,7 @@ void Arenas::TakeTops(const std::function<bool(uintptr_t)>& was_used) {
 }
 
 void Arenas::Trim() {
+  RenewThreadCache();
   malloc_trim(0);
   for (const auto& [region, blocks] : std::exchange(blocks_, {})) {
     std::for_each(blocks.begin(), blocks.end(), free);

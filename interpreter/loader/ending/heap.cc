@@ -31,7 +31,7 @@ Heap::Region* Heap::AddRegion(uintptr_t address, Kind kind) {
     directory_[address / kRegionSize] = unowned;
   }
   unowned->kind = kind;
-  unowned->first_thread = pthread_self();
+  unowned->first_thread = ThisThreadsAddress();
   unowned->owner = this;
   arenas_.AddThisThreads();
   return regions_.emplace_back(unowned);

@@ -19,7 +19,7 @@ class Heap {
   enum Kind : uint8_t { kMalloc, kNew, kNewArray };
 
   // Notes a new block, if it is not null, and returns it.
-  void* Add(void* block, Kind kind) {
+  [[gnu::always_inline]] void* Add(void* block, Kind kind) {
     const auto address = reinterpret_cast<uintptr_t>(block);
     Region* region = FirstRegion(address);
     while (region && !region->IsFor(this, kind)) region = region->next;
@@ -30,7 +30,7 @@ class Heap {
 
   // Before any block is freed, by anybody. Returns false if it must not be freed after all, as its
   // heap is frozen.
-  static bool Remove(void* block, bool may_refuse = true) {
+  [[gnu::always_inline]] static bool Remove(void* block, bool may_refuse = true) {
     const auto address = reinterpret_cast<uintptr_t>(block);
     for (Region* region = FirstRegion(address); region; region = region->next) {
       const Heap* const owner = region->OwnerOf(address);
@@ -78,7 +78,7 @@ class Heap {
       return heap && IsMarked(address) && owner == heap ? heap : nullptr;
     }
     void Flip(uintptr_t address) {
-      if (pthread_self() == first_thread) {
+      if (ThisThreadsAddress() == first_thread) {
         Word& word = maps[IndexOf(address)];
         word.store(word ^ BitOf(address), std::memory_order_relaxed);
       } else {
@@ -92,9 +92,17 @@ class Heap {
     // Null once that heap has been cleared, and then another takes the region over.
     std::atomic<const Heap*> owner = nullptr;
     Kind kind = kMalloc;
-    pthread_t first_thread = {};
+    uintptr_t first_thread = 0;
   };
 
+  // No two living threads have the same. Older compilers lack the form that needs no call.
+  static uintptr_t ThisThreadsAddress() {
+#if __GNUC__ >= 11 || __clang_major__ >= 14
+    return reinterpret_cast<uintptr_t>(__builtin_thread_pointer());
+#else
+    return pthread_self();
+#endif
+  }
   static Region* FirstRegion(uintptr_t address) {
     const size_t index = address / kRegionSize;
     return index < kRegionCount ? directory_[index].load() : nullptr;
