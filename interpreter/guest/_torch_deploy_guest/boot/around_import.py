@@ -1,43 +1,50 @@
 """Enters a context around the import of a module, whenever that comes."""
 
+import contextlib
 import importlib.util
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-Context = Callable[[ModuleType], AbstractContextManager[None]]
+Context = Callable[[ModuleType], contextlib.AbstractContextManager[None]]
+
+# By the name of a module that has not been imported yet.
+_contexts: dict[str, list[Context]] = {}
+_searched: set[str] = set()
 
 
 class _Watcher:
-    def __init__(self, name: str, context: Context) -> None:
-        self._name = name
-        self._context = context
-        self._is_searching = False
+    """Every import asks it, so one serves for all modules."""
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name != self._name or self._is_searching:
+        if name not in _contexts or name in _searched:
             return None
-        self._is_searching = True
+        _searched.add(name)
         try:
             spec = importlib.util.find_spec(name)
         finally:
-            self._is_searching = False
+            _searched.discard(name)
         if spec and (loader := spec.loader):
             execute = loader.exec_module
 
             def execute_in_context(module: ModuleType) -> None:
                 del loader.exec_module
-                with self._context(module):
+                with contextlib.ExitStack() as stack:
+                    for context in reversed(_contexts.get(name, [])):
+                        stack.enter_context(context(module))
                     execute(module)
-                sys.meta_path.remove(self)
+                _contexts.pop(name, None)
 
             loader.exec_module = execute_in_context  # type: ignore[method-assign]
         return spec
 
 
+_watcher = _Watcher()
+
+
 def around_import(name: str, context: Context) -> None:
-    sys.meta_path.insert(0, _Watcher(name, context))
+    _contexts.setdefault(name, []).append(context)
+    sys.meta_path[:] = [_watcher, *(each for each in sys.meta_path if each is not _watcher)]
