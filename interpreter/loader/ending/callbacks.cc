@@ -69,7 +69,7 @@ thread_local jmp_buf* abort_target;
   abort();
 }
 
-// What the table had for these before, if anything.
+// What the table had for these before.
 pid_t (*next_fork)(Caller);
 pid_t (*next_forkpty)(Caller, int*, char*, const termios*, const winsize*);
 
@@ -123,13 +123,13 @@ struct CallbackReplacements {
     return 0;
   }
 
-  template <auto& next, auto real, class... Arguments>
+  template <auto& next, class... Arguments>
   static pid_t Fork(Caller caller, Arguments... arguments) {
     const auto handlers = (LockHoldings(), std::vector(Of(caller).fork_handlers_));
     for (auto each = handlers.rbegin(); each != handlers.rend(); ++each) {
       if (each->prepare) each->prepare();
     }
-    const pid_t child = next ? next(caller, arguments...) : real(arguments...);
+    const pid_t child = next(caller, arguments...);
     const int error = errno;
     for (const auto& each : handlers) {
       if (const Function after = child == 0 ? each.child : each.parent) after();
@@ -213,17 +213,16 @@ void TrackCallbacks(Replacements& replacements) {
   const auto find = [](const char* library, const char* name, auto*& function) {
     return function = InRuntime<std::remove_reference_t<decltype(*function)>>(library, name);
   };
-  next_fork = reinterpret_cast<decltype(next_fork)>(replacements["fork"]);
-  next_forkpty = reinterpret_cast<decltype(next_forkpty)>(replacements["forkpty"]);
+  next_fork = reinterpret_cast<decltype(next_fork)>(replacements.at("fork"));
+  next_forkpty = reinterpret_cast<decltype(next_forkpty)>(replacements.at("forkpty"));
   Replacements own = {
       {"__cxa_atexit", AddressOf(Own::AtExit)},
       {"__cxa_thread_atexit", AddressOf(Own::AtThreadExit)},
       {"__cxa_thread_atexit_impl", AddressOf(Own::AtThreadExit)},
       {"__register_atfork", AddressOf(Own::AtFork)},
       {"abort", AddressOf(Abort)},
-      {"fork", AddressOf(Own::Fork<next_fork, fork>)},
-      {"forkpty",
-       AddressOf(Own::Fork<next_forkpty, forkpty, int*, char*, const termios*, const winsize*>)},
+      {"fork", AddressOf(Own::Fork<next_fork>)},
+      {"forkpty", AddressOf(Own::Fork<next_forkpty, int*, char*, const termios*, const winsize*>)},
       {"on_exit", AddressOf(Own::OnExit)},
       {"pthread_atfork", AddressOf(Own::AtFork)},
       {"pthread_key_create", AddressOf(Own::CreateKey)},

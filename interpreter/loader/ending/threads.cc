@@ -41,12 +41,10 @@ struct Threads::Thread {
 
   // On the thread itself.
   void Begin() {
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, EndingSignal());
+    const sigset_t signals = SetOf(Bits(EndingSignal()));
     pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
     pthread_mutex_lock(&life);
-    id = syscall(SYS_gettid);
+    id = ThisThread();
   }
 
   // Under LockHoldings().
@@ -195,15 +193,11 @@ struct ThreadReplacement {
 
 int EndingSignal() {
   static const int chosen = [] {
-    struct sigaction action = {}, current;
+    struct sigaction action = {};
     action.sa_sigaction = ThreadReplacement::OnSignal;
     action.sa_flags = SA_SIGINFO | SA_RESTART;
     sigfillset(&action.sa_mask);
-    for (int number = SIGRTMAX; number >= SIGRTMIN; --number) {
-      const bool is_free = !sigaction(number, nullptr, &current) && current.sa_handler == SIG_DFL;
-      if (is_free && sigaction(number, &action, nullptr) == 0) return number;
-    }
-    return SIGRTMAX;
+    return TakeRealTimeSignal(action);
   }();
   return chosen;
 }

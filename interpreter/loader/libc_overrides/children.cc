@@ -19,6 +19,7 @@
 #include <mutex>
 
 #include "interpreter/loader/libc_overrides/descriptors.h"
+#include "interpreter/loader/libc_overrides/file_locks.h"
 #include "interpreter/loader/libc_overrides/parent_signals.h"
 #include "interpreter/loader/libc_overrides/process_state.h"
 #include "interpreter/loader/linking/library.h"
@@ -138,29 +139,10 @@ struct VforkResult {
   void* return_address;
 };
 
-// In the host: gives this thread the mask that private code has asked for, for a program to
-// inherit.
-class OpenMask {
- public:
-  OpenMask() {
-    // A broken pipe has left its signal pending.
-    const sigset_t stale = SetOf(Bits(SIGPIPE, SIGXFSZ)), mask = SetOf(Signals::Blocked());
-    for (const timespec no_wait{}; sigtimedwait(&stale, nullptr, &no_wait) > 0;) {
-    }
-    pthread_sigmask(SIG_SETMASK, &mask, &before_);
-  }
-  OpenMask(const OpenMask&) = delete;
-  ~OpenMask() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_;
-};
-
+// In the host, it would replace the host.
 template <auto Function, class... Arguments>
 int Exec(Caller caller, Arguments... arguments) {
-  if (!caller.state().IsInHost()) return Function(arguments...);
-  const OpenMask mask;
-  return Function(arguments...);
+  return caller.state().IsInHost() ? Fail(EPERM) : Function(arguments...);
 }
 
 int Execv(Caller caller, const char* path, Strings arguments) {
@@ -239,13 +221,18 @@ int SpawnFromPath(Caller caller, pid_t* child, const char* name,
                variables);
 }
 
-// Returns the child, or -1 with errno.
-pid_t StartShell(Caller caller, const char* command, const posix_spawn_file_actions_t* actions) {
-  const char* arguments[] = {"sh", "-c", command, nullptr};
-  pid_t child;
-  errno = Spawn(caller, &child, "/bin/sh", actions, nullptr, const_cast<char**>(arguments),
-                VariablesOf(caller));
-  return errno ? -1 : child;
+// Returns the child, or -1 with errno. posix_spawn() could not hand down limits or ignored signals.
+// If `from` is given, it becomes the child's descriptor `to`.
+pid_t StartShell(Caller caller, const char* command, int from = -1, int to = -1) {
+  const char* const arguments[] = {"sh", "-c", command, nullptr};
+  Forking forking;
+  forking.Begin(caller);
+  const pid_t child = vfork();
+  if (child != 0) return forking.Finish(child, false);
+  forking.Finish(0, false);
+  if (from >= 0) dup2(from, to);
+  execve("/bin/sh", const_cast<Strings>(arguments), VariablesOf(caller));
+  _exit(127);
 }
 
 int StatusOf(Caller caller, pid_t child) {
@@ -263,7 +250,7 @@ int System(Caller caller, const char* command) {
     environ = caller.state().environment.entries();
     return system(command);
   }
-  const pid_t child = StartShell(caller, command, nullptr);
+  const pid_t child = StartShell(caller, command);
   return child < 0 ? W_EXITCODE(127, 0) : StatusOf(caller, child);
 }
 
@@ -279,13 +266,11 @@ FILE* Popen(Caller caller, const char* command, const char* mode) {
   int ends[2];
   if (reads == writes || pipe2(ends, O_CLOEXEC) != 0) return nullptr;
   Descriptor ours(ends[writes]), theirs(ends[reads]);
-  posix_spawn_file_actions_t actions;
-  InitActions(caller, &actions);
-  posix_spawn_file_actions_adddup2(&actions, theirs.number(), reads ? STDOUT_FILENO : STDIN_FILENO);
-  const pid_t child = StartShell(caller, command, &actions);
-  posix_spawn_file_actions_destroy(&actions);
+  const int standard = reads ? STDOUT_FILENO : STDIN_FILENO;
+  const pid_t child = StartShell(caller, command, theirs.number(), standard);
   FILE* const stream = child < 0 ? nullptr : fdopen(ours.number(), reads ? "r" : "w");
   if (!stream) return nullptr;
+  NoteStream(NoteOpened(caller.state(), ours.number()), stream);
   ours.Release();
   const std::lock_guard lock(LoaderMutex());
   Piped()[stream] = child;
@@ -297,7 +282,7 @@ int Pclose(Caller caller, FILE* stream) {
   const auto entry = Piped().extract(stream);
   lock.unlock();
   if (!entry) return pclose(stream);
-  fclose(stream);
+  CloseFile(caller.state(), stream);
   return StatusOf(caller, entry.mapped());
 }
 

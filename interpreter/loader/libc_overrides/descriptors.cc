@@ -1,6 +1,7 @@
 #include "interpreter/loader/libc_overrides/descriptors.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <pty.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -79,6 +80,19 @@ std::vector<int> Select(Test test) {
   return found;
 }
 
+// A forked child would keep other namespaces' pipes, sockets and flocks open. Their numbers stay
+// taken, as exit() writes what is in their streams' buffers.
+void DisconnectOthersInChild() {
+  const KeepErrno scope;
+  const ProcessState* const own = ProcessState::OfThisThread();
+  const Descriptor unusable = OpenUnusable();
+  const auto is_others = [&](const Entry& each) { return each.owner && each.owner != own; };
+  for (const int descriptor : Select(is_others)) {
+    ForgetDescriptor(descriptor);
+    dup3(unusable.number(), descriptor, O_CLOEXEC);
+  }
+}
+
 template <auto Function, class... Arguments>
 int Make(Caller caller, Arguments... arguments) {
   return NoteOpened(caller.state(), Function(arguments...));
@@ -124,6 +138,8 @@ ssize_t Recvmsg(Caller caller, int socket, msghdr* message, int flags) {
 }
 
 }  // namespace
+
+Descriptor OpenUnusable() { return Descriptor(open("/dev/null", O_PATH | O_CLOEXEC)); }
 
 uint64_t NewestDescription() { return newest_description; }
 
@@ -174,6 +190,7 @@ void CloseDescriptorsOf(ProcessState& owner) {
 }
 
 Replacements DescriptorReplacements() {
+  pthread_atfork(nullptr, nullptr, DisconnectOthersInChild);
   using Text = const char*;
   return {
       {"accept", AddressOf(Make<accept, int, sockaddr*, socklen_t*>)},

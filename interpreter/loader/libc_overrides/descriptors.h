@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <vector>
 
+#include "interpreter/loader/elf/descriptor.h"
 #include "interpreter/loader/libc_overrides/caller.h"
 
 namespace torch_deploy::loader {
@@ -21,6 +22,9 @@ struct Opened {
   FILE* stream = nullptr;
   DIR* folder = nullptr;
 };
+
+// Reading and writing it fail as they do with a closed descriptor.
+Descriptor OpenUnusable();
 
 uint64_t NewestDescription();
 
@@ -37,7 +41,7 @@ bool IsDescriptionOpen(uint64_t description);
 std::vector<int> DescriptorsOf(const ProcessState& owner);
 void CloseDescriptorsOf(ProcessState& owner);
 
-// For the functions that make a descriptor with no path, such as socket and pipe.
+// For the functions that make a descriptor with no path, such as socket and pipe. Call it once.
 Replacements DescriptorReplacements();
 
 }  // namespace torch_deploy::loader

@@ -344,6 +344,13 @@ void CloseParked() {
   CloseAllUnused();
 }
 
+void ForgetWaitsOf(const ProcessState& owner) {
+  const auto guard = Guard();
+  for (auto& [id, file] : Files()) {
+    if (file.holders.count(&owner)) file.holders[&owner].waiting = 0;
+  }
+}
+
 void ReleaseLocksOf(const ProcessState& owner) {
   for (const int descriptor : DescriptorsOf(owner)) {
     const uint64_t description = WhoOpened(descriptor).description;

@@ -29,5 +29,7 @@ void CloseParked();
 
 // As when a process ends.
 void ReleaseLocksOf(const ProcessState& owner);
+// Its threads have been ended, also those that were waiting for a lock.
+void ForgetWaitsOf(const ProcessState& owner);
 
 }  // namespace torch_deploy::loader

@@ -5,11 +5,12 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
-#include <cstring>
+#include <iterator>
+#include <string_view>
 
-#include "interpreter/loader/elf/descriptor.h"
 #include "interpreter/loader/libc_overrides/descriptors.h"
 #include "interpreter/loader/libc_overrides/file_locks.h"
 #include "interpreter/loader/libc_overrides/identity.h"
@@ -22,15 +23,15 @@ namespace {
 class Path {
  public:
   Path(Caller caller, const char* path) : path_(path) {
-    if (!path || strncmp(path, "/dev/", 5) != 0) return;
-    constexpr const char* kNames[][2] = {
-        {"/dev/stdin", "/dev/fd/0"}, {"/dev/stdout", "/dev/fd/1"}, {"/dev/stderr", "/dev/fd/2"}};
-    for (int standard = 0; IsStandard(standard); ++standard) {
-      if (strcmp(path, kNames[standard][0]) != 0 && strcmp(path, kNames[standard][1]) != 0)
-        continue;
+    constexpr std::string_view kNames[][3] = {{"/dev/stdin", "/dev/fd/0", "/proc/self/fd/0"},
+                                              {"/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"},
+                                              {"/dev/stderr", "/dev/fd/2", "/proc/self/fd/2"}};
+    for (int standard = 0; path && IsStandard(standard); ++standard) {
       const int real = caller.state().streams.Real(standard);
+      const auto& names = kNames[standard];
+      if (real == standard || !std::count(std::begin(names), std::end(names), path)) continue;
       snprintf(own_, sizeof own_, "/proc/self/fd/%d", real);
-      if (real != standard) path_ = own_;
+      path_ = own_;
     }
   }
 
@@ -135,18 +136,15 @@ int Lockf(Caller caller, int descriptor, int action, off_t size) {
       range.l_type = F_UNLCK;
       [[fallthrough]];
     case F_TLOCK:
-      return LockRecord(caller.state(), descriptor, F_SETLK, &range);
+      return Fcntl(caller, descriptor, F_SETLK, &range);
     case F_LOCK:
-      return LockRecord(caller.state(), descriptor, F_SETLKW, &range);
+      return Fcntl(caller, descriptor, F_SETLKW, &range);
     case F_TEST:
       range.l_type = F_RDLCK;
-      if (LockRecord(caller.state(), descriptor, F_GETLK, &range) != 0) return -1;
-      if (range.l_type == F_UNLCK) return 0;
-      errno = EACCES;
-      return -1;
+      if (Fcntl(caller, descriptor, F_GETLK, &range) != 0) return -1;
+      return range.l_type == F_UNLCK ? 0 : Fail(EACCES);
     default:
-      errno = EINVAL;
-      return -1;
+      return Fail(EINVAL);
   }
 }
 
@@ -156,9 +154,7 @@ bool IsOwnStandard(Caller caller, int descriptor) {
 
 int Close(Caller caller, int descriptor) {
   if (!IsOwnStandard(caller, descriptor)) return CloseFile(caller.state(), descriptor);
-  // Reading and writing this fail as they do with a closed descriptor.
-  const Descriptor unusable(open("/dev/null", O_PATH | O_CLOEXEC));
-  return caller.state().streams.Redirect(unusable.number(), descriptor) < 0 ? -1 : 0;
+  return caller.state().streams.Redirect(OpenUnusable().number(), descriptor) < 0 ? -1 : 0;
 }
 
 int CloseStream(Caller caller, FILE* stream) {
@@ -180,6 +176,11 @@ int DuplicateOnto(Caller caller, int from, int to, Flags... flags) {
   return NoteDuplicate(state, from, Function(from, to, flags...));
 }
 
+int Tgkill(Caller caller, pid_t pid, pid_t thread, int number) {
+  const ProcessState& state = caller.state();
+  return syscall(SYS_tgkill, pid == state.pid() ? state.host : pid, thread, number);
+}
+
 // Some libraries go round the C library, as libuv does to close a file.
 long Syscall(Caller caller, long number, long a, long b, long c, long d, long e, long f) {
   constexpr long kIoUringSetup = 425, kPidfdOpen = 434;
@@ -189,7 +190,7 @@ long Syscall(Caller caller, long number, long a, long b, long c, long d, long e,
     case SYS_getpid:
       return Getpid(caller);
     case SYS_tgkill:
-      return syscall(number, pid_t(a) == caller.state().pid() ? caller.state().host : a, b, c);
+      return Tgkill(caller, a, b, c);
     case SYS_accept4:
     case SYS_epoll_create1:
     case SYS_eventfd2:
@@ -231,6 +232,7 @@ Replacements FileReplacements() {
           {"openat64", AddressOf(OpenAt)},
           {"opendir", AddressOf(OpenFolder)},
           {"syscall", AddressOf(Syscall)},
+          {"tgkill", AddressOf(Tgkill)},
           {"tmpfile", AddressOf(TemporaryStream)},
           {"tmpfile64", AddressOf(TemporaryStream)}};
 }

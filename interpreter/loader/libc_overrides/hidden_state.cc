@@ -80,6 +80,11 @@ tm* Gmtime(const time_t* time) {
   return gmtime_r(time, &fields);
 }
 
+char* Asctime(const tm* fields) {
+  static thread_local char text[26];
+  return asctime_r(fields, text);
+}
+
 template <class Entry>
 struct Found {
   Entry entry;
@@ -204,6 +209,7 @@ Replacements HiddenStateReplacements() {
   using Text = const char*;
   using Words = unsigned short*;
   return {
+      {"asctime", AddressOf(Asctime)},
       {"closelog", AddressOf(Closelog)},
       {"drand48", AddressOf(Draw48<double, drand48_r>)},
       {"endgrent", AddressOf(Groups::Rewind)},

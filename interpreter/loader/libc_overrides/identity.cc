@@ -4,11 +4,13 @@
 #include <grp.h>
 #include <sched.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 #include <utmp.h>
 
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <string>
 
@@ -65,9 +67,38 @@ int SetIds(Caller caller, Ids... ids) {
   return keeps ? 0 : Fail(EPERM);
 }
 
+// A namespace does end with its parent. Linux would send the signal to the host, when the host's
+// own parent ends.
+int Prctl(Caller caller, int option, long a, long b, long c, long d) {
+  return option == PR_SET_PDEATHSIG && caller.state().IsInHost() ? 0 : prctl(option, a, b, c, d);
+}
+
+// The caller cannot be stopped safely in the middle of native code. As a crash, this is at least
+// reported, and the host does not seem to have finished.
+template <auto Function>
+void Exit(Caller caller, int status) {
+  if (!caller.state().IsInHost()) Function(status);
+  fflush(stdout);
+  dprintf(STDERR_FILENO, "torch_deploy: %s has called exit(%d) in an interpreter.\n",
+          caller.instance().found.path.c_str(), status);
+  abort();
+}
+
 // Replaces what lies between `start` and the next space or line break.
-void ReplaceNumber(std::string& text, size_t start, pid_t number) {
+void ReplaceNumber(std::string& text, size_t start, long number) {
   text.replace(start, text.find_first_of(" \n", start) - start, std::to_string(number));
+}
+
+// In /proc/PID/stat, by its number in proc(5). The second is a name, which may have spaces.
+void ReplaceField(std::string& stat, int field, long number) {
+  size_t start = stat.rfind(") ") + 2;
+  for (int passed = 3; passed < field; ++passed) start = stat.find(' ', start) + 1;
+  ReplaceNumber(stat, start, number);
+}
+
+// In /proc/PID/status.
+void ReplaceLine(std::string& status, std::string_view label, long number) {
+  ReplaceNumber(status, status.find(label) + label.size(), number);
 }
 
 }  // namespace
@@ -86,7 +117,7 @@ int OpenProcessFile(const char* path, int flags) {
   }
   const std::string_view name = path + length;
   if ((name != "stat" && name != "status") || (flags & O_ACCMODE) != O_RDONLY) return -1;
-  const ProcessState* const self = ProcessState::WithPid(pid);
+  ProcessState* const self = ProcessState::WithPid(pid);
   const ProcessState* const parent = self ? nullptr : ProcessState::WithChild(pid);
   if (!self && !parent) return -1;
 
@@ -95,11 +126,21 @@ int OpenProcessFile(const char* path, int flags) {
   char part[4096];
   for (ssize_t size; (size = read(original.number(), part, sizeof part)) > 0;)
     text.append(part, size);
-  const size_t name_end = text.rfind(") "), field = text.find("\nPPid:\t");
-  if ((name == "stat" ? name_end : field) == text.npos) return -1;
-  ReplaceNumber(text, name == "stat" ? name_end + strlen(") S ") : field + strlen("\nPPid:\t"),
-                self ? self->host : parent->pid());
-  if (name == "status") ReplaceNumber(text, text.find("\nTgid:\t") + strlen("\nTgid:\t"), pid);
+  if (text.empty()) return -1;
+  const pid_t parent_pid = self ? self->host : parent->pid();
+  if (name == "status") {
+    ReplaceLine(text, "\nTgid:\t", pid);
+    ReplaceLine(text, "\nPPid:\t", parent_pid);
+  } else {
+    ReplaceField(text, 4, parent_pid);
+    if (self && self->IsInHost()) {
+      const auto [user, system, childrens_user, childrens_system] = TicksOf(*self);
+      int field = 14;
+      for (const clock_t ticks : {user, system, childrens_user, childrens_system}) {
+        ReplaceField(text, field++, ticks);
+      }
+    }
+  }
   const int copy = memfd_create(path, flags & O_CLOEXEC ? MFD_CLOEXEC : 0);
   [[maybe_unused]] const ssize_t written = pwrite(copy, text.data(), text.size(), 0);
   return copy;
@@ -108,11 +149,16 @@ int OpenProcessFile(const char* path, int flags) {
 Replacements IdentityReplacements() {
   using Text = const char*;
   return {
+      {"_Exit", AddressOf(Exit<_exit>)},
+      {"_exit", AddressOf(Exit<_exit>)},
       {"chroot", AddressOf(OnlyInChild<chroot, Text>)},
+      {"exit", AddressOf(Exit<exit>)},
       {"getpid", AddressOf(Getpid)},
       {"getppid", AddressOf(Getppid)},
       {"getpriority", AddressOf(Priority<getpriority>)},
       {"initgroups", AddressOf(OnlyInChild<initgroups, Text, gid_t>)},
+      {"prctl", AddressOf(Prctl)},
+      {"quick_exit", AddressOf(Exit<_exit>)},
       {"sched_getaffinity", AddressOf(OnMainThread<sched_getaffinity, size_t, cpu_set_t*>)},
       {"sched_getparam", AddressOf(OnMainThread<sched_getparam, sched_param*>)},
       {"sched_getscheduler", AddressOf(OnMainThread<sched_getscheduler>)},

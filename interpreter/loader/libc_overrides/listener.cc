@@ -1,15 +1,13 @@
 #include "interpreter/loader/libc_overrides/listener.h"
 
-#include <fcntl.h>
 #include <sys/prctl.h>
 
-#include <cstdlib>
 #include <cstring>
 #include <mutex>
 #include <utility>
 
-#include "interpreter/loader/elf/descriptor.h"
 #include "interpreter/loader/elf/load_error.h"
+#include "interpreter/loader/ending/thread_status.h"
 #include "interpreter/loader/libc_overrides/signals.h"
 #include "interpreter/loader/linking/library.h"
 
@@ -27,19 +25,11 @@ SignalBits FromOutside() {
   return bits;
 }
 
-bool IsBlockedOnHostsMainThread(int number) {
-  char status[4096] = {};
-  const Descriptor file(open("/proc/self/status", O_RDONLY | O_CLOEXEC));
-  if (read(file.number(), status, sizeof status - 1) < 0) return false;
-  const char* line = strstr(status, "\nSigBlk:");
-  return line && strtoull(line + strlen("\nSigBlk:"), nullptr, 16) & Bits(number);
-}
-
 // A host that reads a signal with sigwait() or signalfd() keeps it blocked. Starting a thread or a
 // process blocks it for a moment only.
 bool HostKeepsBlocked(int number) {
   for (int tries = 0; tries < 50; ++tries) {
-    if (!IsBlockedOnHostsMainThread(number)) return false;
+    if (!BlocksSignal(getpid(), number)) return false;
     usleep(4000);
   }
   return true;

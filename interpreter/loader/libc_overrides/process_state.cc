@@ -78,6 +78,7 @@ int ChangeDirectory(Caller caller, Place place) {
 }  // namespace
 
 ProcessState::ProcessState(SignalHooks hooks) {
+  sigaltstack(nullptr, &signal_stack_);
   listener.Start(&signals, std::move(hooks));
   older_ = newest;
   while (!newest.compare_exchange_weak(older_, this)) {
@@ -118,10 +119,12 @@ void ProcessState::Silence() {
 }
 
 void ProcessState::End() {
+  ForgetWaitsOf(*this);
   Silence();
   CloseDescriptorsOf(*this);
   streams.Close();
   environment.Assign({});  // putenv() keeps the caller's own strings.
+  if (ThisThread() == main_thread) sigaltstack(&signal_stack_, nullptr);
 }
 
 Replacements ThreadReplacements() {

@@ -60,6 +60,8 @@ struct ProcessState {
   template <class Test>
   static ProcessState* FindLive(Test test);
 
+  // The main thread's at the start. One that a library has set lies in the namespace's memory.
+  stack_t signal_stack_;
   ProcessState* older_ = nullptr;
   std::atomic<bool> is_live_ = true;
 };

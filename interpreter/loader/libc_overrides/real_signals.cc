@@ -18,16 +18,10 @@ void OnCarrier(int, siginfo_t* info, void* context) {
 }
 
 int TakeCarrier(int flags) {
-  struct sigaction action = {}, current;
+  struct sigaction action = {};
   action.sa_sigaction = OnCarrier;
   action.sa_flags = flags | SA_SIGINFO | SA_ONSTACK;
-  for (int number = SIGRTMAX; number >= SIGRTMIN; --number) {
-    if (sigaction(number, nullptr, &current) == 0 && current.sa_handler == SIG_DFL &&
-        sigaction(number, &action, nullptr) == 0) {
-      return number;
-    }
-  }
-  return SIGRTMAX;
+  return TakeRealTimeSignal(action);
 }
 
 struct sigaction before_routing[NSIG];
@@ -64,6 +58,15 @@ sigset_t SetOf(SignalBits bits) {
 void BlockHostSignals() {
   const sigset_t signals = SetOf(kHostSignals);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+}
+
+int TakeRealTimeSignal(const struct sigaction& action) {
+  for (int number = SIGRTMAX; number >= SIGRTMIN; --number) {
+    struct sigaction current;
+    const bool is_free = !sigaction(number, nullptr, &current) && current.sa_handler == SIG_DFL;
+    if (is_free && sigaction(number, &action, nullptr) == 0) return number;
+  }
+  return SIGRTMAX;
 }
 
 int InterruptingCarrier() {

@@ -26,7 +26,10 @@ constexpr SignalBits kHostSignals = Bits(SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGPI
 // The threads that this one starts inherit it.
 void BlockHostSignals();
 
-// Two real-time signals, the highest that were free, carry a namespace's signals to its threads.
+// Gives that action to the highest real-time signal that is free, and returns its number.
+int TakeRealTimeSignal(const struct sigaction& action);
+
+// Two real-time signals carry a namespace's signals to its threads.
 // This one also ends a system call that the thread waits in. Sent bare, it does nothing else.
 int InterruptingCarrier();
 // After this one the system call goes on, as with SA_RESTART.

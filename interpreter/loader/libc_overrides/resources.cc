@@ -1,7 +1,5 @@
 #include "interpreter/loader/libc_overrides/resources.h"
 
-#include <sys/times.h>
-
 #include <algorithm>
 
 #include "interpreter/loader/libc_overrides/process_state.h"
@@ -50,31 +48,25 @@ clock_t Clock(Caller caller) {
   return time.tv_sec * CLOCKS_PER_SEC + time.tv_nsec / (kBillion / CLOCKS_PER_SEC);
 }
 
+rusage WithOwnTimes(ProcessState& state, rusage usage) {
+  const auto [all, user] = state.processor_time.Read();
+  usage.ru_utime = TimeOf(user);
+  usage.ru_stime = TimeOf(all - user);
+  return usage;
+}
+
 int Getrusage(Caller caller, __rusage_who who, rusage* usage) {
   ProcessState& state = caller.state();
   if (getrusage(who, usage) != 0) return -1;
   if (who == RUSAGE_CHILDREN && state.IsInHost()) *usage = state.children.Usage();
-  if (who == RUSAGE_SELF && state.IsInHost()) {
-    const auto [all, user] = state.processor_time.Read();
-    usage->ru_utime = TimeOf(user);
-    usage->ru_stime = TimeOf(all - user);
-  }
+  if (who == RUSAGE_SELF && state.IsInHost()) *usage = WithOwnTimes(state, *usage);
   return 0;
 }
 
 clock_t Times(Caller caller, tms* counts) {
-  const auto ticks = [rate = sysconf(_SC_CLK_TCK)](timeval time) {
-    return time.tv_sec * rate + time.tv_usec * rate / 1'000'000;
-  };
-  rusage own, children;
-  Getrusage(caller, RUSAGE_SELF, &own);
-  Getrusage(caller, RUSAGE_CHILDREN, &children);
-  if (counts) {
-    *counts = {ticks(own.ru_utime), ticks(own.ru_stime), ticks(children.ru_utime),
-               ticks(children.ru_stime)};
-  }
-  tms unwanted;
-  return times(&unwanted);
+  const clock_t now = times(counts);
+  if (counts && caller.state().IsInHost()) *counts = TicksOf(caller.state());
+  return now;
 }
 
 int Prlimit(Caller caller, pid_t pid, __rlimit_resource resource, const rlimit* wanted,
@@ -97,6 +89,15 @@ int Setrlimit(Caller caller, __rlimit_resource resource, const rlimit* limit) {
 }  // namespace
 
 clockid_t ClockOfThread(pid_t thread) { return ClockOf(thread, kExact); }
+
+tms TicksOf(ProcessState& state) {
+  const auto ticks = [rate = sysconf(_SC_CLK_TCK)](timeval time) {
+    return time.tv_sec * rate + time.tv_usec * rate / 1'000'000;
+  };
+  const rusage own = WithOwnTimes(state, {}), children = state.children.Usage();
+  return {ticks(own.ru_utime), ticks(own.ru_stime), ticks(children.ru_utime),
+          ticks(children.ru_stime)};
+}
 
 // In a child the mutex may be held for good, and the kernel keeps the time.
 ProcessorTime::Thread::Thread(ProcessorTime& time)

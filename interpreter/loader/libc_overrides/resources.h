@@ -2,6 +2,7 @@
 #pragma once
 
 #include <sys/resource.h>
+#include <sys/times.h>
 #include <time.h>
 
 #include <mutex>
@@ -14,6 +15,8 @@ namespace torch_deploy::loader {
 
 // As pthread_getcpuclockid(), by the kernel's id for the thread.
 clockid_t ClockOfThread(pid_t thread);
+// As times(), in the host's process.
+tms TicksOf(ProcessState& state);
 
 // The sum over a namespace's threads, of which the one that makes it is the first.
 class ProcessorTime {

@@ -1,14 +1,20 @@
 #include "interpreter/loader/libc_overrides/standard_streams.h"
 
 #include <fcntl.h>
+#include <poll.h>
+#include <sys/epoll.h>
+#include <sys/file.h>
 #include <sys/ioctl.h>
+#include <sys/select.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <termios.h>
 
+#include <algorithm>
 #include <cstdarg>
 #include <cstring>
+#include <vector>
 
 #include "interpreter/loader/libc_overrides/process_state.h"
 
@@ -33,6 +39,44 @@ auto OnDescriptor(int descriptor, Arguments... arguments) {
 }
 
 int OldFstat(int, int descriptor, struct stat* status) { return fstat(Real(descriptor), status); }
+
+int EpollCtl(int poller, int operation, int descriptor, epoll_event* event) {
+  return epoll_ctl(poller, operation, Real(descriptor), event);
+}
+
+int Poll(pollfd* asked, nfds_t count, int timeout) {
+  const auto is_redirected = [](const pollfd& each) { return Real(each.fd) != each.fd; };
+  if (!is_any_redirected || std::none_of(asked, asked + count, is_redirected)) {
+    return poll(asked, count, timeout);
+  }
+  std::vector<pollfd> real(asked, asked + count);
+  for (pollfd& each : real) each.fd = Real(each.fd);
+  const int result = poll(real.data(), count, timeout);
+  for (nfds_t at = 0; at < count; ++at) asked[at].revents = real[at].revents;
+  return result;
+}
+
+int Select(int count, fd_set* reading, fd_set* writing, fd_set* failing, timeval* timeout) {
+  if (count > FD_SETSIZE || (Real(0) == 0 && Real(1) == 1 && Real(2) == 2)) {
+    return select(count, reading, writing, failing, timeout);
+  }
+  fd_set* const asked[] = {reading, writing, failing};
+  fd_set real[3] = {};
+  for (int set = 0; set < 3; ++set) {
+    for (int each = 0; asked[set] && each < count; ++each) {
+      if (!FD_ISSET(each, asked[set])) continue;
+      if (Real(each) >= FD_SETSIZE) return Fail(EINVAL);
+      FD_SET(Real(each), &real[set]);
+    }
+  }
+  const int result = select(FD_SETSIZE, &real[0], &real[1], &real[2], timeout);
+  for (int set = 0; result >= 0 && set < 3; ++set) {
+    for (int each = 0; asked[set] && each < count; ++each) {
+      if (FD_ISSET(each, asked[set]) && !FD_ISSET(Real(each), &real[set])) FD_CLR(each, asked[set]);
+    }
+  }
+  return result;
+}
 
 size_t Fwrite(const void* data, size_t size, size_t count, FILE* stream) {
   return fwrite(data, size, count, Real(stream));
@@ -142,7 +186,10 @@ Replacements StandardStreamReplacements() {
       {"__printf_chk", AddressOfVariadic<CheckedVprintf, int>()},
       {"__vfprintf_chk", AddressOf(CheckedVfprintf)},
       {"__vprintf_chk", AddressOf(CheckedVprintf)},
+      {"epoll_ctl", AddressOf(EpollCtl)},
+      {"fchmod", AddressOf(OnDescriptor<fchmod, mode_t>)},
       {"fdatasync", AddressOf(OnDescriptor<fdatasync>)},
+      {"flock", AddressOf(OnDescriptor<flock, int>)},
       {"fprintf", AddressOfVariadic<Vfprintf, FILE*>()},
       {"fputc", AddressOf(Fputc)},
       {"fputs", AddressOf(Fputs)},
@@ -154,11 +201,15 @@ Replacements StandardStreamReplacements() {
       {"isatty", AddressOf(OnDescriptor<isatty>)},
       {"lseek", AddressOf(OnDescriptor<lseek, off_t, int>)},
       {"perror", AddressOf(Perror)},
+      {"poll", AddressOf(Poll)},
+      {"pread", AddressOf(OnDescriptor<pread, void*, size_t, off_t>)},
       {"printf", AddressOfVariadic<Vprintf>()},
       {"putchar", AddressOf(Putchar)},
       {"puts", AddressOf(Puts)},
+      {"pwrite", AddressOf(OnDescriptor<pwrite, const void*, size_t, off_t>)},
       {"read", AddressOf(OnDescriptor<read, void*, size_t>)},
       {"readv", AddressOf(OnDescriptor<readv, const iovec*, int>)},
+      {"select", AddressOf(Select)},
       {"sendfile", AddressOf(OnDescriptor<sendfile, int, off_t*, size_t>)},
       {"setvbuf", AddressOf(Setvbuf)},
       {"tcgetattr", AddressOf(OnDescriptor<tcgetattr, termios*>)},
@@ -173,7 +224,9 @@ Replacements StandardStreamReplacements() {
                                     {"fstat64", "fstat"},
                                     {"ftruncate64", "ftruncate"},
                                     {"lseek64", "lseek"},
+                                    {"pread64", "pread"},
                                     {"putc", "fputc"},
+                                    {"pwrite64", "pwrite"},
                                     {"sendfile64", "sendfile"}}) {
     all[alias] = all[name];
   }

@@ -52,6 +52,16 @@ tm* LocalTime(Caller caller, const time_t* time) {
   return LocalTimeInto(caller, time, &fields);
 }
 
+char* TimeAsTextInto(Caller caller, const time_t* time, char* text) {
+  const tm* const fields = LocalTime(caller, time);
+  return fields ? asctime_r(fields, text) : nullptr;
+}
+
+char* TimeAsText(Caller caller, const time_t* time) {
+  static thread_local char text[26];
+  return TimeAsTextInto(caller, time, text);
+}
+
 time_t MakeTime(Caller caller, tm* fields) {
   if (HasZoneOfProcess(caller)) return mktime(fields);
   const std::lock_guard lock(LoaderMutex());
@@ -99,6 +109,7 @@ size_t FormatTime(Caller caller, Character* text, size_t size, const Character* 
 
 Replacements TimeZoneReplacements() {
   return {
+      {"ctime", AddressOf(TimeAsText)},    {"ctime_r", AddressOf(TimeAsTextInto)},
       {"localtime", AddressOf(LocalTime)}, {"localtime_r", AddressOf(LocalTimeInto)},
       {"mktime", AddressOf(MakeTime)},     {"strftime", AddressOf(FormatTime<strftime, char>)},
       {"timelocal", AddressOf(MakeTime)},  {"wcsftime", AddressOf(FormatTime<wcsftime, wchar_t>)}};

@@ -4,7 +4,7 @@
 
 namespace torch_deploy::loader {
 
-// For localtime, mktime and strftime, which follow the namespace's TZ.
+// For localtime, ctime, mktime and strftime, which follow the namespace's TZ.
 Replacements TimeZoneReplacements();
 
 }  // namespace torch_deploy::loader

@@ -1,6 +1,7 @@
 """The end of an interpreter: what it gives back, what outlives it, and when it stays."""
 
 import ctypes
+import fcntl
 import gc
 import mmap
 import os
@@ -88,6 +89,18 @@ def wait_in_every_way():
 
 def test_daemon_threads_keep_nothing_whatever_they_wait_for():
     check_leaves_nothing(wait_in_every_way)
+
+
+def wait_for_a_lock(path):
+    start_daemons(lambda: fcntl.lockf(os.open(path, os.O_RDWR), fcntl.LOCK_EX))
+    time.sleep(0.2)
+
+
+def test_a_thread_that_waits_for_a_file_lock_leaves_no_descriptor(tmp_path):
+    with torch_deploy.Pool(devices="cpu") as holder:
+        descriptor = holder.submit(os.open, tmp_path / "file", os.O_RDWR | os.O_CREAT).result()
+        holder.submit(fcntl.lockf, descriptor, fcntl.LOCK_EX).result()
+        check_leaves_nothing(wait_for_a_lock, tmp_path / "file", pools=1)
 
 
 def test_daemon_threads_that_hold_the_standard_streams_do_not_abort_the_host():

@@ -24,7 +24,6 @@ def handling(*numbers):
         "os.waitpid(os.posix_spawnp('grep', command, {}), 0)",
         "os.spawnvp(os.P_WAIT, 'grep', command)",
         "os.system('exec ' + ' '.join(command))",
-        "os.execvp('grep', command)",
     ],
 )
 def test_a_program_starts_with_no_signal_blocked(start):

@@ -127,6 +127,9 @@ def enter_zone(zone):
 def clock():
     summer = time.localtime(1_720_000_000)
     texts = time.strftime("%H:%M %Z %z %s %%s", summer), time.strftime("%Z %s", tuple(summer))
+    ctime = ctypes.CDLL(None).ctime
+    ctime.restype = ctypes.c_char_p
+    texts += (ctime(ctypes.byref(ctypes.c_long(0))),)
     return texts, time.mktime(summer), time.tzname, time.timezone
 
 

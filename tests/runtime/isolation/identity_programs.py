@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import resource
 import subprocess
+import threading
 import time
 from pathlib import Path
 
@@ -16,6 +17,7 @@ LIBC = ctypes.CDLL(None)
 
 
 def pids():
+    assert LIBC.tgkill(os.getpid(), threading.get_native_id(), 0) == 0
     return {os.getpid(), in_thread(os.getpid), LIBC.getpid(), LIBC.syscall(39)}
 
 
@@ -121,8 +123,10 @@ def burn():
 
 def processor_times():
     own, children = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    ticks = os.times()
-    return time.process_time(), sum(own[:2]), sum(ticks[:2]), sum(children[:2]), sum(ticks[2:4])
+    fields = Path(f"/proc/{os.getpid()}/stat").read_text().rpartition(") ")[2].split()
+    as_psutil = [int(each) / os.sysconf("SC_CLK_TCK") for each in fields[11:15]]
+    pairs = own[:2], children[:2], os.times()[:2], os.times()[2:4], as_psutil[:2], as_psutil[2:]
+    return time.process_time(), *map(sum, pairs)
 
 
 def burn_in_child():
@@ -144,7 +148,9 @@ def a_worker_counts_the_time_of_its_own_threads_and_children(start):
 
 
 def file_limits():
-    return resource.getrlimit(resource.RLIMIT_NOFILE), subprocess.getoutput("ulimit -n")
+    os.system("ulimit -n > limit")
+    of_children = subprocess.getoutput("ulimit -n"), Path("limit").read_text()
+    return resource.getrlimit(resource.RLIMIT_NOFILE), of_children
 
 
 @row("limit on open files")
@@ -169,6 +175,11 @@ def change_user():
 @refused("session, process group, terminal", "shares the host's session")
 def leave_the_session():
     os.setsid()
+
+
+@refused("`exec`", "would replace the host's program")
+def replace_the_program():
+    os.execvp("false", ["false"])
 
 
 def child_leaves_the_session():

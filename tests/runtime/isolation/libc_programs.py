@@ -2,15 +2,18 @@
 
 import contextlib
 import ctypes
+import fcntl
 import grp
 import os
 import pwd
+import selectors
 import socket
 import subprocess
 import sys
 import syslog
 import tempfile
 import threading
+import time
 from pathlib import Path
 
 from tests.runtime.isolation.table import attempt, row
@@ -159,6 +162,73 @@ def a_worker_redirects_its_own_input(start):
     Path("input").write_text("one two")
     before = os.fstat(0).st_ino
     return start()(read_input, "input"), os.fstat(0).st_ino == before
+
+
+def wait_for_input():
+    reader, writer = os.pipe()
+    os.dup2(reader, 0)
+    seen = []
+    for _ in range(2):
+        for kind in (selectors.SelectSelector, selectors.PollSelector, selectors.EpollSelector):
+            with kind() as selector:
+                selector.register(0, selectors.EVENT_READ)
+                selector.register(writer, selectors.EVENT_WRITE)
+                seen.append(sorted((key.fd == 0, events) for key, events in selector.select(0)))
+        os.write(writer, b"x")
+    return seen
+
+
+def use_output_as_a_file():
+    os.dup2(os.open("output", os.O_RDWR | os.O_CREAT), 1)
+    os.pwrite(1, b"one two", 0)
+    os.fchmod(1, 0o640)
+    fcntl.flock(1, fcntl.LOCK_EX)
+    with open("/proc/self/fd/1") as again:
+        is_locked = attempt(fcntl.flock, again, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return os.pread(1, 3, 4), again.read(), os.stat("output").st_mode, is_locked
+
+
+@row("descriptors 0, 1 and 2")
+def a_redirected_stream_works_as_any_descriptor(start):
+    worker = start()
+    return worker(wait_for_input), worker(use_output_as_a_file)
+
+
+def start_filter():
+    kept.append(subprocess.Popen("cat", stdin=subprocess.PIPE))
+    kept.append(open("lock", "w"))  # noqa: SIM115
+    fcntl.flock(kept[-1], fcntl.LOCK_EX)
+
+
+def finish_filter():
+    kept.pop().close()
+    kept[-1].communicate(timeout=30)
+    with open("lock") as file:
+        return kept.pop().returncode, attempt(fcntl.flock, file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def fork_idle_child():
+    if (child := os.fork()) == 0:
+        time.sleep(60)
+        os._exit(0)
+    return child
+
+
+def end_child(child):
+    os.kill(child, 9)
+    os.waitpid(child, 0)
+
+
+@row("other descriptors")
+def a_child_of_another_worker_or_of_the_host_keeps_no_pipe_or_lock_open(start):
+    worker, other = start(), start()
+    worker(start_filter)
+    others, hosts = other(fork_idle_child), fork_idle_child()
+    try:
+        return worker(finish_filter)
+    finally:
+        other(end_child, others)
+        end_child(hosts)
 
 
 def leave_open(folder):

@@ -121,6 +121,35 @@ def test_flags_and_the_script_reach_an_interpreter_and_its_children(run):
     assert result.stdout == "[True, True]\n", result.stderr
 
 
+@pytest.mark.parametrize("name", ["exit", "_exit", "quick_exit"])
+def test_an_exit_in_native_code_is_a_crash_that_the_host_sees(run, name):
+    source = f"""
+        import resource
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        call = "__import__('ctypes').CDLL(None).{name}(0)"
+        print(type(torch_deploy.Pool().submit(eval, call).exception()).__name__)
+    """
+    result = run(source)
+    assert result.stdout == "PoolBroken\n"
+    assert "has called exit(0) in an interpreter" in result.stderr
+
+
+def test_an_interpreter_that_asks_to_die_with_its_parent_does_not_kill_the_host(run):
+    source = """
+        import time
+        reader, writer = os.pipe()
+        if os.fork():
+            os._exit(len(os.read(reader, 1)))
+        parent, pool = os.getppid(), torch_deploy.Pool()
+        pool.submit(eval, "__import__('ctypes').CDLL(None).prctl(1, 9)").result()
+        os.write(writer, b"x")
+        while os.getppid() == parent:
+            time.sleep(0.01)
+        print(pool.submit(abs, -1).result())
+    """
+    assert run(source).stdout == "1\n"
+
+
 LEAVE_WORK = """
     import atexit, threading, time
     def leave_work(seconds):

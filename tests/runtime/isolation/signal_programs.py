@@ -104,7 +104,10 @@ def a_handler_runs_in_an_idle_worker(start):
 def dispositions():
     numbers = signal.SIGINT, signal.SIGTERM, signal.SIGPIPE, signal.SIGXFSZ, signal.SIGUSR2
     ignored = subprocess.check_output(["grep", "SigIgn", "/proc/self/status"])
-    return [repr(signal.getsignal(each)) for each in numbers], ignored
+    os.system("grep SigIgn /proc/self/status > ignored")
+    # glibc's posix_spawn, which its system() uses, also ignores two signals of its own.
+    standard = int(Path("ignored").read_text().split()[1], 16) % (1 << 31)
+    return [repr(signal.getsignal(each)) for each in numbers], ignored, standard
 
 
 @row("signal handlers")
@@ -305,7 +308,7 @@ def dump_on_signal():
     return status, Path("dump").read_text().count("in dump_on_signal")
 
 
-@row("crashes, `exec`, C's `exit`")
+@row("crashes, C's `exit`")
 def a_workers_fault_handlers_work_and_end_with_it(start):
     worker = start()
     seen = worker(dump_on_signal)

@@ -23,12 +23,15 @@ _SHARED = (
     "Cannot call {}: an interpreter shares the host's {}. Make that change in the host, or in a"
     " child process"
 )
+_EXEC = "Cannot call {}: it would replace the host's program. Start a child process instead"
 
 
 def explain() -> None:
     for what, names in _HOSTS.items():
         for name in names.split():
             name_the_cause([os, posix], name, _SHARED.format(name, what))
+    for name in ("execv", "execve"):
+        name_the_cause([os, posix], name, _EXEC.format(name))
     if "resource" in sys.builtin_module_names or "resource" in sys.modules:
         with _explaining_limits(__import__("resource")):
             pass
@@ -63,5 +66,7 @@ def name_the_cause(modules: list[ModuleType], name: str, message: str) -> None:
                 raise
             raise ValueError(message) from None
 
+    if function in os.supports_fd:
+        os.supports_fd.add(explained)
     for module in modules:
         setattr(module, name, explained)

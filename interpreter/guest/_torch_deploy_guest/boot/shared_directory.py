@@ -67,5 +67,4 @@ for _name in ("chdir", "fchdir"):
     _cause = _CAUSE.format("working directory", "use absolute paths")
     refusals.name_the_cause([os, posix], _name, f"Cannot change the directory: {_cause}")
 os.umask = posix.umask = _umask
-os.supports_fd.add(os.chdir)
 os.register_at_fork(after_in_child=_apply_umask_in_child)
