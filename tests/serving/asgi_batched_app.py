@@ -117,3 +117,9 @@ async def arrays():
     rows = numpy.arange(6).reshape(3, 2)
     results = await asyncio.gather(double.submit(rows), double_twice.submit(rows[:1]))
     return [each.tolist() for each in results]
+
+
+@app.get("/large_arrays")
+async def large_arrays():
+    for _ in range(100):
+        await double.submit(numpy.ones((1, 1 << 17)))

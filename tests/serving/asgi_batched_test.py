@@ -14,7 +14,7 @@ import pytest
 import torch_deploy
 
 from tests.serving.asgi_clients import SERVING, ask, connection, get, installed, start, write_app
-from tests.serving.servers import free_port
+from tests.serving.servers import free_port, memory_mib
 
 LATE_APP = """
 import fastapi
@@ -116,6 +116,15 @@ def test_the_calls_of_all_workers_join_and_each_gets_its_own_rows(serve, tmp_pat
         assert {file.suffix for file in tmp_path.glob("ended.*")} == {
             f".SpawnProcess-{number}" for number in (1, 2, 3)
         }
+
+
+def test_the_arrays_of_arguments_and_results_are_freed(serve):
+    with serve("--interpreters=1") as server:
+        answer(port := server.wait_for_log(SERVING), "/arrays")
+        before = memory_mib(server.process.pid)
+        for _ in range(3):  # In all, 300 MiB cross each way.
+            answer(port, "/large_arrays")
+        server.wait_until(lambda: memory_mib(server.process.pid) < before + 100)
 
 
 def test_no_call_fails_while_workers_retire_and_the_app_is_reloaded(serve, tmp_path):

@@ -9,6 +9,7 @@ import os
 import pickle
 import socket
 import threading
+import time
 from typing import TYPE_CHECKING, Any
 
 import torch_deploy
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 # By default. Preparing a request for the GPU takes about as long as its HTTP does. So where the
 # workers would fill the cores, this gives each of the two jobs half of them.
 _WORKERS_PER_BATCH_INTERPRETER_ON_A_GPU = 2
+_SECONDS_BETWEEN_FREEING = 0.05
 
 
 class Definitions:
@@ -87,6 +89,8 @@ class BatchCalls(Definitions):
                 number = self._channel.recv(32)
             except ConnectionError:
                 number = b""
+            if not self._clients:
+                threading.Thread(target=_free_tensors, name="freeing", daemon=True).start()
             # There is no answer if the process is leaving before they have started.
             self._clients[function] = _Client(self, int(number), function) if number else None
 
@@ -97,19 +101,33 @@ class BatchCalls(Definitions):
         if asyncio._get_running_loop() is not self._loop or not self._loop:
             return client.submit(*args, **kwargs)
         if not self._loop_calls:
-            self._loop_calls = _guest_module("loop_calls").LoopCalls()
+            self._loop_calls = _guest_module("calls.loop_calls").LoopCalls()
         return self._loop_calls.submit(client, args, kwargs)
 
 
 def _guest_module(name: str) -> Any:
-    return importlib.import_module(f"_torch_deploy_guest.calls.{name}")
+    return importlib.import_module(f"_torch_deploy_guest.{name}")
+
+
+def _free_tensors() -> None:
+    """Those of arguments and results. A pool frees them between calls, but a worker is one call."""
+    ask_host = importlib.import_module("_torch_deploy_native").ask_host
+    device, nothing = _guest_module("devices.chosen").device, (b"", list[Any](), list[Any]())
+    while True:
+        time.sleep(_SECONDS_BETWEEN_FREEING)
+        if ask_host("take_released", b"", nothing):
+            device.synchronize()  # Kernels may still read them.
+        ask_host("drop_released", b"", nothing)
 
 
 class _Client:
     def __init__(self, calls: BatchCalls, number: int, function: Function) -> None:
         pad, batch_args = function._options["pad"], function._options["batch_args"]
         row_keys = [*(pad.fill if pad else ()), *(batch_args or ())]
-        self._calls, self._client = calls, _guest_module("clients").Client(number, "", row_keys)
+        self._calls, self._client = (
+            calls,
+            _guest_module("calls.clients").Client(number, "", row_keys),
+        )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._client(*args, **kwargs)
