@@ -137,18 +137,22 @@ def install(python: str, wheel: Path, stem: str, options: list[str]) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="bazel run NAME.develop --", description=__doc__)
-    parser.add_argument("description", type=Path, help=argparse.SUPPRESS)
+    parser = argparse.ArgumentParser(
+        prog="bazel run NAME.develop --",
+        description=__doc__,
+        epilog="Options after the Python go to pip, such as --no-deps.",
+        allow_abbrev=False,
+    )
     parser.add_argument("--wheel-folder", type=Path, help="only write the editable wheel there")
     parser.add_argument("python", nargs="?", help="the Python of the environment to install into")
-    parser.add_argument("options", nargs=argparse.REMAINDER, help="for pip, such as --no-deps")
-    given = parser.parse_args()
+    # The launcher passes the first argument.
+    given, options = parser.parse_known_args(sys.argv[2:])
     if "BUILD_WORKSPACE_DIRECTORY" not in os.environ:
         sys.exit("Start this with `bazel run`, which tells it where the workspace is.")
     if not given.python and not given.wheel_folder:
         parser.error("name the Python to install into, such as .venv/bin/python")
 
-    path = given.description.resolve()
+    path = Path(sys.argv[1]).resolve()
     os.chdir(next(each for each in path.parents if each.name == "bazel-out").parent)
     description = read_description(path)
     if given.wheel_folder:
@@ -157,7 +161,7 @@ def main() -> None:
         return
     with tempfile.TemporaryDirectory() as scratch:
         wheel = write_editable_wheel(description, Path(scratch))
-        install(given.python, wheel, description["stem"], given.options)
+        install(given.python, wheel, description["stem"], options)
     print(
         f"Installed {description['stem']}. After an edit to C++: bazel build {description['label']}"
     )

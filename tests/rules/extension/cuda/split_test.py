@@ -71,3 +71,11 @@ def test_code_that_asks_which_architectures_are_built_is_refused(tmp_path):
     result = replay.run(stage(replay, "front"), options=options)
     assert result.returncode
     assert f"{header} uses __CUDA_ARCH_LIST__" in result.stderr
+
+
+def test_a_unity_group_is_split_as_one_source():
+    (archive,) = Path("tests/rules/extension/cuda").glob("libgrouped.*")
+    assert run("ar", "t", archive).stdout.split() == ["group.cu.o", "group.cu.fatbin.o"]
+    symbols = run("nm", "--demangle", "--defined-only", archive).stdout
+    assert " T launch\n" in symbols
+    assert " T fill" in symbols

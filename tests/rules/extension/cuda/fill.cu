@@ -1,0 +1,1 @@
+__global__ void fill(int* value) { *value = 1; }
