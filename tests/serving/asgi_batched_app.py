@@ -95,7 +95,9 @@ def in_a_thread(text: str):
 
 @app.get("/blocking")
 async def blocking_the_loop(text: str):
-    return describe([text])[0]
+    (row,) = describe.submit([text]).result()
+    assert describe([text])[0]["ran_in"] == row["ran_in"]
+    return row
 
 
 @app.get("/own_loop")

@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import os
+import select
+import time
 from typing import Any
 
 from _torch_deploy_wire.errors import PoolClosed
@@ -11,12 +13,18 @@ from _torch_deploy_guest.calls import clients
 
 
 class _Future(asyncio.Future[Any]):
-    __slots__ = "id", "pending"
+    __slots__ = "calls", "id"
+    calls: "LoopCalls"
     id: int
-    pending: dict[int, "_Future"]
+
+    def result(self, timeout: float | None = None) -> Any:
+        """It blocks the loop until the call has ended, as that of a concurrent future would."""
+        if not self.done():
+            self.calls._wait_for(self, timeout)
+        return super().result()
 
     def cancel(self, msg: Any = None) -> bool:
-        if self.pending.pop(self.id, None):
+        if self.calls._pending.pop(self.id, None):
             with contextlib.suppress(PoolClosed):
                 clients.ask("cancel", self.id)
         return super().cancel(msg)
@@ -46,8 +54,19 @@ class LoopCalls:
         id = next(clients.ids)
         clients.begin("post", id, *client._request(args, kwargs))
         future = self._pending[id] = _Future(loop=self.loop)
-        future.id, future.pending = id, self._pending
+        future.calls, future.id = self, id
         return future
+
+    def _wait_for(self, future: _Future, timeout: float | None) -> None:
+        if asyncio._get_running_loop() is not self.loop:
+            raise RuntimeError("A call that an event loop has made can be waited for only there.")
+        start, bell = time.monotonic(), select.poll()
+        bell.register(self._bell, select.POLLIN)
+        while not future.done():
+            left = None if timeout is None else 1000 * max(start + timeout - time.monotonic(), 0)
+            if not bell.poll(left):
+                raise TimeoutError
+            self._collect()
 
     def _collect(self) -> None:
         try:
