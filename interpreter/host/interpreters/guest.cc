@@ -254,8 +254,16 @@ const TdMessage* Guest::OnAsk(void* context, const char* service, TdBytes key,
   const bool is_own_thread = pthread_equal(pthread_self(), self.thread_);
   const Visit visit(self, is_own_thread);
   if (!visit.table() && !is_own_thread) return nullptr;
+  // A guest whose other threads still release tensors takes them first, then waits for its kernels,
+  // and then drops only those. "take_released" answers if there are any.
+  static thread_local std::optional<std::vector<Tensor>> taken;
+  if (service == std::string_view("take_released")) {
+    static constexpr TdMessage kEmpty{};
+    taken = self.TakeReleased();
+    return taken->empty() ? nullptr : &kEmpty;
+  }
   if (service == std::string_view("drop_released")) {
-    self.TakeReleased();
+    if (!std::exchange(taken, std::nullopt)) self.TakeReleased();
     self.ReleaseUnused(visit.table());
     return nullptr;
   }
