@@ -65,6 +65,8 @@ def _streams_of(tensors: list[Any], cuda_stream: Any) -> list[tuple[Any, Any]]:
 
 def unpack_result(message: Message, make_handle: Callable[[native.Target], Any]) -> Any:
     data, capsules, objects = message
+    if not capsules and not objects:
+        return framing.unframe(data, capsules)[0]
     carriers = [take_over(import_tensor(capsule, flags), flags) for capsule, flags in capsules]
     value, was_pickled, _ = framing.unframe(data, carriers, lambda at, _: make_handle(objects[at]))
     return value if was_pickled else value[0]

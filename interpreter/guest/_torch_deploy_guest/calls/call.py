@@ -54,9 +54,13 @@ class Call:
 
     def receive(self) -> None:
         """Takes the tensors in, and imports what is called."""
+        if self._capsules or self.request.stream is not None:
+            self._receive_tensors()
+        self.locate()
+
+    def _receive_tensors(self) -> None:
         request, tensors = self.request, [import_tensor(*capsule) for capsule in self._capsules]
-        if tensors or request.stream is not None:
-            self._devices = device.receive(tensors, request.stream)
+        self._devices = device.receive(tensors, request.stream)
         for tensor, (_, flags) in zip(tensors, self._capsules, strict=True):
             if request.operation == "update":  # The host keeps these, to repeat it.
                 flags = GIVEN
@@ -66,7 +70,6 @@ class Call:
             if not flags & GIVEN:
                 lending.mark_lent(tensor)
             self._carriers.append((tensor, flags))
-        self.locate()
 
     def locate(self) -> None:
         if self.request.target or self.request.path:
