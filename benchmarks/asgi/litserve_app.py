@@ -32,15 +32,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--port", type=int, required=True)
     parser.add_argument("--workers", type=int, required=True, help="processes for HTTP")
-    parser.add_argument("--model-workers", type=int, default=4, help="processes for each model")
+    parser.add_argument("--model-workers", type=int, default=6, help="processes for each model")
     parser.add_argument("--max-batch", type=int, default=64)
-    parser.add_argument("--max-wait", type=float, default=0.002)
+    parser.add_argument("--max-wait", type=float, default=0.005)
     parser.add_argument("--fast-queue", action=argparse.BooleanOptionalAction, default=True)
     options = parser.parse_args()
     apis = [
         Api(job, max_batch_size=options.max_batch, batch_timeout=options.max_wait)
         for job in os.environ["JOBS"].split()
-        if job in ("embed", "classify")
     ]
     server = litserve.LitServer(
         apis,

@@ -50,13 +50,22 @@ class Run:
         print(f"{self.host}: {route}: {cause}", flush=True)
 
     def measure(self) -> None:
-        options, is_ours = self._options, self.host.startswith("ours")
-        routes = [r for r in options.routes if "batched" in r or "litserve" not in self.host]
+        with self._clients:
+            if not self.host.startswith("litserve"):
+                return self._measure_server(self.host, self._options.routes)
+            # An idle model's workers poll the process that has all the queues, and slow the others.
+            for route in self._options.routes:
+                if "batched" in route:
+                    self._measure_server(f"{self.host} JOBS={route.split('/')[1]}", [route])
+        return None
+
+    def _measure_server(self, host: str, routes: list[str]) -> None:
+        options, is_ours = self._options, host.startswith("ours")
         kinds = [route.split("/")[2] for route in routes]
         is_batched = any("batched" in kind for kind in kinds)
         gpu_before = hosts.gpu_mib()
-        serving = hosts.served(self.host, options.workers, is_batched, self._log)
-        with self._clients, serving as (self._server, seconds):
+        serving = hosts.served(host, options.workers, is_batched, self._log)
+        with serving as (self._server, seconds):
             self._note("seconds until all workers serve", seconds)
             if is_ours:
                 self._note("seconds until all have shared", self._server.wait_for("Serving "))
