@@ -11,4 +11,4 @@ from tests.runtime.isolation import (  # noqa: F401
     signal_programs,
     worker_programs,
 )
-from tests.runtime.isolation.table import PROGRAMS, REFUSED, ROWS  # noqa: F401
+from tests.runtime.isolation.table import OF_ROWS, PROGRAMS, REFUSED, ROWS  # noqa: F401

@@ -1,29 +1,10 @@
 """Code that is right in a spawned ProcessPoolExecutor is right in a Pool."""
 
-import contextlib
-import multiprocessing
-import os
-from concurrent.futures import ProcessPoolExecutor
-from unittest import mock
-
 import pytest
 import torch_deploy
 
 from tests.runtime.isolation.all_programs import PROGRAMS, REFUSED
-from tests.runtime.isolation.table import Worker
-
-
-def spawned():
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-
-
-def outcome(program, open_executor, folder):
-    folder.mkdir()
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(contextlib.chdir(folder))
-        stack.enter_context(mock.patch.dict(os.environ))
-        stack.callback(os.umask, os.umask(0o022))
-        return program(lambda: Worker(stack.enter_context(open_executor())))
+from tests.runtime.isolation.table import outcome, spawned
 
 
 @pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.__name__)

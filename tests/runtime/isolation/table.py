@@ -5,9 +5,16 @@ in an empty working directory, and may change the host's environment and umask. 
 of the table in docs/serving/host-process.md that it checks.
 """
 
+import contextlib
+import multiprocessing
+import os
 import time
+from concurrent.futures import ProcessPoolExecutor
+from unittest import mock
 
 PROGRAMS = []
+# Those that check a row. The others check what only a Python host hands down.
+OF_ROWS = []
 # What a worker process may do, and an interpreter refuses with a message that has these words.
 REFUSED = []
 ROWS = set()
@@ -20,7 +27,12 @@ def program(function):
 
 def row(*names):
     ROWS.update(names)
-    return program
+
+    def add(function):
+        OF_ROWS.append(function)
+        return program(function)
+
+    return add
 
 
 def refused(name, words):
@@ -43,6 +55,19 @@ class Worker:
 
     def __call__(self, function, *args):
         return self.submit(function, *args).result(timeout=60)
+
+
+def spawned():
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def outcome(program, open_executor, folder):
+    folder.mkdir()
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(contextlib.chdir(folder))
+        stack.enter_context(mock.patch.dict(os.environ))
+        stack.callback(os.umask, os.umask(0o022))
+        return program(lambda: Worker(stack.enter_context(open_executor())))
 
 
 def attempt(function, *args):
