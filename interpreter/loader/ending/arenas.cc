@@ -26,7 +26,7 @@ bool IsAllocatorGlibcs() {
   return libc && dlsym(libc, "malloc") == dlsym(ProgramHandle(), "malloc");
 }
 
-// Replaces seeds with pieces of their arena, the largest first.
+// Replaces seeds with pieces of their arena, the largest first. The newest piece ends up last.
 void TakeTop(std::vector<void*>& seeds, const std::function<bool(uintptr_t)>& was_used) {
   size_t size = kLargestPiece;
   for (auto seed = seeds.rbegin(); seed != seeds.rend() && size >= kSmallestPiece; ++seed) {
@@ -39,7 +39,9 @@ void TakeTop(std::vector<void*>& seeds, const std::function<bool(uintptr_t)>& wa
       *seed = realloc(piece, 1);
       continue;
     }
-    DiscardPages(*seed = piece, size);
+    DiscardPages(piece, size);
+    *seed = piece;
+    std::swap(*seed, seeds.back());
     if (!was_used(reinterpret_cast<uintptr_t>(piece))) return;  // The arena has grown past it.
   }
 }
@@ -75,9 +77,11 @@ void Arenas::TakeTops(const std::function<bool(uintptr_t)>& was_used) {
 void Arenas::Trim() {
   RenewThreadCache();
   malloc_trim(0);
-  for (const auto& [region, blocks] : std::exchange(blocks_, {})) {
-    std::for_each(blocks.begin(), blocks.end(), free);
-  }
+  // Each piece has a header, which may keep a huge page. The newest keeps the others from the top.
+  for (const auto& [region, blocks] : blocks_)
+    std::for_each(blocks.begin(), blocks.end() - 1, free);
+  malloc_trim(0);
+  for (const auto& [region, blocks] : std::exchange(blocks_, {})) free(blocks.back());
 }
 
 void DiscardPages(void* block, size_t size) {

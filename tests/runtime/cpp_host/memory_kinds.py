@@ -1,10 +1,24 @@
 """What this process's resident memory consists of, so that a test can say what has stayed."""
 
 import ctypes
+import mmap
 import re
 from pathlib import Path
 
 _ARENA_SIZE = 64 << 20
+
+
+def _field_kib(path, name):
+    return int(re.search(rf"^{name}:\s+(\d+)", Path(path).read_text(), re.MULTILINE)[1])
+
+
+def smallest_resident_kib():
+    """What one byte in use adds. Where that is a huge page, so does each small block that stays."""
+    count, distance = 64, 4 << 20
+    with mmap.mmap(-1, count * distance, mmap.MAP_PRIVATE) as memory:
+        before = _field_kib("/proc/self/status", "VmRSS")
+        memory[::distance] = bytes(count)
+        return (_field_kib("/proc/self/status", "VmRSS") - before) / count
 
 
 def _malloc_totals():
@@ -23,8 +37,8 @@ def _malloc_totals():
     return sizes["current"] - sizes["fast"] - sizes["rest"], sizes["mmap"]
 
 
-def _kind_of(start, name, flags, follows_guard):
-    if name == "[heap]" or (not name and "nr" in flags and start % _ARENA_SIZE == 0):
+def _kind_of(start, name, flags, guard_end, arena_end):
+    if name == "[heap]" or (not name and start < arena_end):
         return "malloc's arenas"
     if name.startswith("/dev/nvidia"):
         return "the GPU driver's mappings"
@@ -32,12 +46,12 @@ def _kind_of(start, name, flags, follows_guard):
         return "shared memory and memfds"
     if name.startswith("/"):
         return "libraries' data"
-    return "stacks" if follows_guard else "other anonymous pages"
+    return "stacks" if start == guard_end else "other anonymous pages"
 
 
 def resident_mib():
-    """By kind. Those in brackets are no part of "all": the page cache, and sizes of blocks."""
-    kinds, cached, guard_end = {}, 0, None
+    """By kind. Those in brackets are other measures, and no part of "all"."""
+    kinds, cached, guard_end, arena_end = {}, 0, None, 0
     mappings = re.findall(
         r"^(\w+)-(\w+) (\S+) \S+ \S+ \d+ *([^\n]*)\n"
         r".*?^Rss: +(\d+).*?^Anonymous: +(\d+).*?^VmFlags:([^\n]*)",
@@ -46,7 +60,9 @@ def resident_mib():
     )
     for first, last, access, name, resident, anonymous, flags in mappings:
         start, end = int(first, 16), int(last, 16)
-        kind = _kind_of(start, name, flags.split(), start == guard_end)
+        if start % _ARENA_SIZE == 0 and access == "rw-p" and not name:
+            arena_end = start + _ARENA_SIZE
+        kind = _kind_of(start, name, flags.split(), guard_end, arena_end)
         own = int(anonymous if kind == "libraries' data" else resident)
         kinds[kind] = kinds.get(kind, 0) + own / 1024
         cached += (int(resident) - own) / 1024
@@ -56,6 +72,7 @@ def resident_mib():
         "all": sum(kinds.values()),
         **kinds,
         "(files' cached pages)": cached,
+        "(the machine's anonymous pages)": _field_kib("/proc/meminfo", "AnonPages") / 1024,
         "(blocks in arenas)": in_arenas,
         "(blocks with own mappings)": mapped,
     }

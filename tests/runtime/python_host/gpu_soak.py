@@ -17,7 +17,7 @@ from pathlib import Path
 import torch
 import torch_deploy
 
-from tests.runtime.cpp_host.memory_kinds import resident_mib
+from tests.runtime.cpp_host.memory_kinds import resident_mib, smallest_resident_kib
 
 MOST_LEFT = {"GPU MiB": 1, "all": 3, "descriptors": 0, "threads": 0}
 KINDS = ["distilbert", "resnet"]
@@ -145,6 +145,7 @@ def main():
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     options = parser.parse_args()
     torch.set_num_threads(1)
+    print(f"Resident memory is counted in steps of about {smallest_resident_kib():.0f} KiB.")
     with tempfile.TemporaryDirectory() as folder:
         soak(options, Path(folder))
 
