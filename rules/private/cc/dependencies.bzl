@@ -113,6 +113,9 @@ def _descriptions(target):
     return {each: None for each in target[_BelowInfo].descriptions.to_list()}
 
 def _chosen(variant, outer, unchanged, wanted):
+    if CcInfo not in wanted:
+        fail(("`deps` has {}, which is not a C++ library. For numpy's C headers, depend on @pytorch//:numpy_headers, and for " +
+              "nanobind on @pytorch//:nanobind. A Python library belongs in the `deps` of the py_library that uses this target.").format(wanted.label))
     if TorchLibraryInfo in wanted and variant == "cpu":
         wanted = unchanged
     for each in (outer, unchanged):
@@ -120,19 +123,12 @@ def _chosen(variant, outer, unchanged, wanted):
             return each
     return wanted
 
-def _check_are_cc(deps):
-    for dep in deps:
-        if CcInfo not in dep:
-            fail(("`deps` has {}, which is not a C++ library. For numpy's C headers, depend on @pytorch//:numpy_headers, and for " +
-                  "nanobind on @pytorch//:nanobind. A Python library belongs in the `deps` of the py_library that uses this target.").format(dep.label))
-
 def dependencies(ctx, *variants):
     """Returns the targets that these variants depend on. The rule needs DEPENDENCY_ATTRIBUTES."""
     splits = ctx.split_attr.deps
 
     # A split that changes nothing has no keys.
     unchanged = splits.get(_UNCHANGED, ctx.attr.deps)
-    _check_are_cc(unchanged)
     return [
         _chosen(variant, *same_label)
         for variant in variants
