@@ -1,5 +1,5 @@
 load("@rules_python//python:defs.bzl", "py_library")
-load("@rules_pytorch//rules:defs.bzl", "torch_extension")
+load("@rules_pytorch//rules:defs.bzl", "torch_extension", "torch_precompiled_header")
 
 package(default_visibility = ["//visibility:public"])
 
@@ -19,6 +19,16 @@ py_library(
     deps = LIBRARIES,
 )
 
+torch_precompiled_header(
+    name = "torch_headers",
+    # These sources use no pybind11, which torch/torch.h would otherwise compile into each.
+    copts = ["-UTORCH_API_INCLUDE_EXTENSION_H"],
+    headers = [
+        "torch/script.h",
+        "torch/torch.h",
+    ],
+)
+
 [
     torch_extension(
         name = name,
@@ -33,11 +43,7 @@ py_library(
             "csrc/**/*.cuh",
             "csrc/**/*.h",
         ]),
-        copts = [
-            # These sources use no pybind11, which torch/torch.h would otherwise compile into each.
-            "-UTORCH_API_INCLUDE_EXTENSION_H",
-            "-Wno-sign-compare",
-        ],
+        copts = ["-Wno-sign-compare"],
         # These sources say WITH_CUDA for either kind of GPU.
         defines = select({
             "@rules_pytorch//rules/config:is_rocm": ["WITH_CUDA"],
@@ -45,8 +51,8 @@ py_library(
         }),
         hip_copts = ["-U__HIP_NO_HALF_CONVERSIONS__"],
         module = "torch_scatter._%s_{variant}" % name,
+        precompiled_header = ":torch_headers",
         strip = True,
-        unity = 2,
         variants = select({
             "@rules_pytorch//rules/config:is_rocm": ["rocm"],
             "//conditions:default": [
