@@ -346,7 +346,7 @@ def test_an_interpreter_that_finishes_takes_what_waits(pool):
         (code.like_bert, (2, 3, 2), Pad({0: 1}), "result has other values"),
         (code.like_bert, (2, 3, 2), Pad({0: 0, 1: 0}), "a call lacks 'attention_mask'"),
         (code.pairs, (2, 3), Pad({0: 0}, trim=[0]), "(1, 2, 3) when padded, but (1, 2, 2)"),
-        (code.as_seen, (2, 3), Pad({0: 0}, trim=["typo"]), "Pad's trim names"),
+        (code.as_seen, (2, 3), Pad({0: 0}, trim=["typo"]), "cut back in Pad's trim"),
         (code.mean, (500, 501), Pad({0: 0}), "result is off by 0.002"),
         (code.mean_in_an_object, (2, 3), Pad({0: 0}), "result[0].mean is off by"),
         (code.noisy_mean, (2, 4), Pad({0: 0}), "result is off by"),
