@@ -34,7 +34,7 @@ bool IsPowerOfTwo(uint64_t number) { return number > 0 && (number & (number - 1)
 bool IsForAnotherProcessor(const Elf64_Ehdr& header) {
   return std::memcmp(header.e_ident, ELFMAG, SELFMAG) == 0 &&
          (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_ident[EI_DATA] != ELFDATA2LSB ||
-          header.e_machine != EM_X86_64);
+          header.e_machine != kMachine);
 }
 
 ElfFile::ElfFile(std::string_view bytes) : bytes_(bytes) {
@@ -85,7 +85,8 @@ void ElfFile::ReadHeader() {
   if (bytes_.substr(0, SELFMAG) != ELFMAG) throw LoadError("the file is not an ELF library");
   header_ = AtOffset<Elf64_Ehdr>(0, 1, "header").data;
   if (IsForAnotherProcessor(*header_)) {
-    throw LoadError("the library is built for another processor than x86-64");
+    throw LoadError(std::string("the library is built for another processor than ") +
+                    kProcessorName);
   }
   if (header_->e_type != ET_DYN) throw LoadError("the file is not a shared library");
   Require(header_->e_phentsize == sizeof(Elf64_Phdr), "program header size");
@@ -97,11 +98,17 @@ void ElfFile::ReadSegments() {
   for (const Elf64_Phdr& segment : segments_) {
     if (segment.p_type != PT_LOAD) continue;
     Require(Fits(segment.p_offset, segment.p_filesz, bytes_.size()), "a segment passes the end");
+    const bool fits_pages = PageDown(segment.p_vaddr) >= memory_size_ &&
+                            segment.p_vaddr % PageSize() == segment.p_offset % PageSize();
+    if (!fits_pages && segment.p_align < PageSize()) {
+      throw LoadError("the library is linked for smaller pages than this system's. Link it with " +
+                      ("-z max-page-size=" + std::to_string(PageSize())));
+    }
     Require(segment.p_filesz <= segment.p_memsz &&
-                Fits(segment.p_vaddr, segment.p_memsz, kAddressLimit) &&
-                PageDown(segment.p_vaddr) >= memory_size_ && (segment.p_flags & PF_R) &&
-                segment.p_vaddr % kPageSize == segment.p_offset % kPageSize,
+                Fits(segment.p_vaddr, segment.p_memsz, kAddressLimit) && fits_pages &&
+                (segment.p_flags & PF_R),
             "segment layout");
+    if (memory_size_ == 0) memory_start_ = PageDown(segment.p_vaddr);
     memory_size_ = PageUp(segment.p_vaddr + segment.p_memsz);
     loaded_file_size_ = std::max<size_t>(loaded_file_size_, segment.p_offset + segment.p_filesz);
   }
@@ -170,15 +177,19 @@ size_t ElfFile::ReadRelocations() {
     for (size_t index = 0; index < table.size; ++index) {
       const Elf64_Rela& relocation = table[index];
       const auto type = ELF64_R_TYPE(relocation.r_info);
-      Require(type == R_X86_64_RELATIVE || index >= relative_count, "relocation type");
+      Require(type == kRelative || index >= relative_count, "relocation type");
       symbol_count = std::max<size_t>(symbol_count, ELF64_R_SYM(relocation.r_info) + 1);
-      if (type == R_X86_64_NONE) continue;
-      Require(IsMapped(relocation.r_offset, sizeof(uint64_t), writable), "relocation target");
-      if (type == R_X86_64_IRELATIVE ||
-          (type == R_X86_64_RELATIVE && relocation.r_offset - constructors < constructors_size)) {
+      if (type == kNoRelocation) continue;
+      const size_t words = type == kTlsDescriptor ? 2 : 1;
+      Require(IsMapped(relocation.r_offset, words * sizeof(uint64_t), writable),
+              "relocation target");
+      if (type == kIndirect ||
+          (type == kRelative && relocation.r_offset - constructors < constructors_size)) {
         Require(IsMapped(relocation.r_addend, 1, PF_X), "constructor or resolver");
       }
-      runs_code_to_relocate_ |= type == R_X86_64_IRELATIVE;
+      runs_code_to_relocate_ |= type == kIndirect;
+      has_tls_descriptors_ |= type == kTlsDescriptor;
+      needs_static_tls_ |= type == kStaticTlsOffset;
     }
   }
   return symbol_count;

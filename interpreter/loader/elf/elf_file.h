@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "interpreter/loader/elf/processor.h"
+
 namespace torch_deploy::loader {
 
 template <class T>
@@ -21,8 +23,8 @@ struct Table {
 
 bool IsForAnotherProcessor(const Elf64_Ehdr& header);
 
-// A view of an x86-64 shared library. Every table, index and name that it hands out has been
-// checked against the file's bounds. Only Section() needs section headers.
+// A view of a shared library for this processor. Every table, index and name that it hands out has
+// been checked against the file's bounds. Only Section() needs section headers.
 class ElfFile {
  public:
   // Throws LoadError. `bytes` must be aligned to 8, and outlive this object.
@@ -44,6 +46,11 @@ class ElfFile {
   // The end of the segments, in the file and in memory.
   size_t loaded_file_size() const { return loaded_file_size_; }
   size_t memory_size() const { return memory_size_; }
+  // Where the first segment's page begins. Below it lies other memory: torch for Arm starts at 4
+  // MiB.
+  size_t memory_start() const { return memory_start_; }
+  // Whether it reaches thread-local variables by descriptors, and none by a fixed offset.
+  bool has_optional_static_tls() const { return has_tls_descriptors_ && !needs_static_tls_; }
   bool has_text_relocations() const;
   bool runs_code_to_relocate() const { return runs_code_to_relocate_; }
 
@@ -90,7 +97,10 @@ class ElfFile {
   std::vector<const Elf64_Verneed*> version_needs_;
   std::vector<std::string_view> linker_tables_;
   size_t loaded_file_size_ = 0;
+  size_t memory_start_ = 0;
   size_t memory_size_ = 0;
+  bool has_tls_descriptors_ = false;
+  bool needs_static_tls_ = false;
   bool runs_code_to_relocate_ = false;
 };
 

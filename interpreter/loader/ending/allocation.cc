@@ -83,8 +83,8 @@ void* Noting(Caller caller, Arguments... arguments) {
 
 int PosixMemalign(Caller caller, void** block, size_t alignment, size_t size) {
   // Equal weights can then share their pages.
-  if (size >= kPageSize) {
-    alignment = std::max(alignment, kPageSize);
+  if (size >= PageSize()) {
+    alignment = std::max(alignment, PageSize());
     size = std::max(size, PageUp(size));  // unless that overflows
   }
   const int error = posix_memalign(block, alignment, size);

@@ -32,7 +32,7 @@ void TakeTop(std::vector<void*>& seeds, const std::function<bool(uintptr_t)>& wa
   for (auto seed = seeds.rbegin(); seed != seeds.rend() && size >= kSmallestPiece; ++seed) {
     void* const piece = realloc(*seed, size);
     if (!piece) return;
-    const bool has_own_mapping = malloc_usable_size(piece) > size + kPageSize / 2;
+    const bool has_own_mapping = malloc_usable_size(piece) > size + PageSize() / 2;
     if (has_own_mapping) {
       // What is left is smaller. Freeing a large mapping would raise glibc's thresholds.
       size /= 2;

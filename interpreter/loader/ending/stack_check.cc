@@ -86,25 +86,28 @@ struct Activity {
 };
 
 bool IsSyscallAt(uintptr_t address) {
-  const auto* code = reinterpret_cast<const unsigned char*>(address);
-  return code[0] == 0x0f && code[1] == 0x05;
+  const std::string_view code(reinterpret_cast<const char*>(address), kSystemCallCode.size());
+  return code == kSystemCallCode;
 }
 
 Activity ActivityOf(const ucontext_t& context) {
-  const greg_t* registers = context.uc_mcontext.gregs;
-  const uintptr_t next = registers[REG_RIP];
+  const Registers registers(context);
+  const uintptr_t next = registers.next_instruction, size = kSystemCallCode.size();
   // A call that is not restarted, such as poll or a wait with a time limit, has just failed.
-  if (registers[REG_RAX] == -EINTR && next % kPageSize >= 2 && IsSyscallAt(next - 2)) return {true};
+  if (registers.result == -EINTR && next % PageSize() >= size && IsSyscallAt(next - size)) {
+    return {true};
+  }
   // The others are about to be made again.
   if (!IsSyscallAt(next)) return {};
-  const long number = registers[REG_RAX];
+  const long number = registers.number;
   if (number != SYS_futex) {
     return {std::count(std::begin(kRestartedCalls), std::end(kRestartedCalls), number) > 0, true};
   }
-  const int operation = registers[REG_RSI] & FUTEX_CMD_MASK;
+  const int operation = registers.arguments[1] & FUTEX_CMD_MASK;
   constexpr int kContendedLock = 2;
   return {operation == FUTEX_WAIT || operation == FUTEX_WAIT_BITSET,
-          operation == FUTEX_WAIT && static_cast<int>(registers[REG_RDX]) == kContendedLock, true};
+          operation == FUTEX_WAIT && static_cast<int>(registers.arguments[2]) == kContendedLock,
+          true};
 }
 
 // The frames of a stack, from the innermost.
@@ -165,7 +168,7 @@ StackVerdict CheckThisStack(const ucontext_t* context, const Ranges& own_code,
                             const void* first_function) {
   const Activity activity = context ? ActivityOf(*context) : Activity{true};
   if (!activity.waits) {
-    const uintptr_t address = context->uc_mcontext.gregs[REG_RIP];
+    const uintptr_t address = Registers(*context).next_instruction;
     if (own_code.Contains(address) || runtimes->delicate.Contains(address)) return {};
   }
   Walk walk{own_code, reinterpret_cast<uintptr_t>(first_function), !context};

@@ -1,9 +1,12 @@
 #include "interpreter/loader/ending/thread_status.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 #include <fstream>
 #include <iterator>
+
+#include "interpreter/loader/elf/processor.h"
 
 namespace torch_deploy::loader {
 namespace {
@@ -33,20 +36,19 @@ BlockedCall::BlockedCall(pid_t thread) {
   std::string first;
   file >> first;
   is_running_ = first == "running";
-  for (unsigned long& value : registers_) file >> std::hex >> value;
+  for (uintptr_t& value : arguments_) file >> std::hex >> value;
+  file >> stack_pointer_ >> next_instruction_;
   if (file) number_ = atol(first.c_str());
 }
 
 void BlockedCall::Restart(ucontext_t& context) const {
-  constexpr int kOrder[] = {REG_RDI, REG_RSI, REG_RDX, REG_R10, REG_R8, REG_R9, REG_RSP, REG_RIP};
-  constexpr int kInstructionSize = 2;
-  greg_t* const current = context.uc_mcontext.gregs;
-  if (number_ < 0 || current[REG_RAX] != -EINTR) return;
-  for (size_t at = 0; at < std::size(kOrder); ++at) {
-    if (static_cast<unsigned long>(current[kOrder[at]]) != registers_[at]) return;
+  const Registers now(context);
+  const size_t first = kResultReplacesFirstArgument ? 1 : 0;
+  if (number_ >= 0 && now.result == -EINTR && now.stack_pointer == stack_pointer_ &&
+      now.next_instruction == next_instruction_ &&
+      std::equal(arguments_ + first, std::end(arguments_), now.arguments + first)) {
+    Registers::Repeat(context, number_, arguments_[0]);
   }
-  current[REG_RAX] = number_;
-  current[REG_RIP] -= kInstructionSize;
 }
 
 }  // namespace torch_deploy::loader

@@ -4,6 +4,7 @@
 #include <sys/types.h>
 #include <ucontext.h>
 
+#include <cstdint>
 #include <string>
 
 namespace torch_deploy::loader {
@@ -26,8 +27,8 @@ class BlockedCall {
  private:
   bool is_running_ = false;
   long number_ = -1;
-  // Its six arguments, the stack pointer and the next instruction.
-  unsigned long registers_[8] = {};
+  uintptr_t arguments_[6] = {};
+  uintptr_t stack_pointer_ = 0, next_instruction_ = 0;
 };
 
 }  // namespace torch_deploy::loader

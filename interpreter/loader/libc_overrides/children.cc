@@ -18,6 +18,7 @@
 #include <map>
 #include <mutex>
 
+#include "interpreter/loader/elf/processor.h"
 #include "interpreter/loader/libc_overrides/descriptors.h"
 #include "interpreter/loader/libc_overrides/file_locks.h"
 #include "interpreter/loader/libc_overrides/parent_signals.h"
@@ -26,21 +27,9 @@
 
 // vfork() returns twice on one stack, so its wrapper can have no frame. It keeps its return address
 // in a thread-local variable instead.
-extern "C" [[gnu::visibility("hidden")]] void torch_deploy_vfork();
-asm(R"(
-  .pushsection .text
-  .globl torch_deploy_vfork
-  .hidden torch_deploy_vfork
-torch_deploy_vfork:
-  endbr64
-  pop %rdi
-  call torch_deploy_before_vfork
-  call vfork@PLT
-  mov %eax, %edi
-  call torch_deploy_after_vfork
-  jmp *%rdx
-  .popsection
-)");
+TORCH_DEPLOY_ASSEMBLY_FUNCTION(torch_deploy_vfork,
+                               TORCH_DEPLOY_VFORK_CODE(torch_deploy_before_vfork,
+                                                       torch_deploy_after_vfork));
 
 namespace torch_deploy::loader {
 namespace {

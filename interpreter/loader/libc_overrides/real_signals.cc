@@ -17,6 +17,15 @@ void OnCarrier(int, siginfo_t* info, void* context) {
   }
 }
 
+// qemu-user takes a handler for the highest signals, but can neither block nor deliver them.
+bool Exists(int number) {
+  const sigset_t one = SetOf(Bits(number));
+  sigset_t before, meanwhile;
+  pthread_sigmask(SIG_BLOCK, &one, &before);
+  pthread_sigmask(SIG_SETMASK, &before, &meanwhile);
+  return sigismember(&meanwhile, number);
+}
+
 int TakeCarrier(int flags) {
   struct sigaction action = {};
   action.sa_sigaction = OnCarrier;
@@ -64,7 +73,7 @@ int TakeRealTimeSignal(const struct sigaction& action) {
   for (int number = SIGRTMAX; number >= SIGRTMIN; --number) {
     struct sigaction current;
     const bool is_free = !sigaction(number, nullptr, &current) && current.sa_handler == SIG_DFL;
-    if (is_free && sigaction(number, &action, nullptr) == 0) return number;
+    if (is_free && Exists(number) && sigaction(number, &action, nullptr) == 0) return number;
   }
   return SIGRTMAX;
 }

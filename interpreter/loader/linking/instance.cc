@@ -90,7 +90,9 @@ void* Instance::ValueOf(const Rebinding& rebinding) const {
 }
 
 bool Instance::Contains(const void* address) const {
-  return map && reinterpret_cast<uintptr_t>(address) - map->l_addr < elf().memory_size();
+  if (!map) return false;
+  const uintptr_t offset = reinterpret_cast<uintptr_t>(address) - map->l_addr;
+  return offset >= elf().memory_start() && offset < elf().memory_size();
 }
 
 }  // namespace torch_deploy::loader

@@ -9,6 +9,7 @@
 #include "interpreter/loader/libc_overrides/replacements.h"
 #include "interpreter/loader/linking/namespace.h"
 #include "interpreter/loader/linking/shared_rebinding.h"
+#include "interpreter/loader/linking/tensor_memory.h"
 
 namespace torch_deploy::loader {
 
@@ -62,6 +63,7 @@ const Replacements& Namespace::AllReplacements() {
   static const Replacements* const replacements = [] {
     auto* all = new Replacements(ProcessReplacements());
     AddTracking(*all);
+    ReplaceTensorMemory(*all);
     for (const auto& [name, function] : ProgramDeallocation()) RebindInHost(name.data(), function);
     // A library stays until its namespace ends.
     (*all)["dlclose"] = AddressOf(+[](void*) { return 0; });
@@ -112,7 +114,7 @@ void* Namespace::Dlvsym(Caller caller, void* handle, const char* name, const cha
     void*& known = from.gpu_functions[*replacement->gpu_function];
     if (known && known != address) return address;  // A thunk can lead to only one.
     known = address;
-  } else if (!replacement || self.IsPrivate(address)) {
+  } else if (!replacement || (self.IsPrivate(address) && !IsTensorMemoryFunction(name))) {
     return address;
   }
   return from.ValueOf(*replacement);

@@ -66,8 +66,10 @@ std::string Explain(std::string message, const std::list<Instance>& instances) {
   }
   if (message.find("static TLS") != message.npos) {
     message +=
-        ". Each interpreter has a copy of this library. Name it in PoolOptions::shared_libraries,"
-        " or raise glibc.rtld.optional_static_tls in GLIBC_TUNABLES.";
+        ". Each interpreter has a copy of this library. Start the process with"
+        " GLIBC_TUNABLES=glibc.rtld.optional_static_tls=131072 or more, which needs glibc 2.32."
+        " If it is not a part of Python or torch, you can name it in"
+        " PoolOptions::shared_libraries instead.";
   }
   return message;
 }
@@ -130,7 +132,7 @@ void Namespace::Load(const Group& group, const Fresh& fresh, int flags) {
   for (const Instance* instance : fresh) {
     const uintptr_t base = instance->map->l_addr;
     const uintptr_t end = base + ThunkAddress(instance->elf(), AllReplacements().size());
-    LockHoldings(), extent_.push_back({base, end});
+    LockHoldings(), extent_.push_back({base + instance->elf().memory_start(), end});
   }
   history_ = &history;
   NotifyDebugger();
@@ -176,7 +178,8 @@ void Namespace::Link(const std::string& path, int binding, const Fresh& fresh) {
 Extents Namespace::InstanceExtents() const {
   Extents extents;
   for (const Instance& instance : instances_) {
-    extents.push_back({instance.map->l_addr, instance.elf().memory_size()});
+    const size_t start = instance.elf().memory_start();
+    extents.push_back({instance.map->l_addr + start, instance.elf().memory_size() - start});
   }
   return extents;
 }

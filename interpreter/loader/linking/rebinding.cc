@@ -10,6 +10,9 @@
 #include "interpreter/loader/ending/gpu_resources.h"
 #include "interpreter/loader/libc_overrides/environment.h"
 #include "interpreter/loader/libc_overrides/replacements.h"
+#include "interpreter/loader/linking/tensor_memory.h"
+
+TORCH_DEPLOY_ASSEMBLY_FUNCTION(torch_deploy_static_tls, TORCH_DEPLOY_STATIC_TLS_CODE);
 
 namespace torch_deploy::loader {
 namespace {
@@ -18,6 +21,8 @@ struct ThreadLocalPlace {
   uintptr_t address;
   uint64_t module = 0;
   uint64_t offset = 0;
+  // Its variables are at the same distance from each thread's pointer.
+  bool is_in_program = false;
 };
 
 // `address` is this thread's copy of a thread-local variable.
@@ -31,6 +36,7 @@ ThreadLocalPlace LocateThreadLocal(uintptr_t address) {
           if (segment.p_type == PT_TLS && offset < segment.p_memsz) {
             place.module = info->dlpi_tls_modid;
             place.offset = offset;
+            place.is_in_program = !*info->dlpi_name;
             return 1;
           }
         }
@@ -81,6 +87,7 @@ std::vector<Rebinding> FindRebindings(const ElfFile& elf, void* scope,
   // Another private library may define it, as one with an allocator of its own does `new`.
   const auto find_own = [&](const char* name) {
     const auto own = ReplacementFor(name, replacements);
+    if (IsTensorMemoryFunction(name)) return own;
     const void* const found = own ? dlsym(scope, name) : nullptr;
     return own && (own->gpu_function ? found != nullptr : !is_private(found)) ? own : std::nullopt;
   };
@@ -90,10 +97,9 @@ std::vector<Rebinding> FindRebindings(const ElfFile& elf, void* scope,
   for (const auto& table : elf.relocations()) {
     for (const Elf64_Rela& relocation : table) {
       const size_t type = ELF64_R_TYPE(relocation.r_info), index = ELF64_R_SYM(relocation.r_info);
-      if (type == R_X86_64_NONE || index == 0 || elf.symbols()[index].st_shndx != SHN_UNDEF) {
-        continue;
-      }
+      if (type == kNoRelocation || index == 0) continue;
       const char* name = elf.String(elf.symbols()[index].st_name);
+      if (elf.symbols()[index].st_shndx != SHN_UNDEF && !IsTensorMemoryFunction(name)) continue;
       const auto [known, is_new] = targets.try_emplace(index);
       auto& [target, own] = known->second;
       if (is_new) {
@@ -102,21 +108,26 @@ std::vector<Rebinding> FindRebindings(const ElfFile& elf, void* scope,
       }
       const uint64_t address = relocation.r_offset;
       // A slot takes no addend. With -z mark-plt, the linker keeps a note of its own there.
-      const bool is_slot = type == R_X86_64_GLOB_DAT || type == R_X86_64_JUMP_SLOT;
+      const bool is_slot = type == kDataSlot || type == kJumpSlot;
       const uint64_t addend = is_slot ? 0 : relocation.r_addend;
 
-      if (is_slot || type == R_X86_64_64) {
+      if (is_slot || type == kAbsolute) {
         if (own) {
           rebindings.push_back({address, own->kind, own->value, own->gpu_function});
         } else if (target) {
           rebindings.push_back({address, Rebinding::kValue, target + addend});
         }
-      } else if (target && (type == R_X86_64_DTPMOD64 || type == R_X86_64_DTPOFF64)) {
+      } else if (target && (type == kTlsModule || type == kTlsOffset)) {
         // std::call_once, in a host that links libstdc++ statically.
         if (const ThreadLocalPlace place = LocateThreadLocal(target); place.module != 0) {
           rebindings.push_back({address, Rebinding::kValue,
-                                type == R_X86_64_DTPMOD64 ? place.module : place.offset + addend});
+                                type == kTlsModule ? place.module : place.offset + addend});
         }
+      } else if (target && type == kTlsDescriptor && LocateThreadLocal(target).is_in_program) {
+        const auto function = reinterpret_cast<uint64_t>(torch_deploy_static_tls);
+        rebindings.push_back({address, Rebinding::kValue, function});
+        rebindings.push_back(
+            {address + sizeof function, Rebinding::kValue, target + addend - ThreadPointer()});
       }
     }
   }

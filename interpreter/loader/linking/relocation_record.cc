@@ -19,7 +19,7 @@ class Coverage {
   bool Has(const Elf64_Rela& relocation) const {
     const auto type = ELF64_R_TYPE(relocation.r_info);
     // ld.so may copy the first values of thread-local variables before it returns.
-    return (type == R_X86_64_RELATIVE || type == R_X86_64_64 || type == R_X86_64_GLOB_DAT) &&
+    return (type == kRelative || type == kAbsolute || type == kDataSlot) &&
            relocation.r_offset - thread_image_.base >= thread_image_.size;
   }
 
@@ -28,7 +28,7 @@ class Coverage {
 };
 
 bool IsRelative(const Elf64_Rela& relocation) {
-  return ELF64_R_TYPE(relocation.r_info) == R_X86_64_RELATIVE;
+  return ELF64_R_TYPE(relocation.r_info) == kRelative;
 }
 
 }  // namespace

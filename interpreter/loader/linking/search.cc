@@ -19,12 +19,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kDefaultFolders[] = {"/lib/x86_64-linux-gnu",
-                                           "/usr/lib/x86_64-linux-gnu",
-                                           "/lib64",
-                                           "/usr/lib64",
-                                           "/lib",
-                                           "/usr/lib"};
+constexpr const char* kDefaultFolders[] = {
+    kMultiarchFolders[0], kMultiarchFolders[1], "/lib64", "/usr/lib64", "/lib", "/usr/lib"};
 
 std::string ExpandOrigin(std::string text, const std::string& origin) {
   for (std::string_view token : {"${ORIGIN}", "$ORIGIN"}) {

@@ -15,21 +15,13 @@
 namespace torch_deploy::loader {
 namespace {
 
-struct [[gnu::packed]] ThunkCode {
-  uint8_t endbr64[4] = {0xf3, 0x0f, 0x1e, 0xfa};
-  uint8_t mov_context_to_r11[2] = {0x49, 0xbb};
-  void* context;
-  uint8_t movq_r11_to_xmm0[5] = {0x66, 0x49, 0x0f, 0x6e, 0xc3};
-  uint8_t mov_target_to_r11[2] = {0x49, 0xbb};
-  void* target;
-  uint8_t jmp_r11[3] = {0x41, 0xff, 0xe3};
-};
+constexpr int64_t kDroppedTags[] = {DT_NEEDED,     DT_SONAME,       DT_RPATH,         DT_RUNPATH,
+                                    DT_INIT,       DT_INIT_ARRAY,   DT_INIT_ARRAYSZ,  DT_FINI,
+                                    DT_FINI_ARRAY, DT_FINI_ARRAYSZ, kCodeRewritingTag};
 
-// DT_X86_64_PLT, of -z mark-plt. It lets ld.so rewrite code that a shadow does not have.
-constexpr int64_t kMarkedPlt = 0x70000000;
-constexpr int64_t kDroppedTags[] = {DT_NEEDED,     DT_SONAME,       DT_RPATH,        DT_RUNPATH,
-                                    DT_INIT,       DT_INIT_ARRAY,   DT_INIT_ARRAYSZ, DT_FINI,
-                                    DT_FINI_ARRAY, DT_FINI_ARRAYSZ, kMarkedPlt};
+// A process has little static TLS, and Arm's libc10 cannot load without some. ld.so would hand it
+// out to libraries that can do without, but not to one that needs more alignment than it has.
+constexpr uint64_t kDynamicTlsAlignment = 256;
 
 template <class T>
 std::string_view BytesOf(const T* items, size_t count = 1) {
@@ -161,6 +153,9 @@ void Shadow::Write(const ShadowPlan& plan) {
   for (Elf64_Phdr segment : elf_.segments()) {
     // RELRO waits until the imports are rebound.
     if (segment.p_type == PT_PHDR || segment.p_type == PT_GNU_RELRO) continue;
+    if (segment.p_type == PT_TLS && elf_.has_optional_static_tls()) {
+      segment.p_align = std::max(segment.p_align, kDynamicTlsAlignment);
+    }
     if (segment.p_type == PT_DYNAMIC && dynamic_bytes.size() <= segment.p_filesz) {
       // Debuggers only find a library's symbols if this section is where the file has it.
       edits_[elf_.OffsetOf(elf_.dynamic().data)] = dynamic_bytes;
@@ -175,9 +170,9 @@ void Shadow::Write(const ShadowPlan& plan) {
   const size_t segments_offset = extra_offset + extra.size();
   const size_t extra_size = extra.size() + (segments.size() + 2) * sizeof(Elf64_Phdr);
   segments.push_back({PT_LOAD, PF_R | PF_X, thunks_offset_, thunks_address, thunks_address,
-                      thunks_size, thunks_size, kPageSize});
+                      thunks_size, thunks_size, PageSize()});
   segments.push_back({PT_LOAD, PF_R | PF_W, extra_offset, extra_address, extra_address, extra_size,
-                      extra_size, kPageSize});
+                      extra_size, PageSize()});
   extra += BytesOf(segments.data(), segments.size());
   file_.Write(extra_offset, extra);
 
@@ -259,9 +254,9 @@ void Shadow::MapRelocated(const Elf64_Phdr& segment, uintptr_t base) const {
   auto* const fresh = static_cast<char*>(mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE,
                                               original_.number(), PageDown(segment.p_offset)));
   CheckSystemCall(fresh != MAP_FAILED, "cannot map the library");
-  for (size_t page = 0; page < size; page += kPageSize) {
-    if (std::memcmp(fresh + page, start + page, kPageSize) != 0) {
-      std::memcpy(fresh + page, start + page, kPageSize);
+  for (size_t page = 0; page < size; page += PageSize()) {
+    if (std::memcmp(fresh + page, start + page, PageSize()) != 0) {
+      std::memcpy(fresh + page, start + page, PageSize());
     }
   }
   CheckSystemCall(mprotect(fresh, size, Protection(segment)) == 0 &&
@@ -296,12 +291,12 @@ Head::Head(const std::vector<std::string>& needed, void (*before_constructors)()
   Elf64_Ehdr& header = start.header;
   std::memcpy(header.e_ident, ELFMAG "\2\1\1", EI_VERSION + 1);  // 64 bits, little-endian
   header.e_type = ET_DYN;
-  header.e_machine = EM_X86_64;
+  header.e_machine = kMachine;
   header.e_version = EV_CURRENT;
   header.e_ehsize = header.e_phoff = sizeof header;
   header.e_phentsize = sizeof(Elf64_Phdr);
   header.e_phnum = std::size(start.segments);
-  start.segments[0] = {PT_LOAD, PF_R | PF_W, 0, 0, 0, size, size, kPageSize};
+  start.segments[0] = {PT_LOAD, PF_R | PF_W, 0, 0, 0, size, size, PageSize()};
   start.segments[1] = {PT_DYNAMIC,   PF_R | PF_W,  sizeof start, sizeof start,
                        sizeof start, dynamic_size, dynamic_size, alignof(Elf64_Dyn)};
   start.segments[2] = {PT_GNU_STACK, PF_R | PF_W};  // Without it, stacks become executable.

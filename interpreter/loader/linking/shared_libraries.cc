@@ -25,6 +25,8 @@ constexpr const char* kBuiltInPatterns[] = {
     // OpenMP, which takes static TLS, and BLAS
     "libgomp[.-]*", "libomp[.-]*", "libiomp5[.-]*", "libtbb*", "libmkl_*", "libblas[.-]*",
     "libcblas[.-]*", "liblapack[.-]*",
+    // What torch computes with on Arm
+    "libnvpl_*", "libarm_compute*",
     // CUDA, but for libcudart: every operator takes a lock of its, which cores would fight over
     "libcuda.so*", "libcublas*", "libcudnn*", "libcudss*", "libcufft*", "libcufile*",
     "libcupti[.-]*", "libcurand[.-]*", "libcusolver*", "libcusparse*", "libnccl[.-]*",

@@ -22,19 +22,8 @@
 
 // A shared library's own dlopen cannot be wrapped, as ld.so goes by the return address. So what it
 // opens is rebound when it first looks up a symbol there, in a dlsym that keeps that address.
-extern "C" [[gnu::visibility("hidden")]] void torch_deploy_shared_dlsym();
-asm(R"(
-  .pushsection .text
-  .globl torch_deploy_shared_dlsym
-  .hidden torch_deploy_shared_dlsym
-torch_deploy_shared_dlsym:
-  endbr64
-  push %rdi; push %rsi; push %rdx
-  call torch_deploy_before_dlsym
-  pop %rdx; pop %rsi; pop %rdi
-  jmp *%rax
-  .popsection
-)");
+TORCH_DEPLOY_ASSEMBLY_FUNCTION(torch_deploy_shared_dlsym,
+                               TORCH_DEPLOY_DETOUR_CODE(torch_deploy_before_dlsym));
 
 namespace torch_deploy::loader {
 
@@ -116,7 +105,7 @@ class Loaded {
       const size_t count = Tag(size) / sizeof(Elf64_Rela);
       for (size_t index = table == DT_RELA ? Tag(DT_RELACOUNT) : 0; index < count; ++index) {
         const auto type = ELF64_R_TYPE(relocations[index].r_info);
-        if (type != R_X86_64_GLOB_DAT && type != R_X86_64_JUMP_SLOT) continue;
+        if (type != kDataSlot && type != kJumpSlot) continue;
         const Elf64_Sym& symbol = symbols[ELF64_R_SYM(relocations[index].r_info)];
         if (void* value = choose(names + symbol.st_name, symbol.st_shndx != SHN_UNDEF)) {
           Write(map_.l_addr + relocations[index].r_offset, value);
@@ -154,9 +143,9 @@ class Loaded {
     const bool is_protected =
         relro && address < PageDown(map_.l_addr + relro->p_vaddr + relro->p_memsz);
     void* const page = reinterpret_cast<void*>(PageDown(address));
-    if (is_protected && mprotect(page, kPageSize, PROT_READ | PROT_WRITE) != 0) return;
+    if (is_protected && mprotect(page, PageSize(), PROT_READ | PROT_WRITE) != 0) return;
     __atomic_store_n(place, value, __ATOMIC_RELEASE);
-    if (is_protected) mprotect(page, kPageSize, PROT_READ);
+    if (is_protected) mprotect(page, PageSize(), PROT_READ);
   }
 
   const link_map& map_;

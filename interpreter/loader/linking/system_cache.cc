@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "interpreter/loader/elf/load_error.h"
+#include "interpreter/loader/elf/processor.h"
 
 namespace torch_deploy::loader {
 namespace {
@@ -28,8 +29,6 @@ struct Entry {
   uint64_t hardware_capabilities;
 };
 
-constexpr int32_t kGlibcOnX8664 = 0x303;
-
 std::map<std::string, std::string> ReadCache() {
   std::ifstream file("/etc/ld.so.cache", std::ios::binary);
   // A system may have no cache, but a passing shortage must not be remembered as that.
@@ -46,7 +45,7 @@ std::map<std::string, std::string> ReadCache() {
   for (size_t index = 0; index < header.entry_count; ++index) {
     Entry entry;
     std::memcpy(&entry, &bytes[sizeof header + index * sizeof entry], sizeof entry);
-    if (entry.kind == kGlibcOnX8664 && entry.hardware_capabilities == 0 &&
+    if (entry.kind == kCacheFlags && entry.hardware_capabilities == 0 &&
         entry.name < bytes.size() && entry.path < bytes.size()) {
       paths.try_emplace(&bytes[entry.name], &bytes[entry.path]);
     }

@@ -5,7 +5,7 @@
 
 namespace torch_deploy::loader {
 
-// The path that /etc/ld.so.cache has for an x86-64 library.
+// The path that /etc/ld.so.cache has for a library for this processor.
 std::optional<std::string> FindInSystemCache(const std::string& name);
 
 }  // namespace torch_deploy::loader

@@ -1,5 +1,5 @@
-// driver system|private LIBRARY COMMANDS: runs commands.cc under ld.so alone, or in two namespaces,
-// of which the second repeats the first one's relocations.
+// driver system|private LIBRARY COMMANDS [COUNT]: runs commands.cc under ld.so alone, or in COUNT
+// namespaces, by default two. The later ones repeat the first one's relocations.
 // driver cache NAME...: prints the paths that ld.so's cache has.
 #include <dlfcn.h>
 
@@ -26,6 +26,8 @@ int main(int argc, char** argv) {
   if (mode == "system") {
     follow(dlopen(argv[2], flags));
   } else {
-    for (int count = 0; count < 2; ++count) follow((new Namespace({}))->Open(argv[2], flags));
+    for (int left = argc > 4 ? std::stoi(argv[4]) : 2; left > 0; --left) {
+      follow((new Namespace({}))->Open(argv[2], flags));
+    }
   }
 }

@@ -25,8 +25,8 @@ COMMON = """
 """
 
 
-def link(path, source, *flags):
-    command = ["gcc", "-shared", "-fPIC", "-nostdlib", "-w", "-xc", "-", "-o", path]
+def link(path, source, *flags, compiler="gcc"):
+    command = [compiler, "-shared", "-fPIC", "-nostdlib", "-w", "-xc", "-", "-o", path]
     subprocess.run([*command, "-Wl,--no-as-needed", *flags], input=source, text=True, check=True)
 
 
@@ -48,12 +48,14 @@ def definitions(random, label, is_versioned):
     return symbols, source
 
 
-def write_library(random, root, path, earlier):
+def write_library(random, root, path, earlier, compiler):
     label = str(path.relative_to(root))
     is_versioned = random.random() < 0.3
     defined, source = definitions(random, label, is_versioned)
     flags = ["-Wl,--section-start=.library=0x100000"]
     flags.append(f"-Wl,--hash-style={random.choice(['gnu', 'sysv'])}")
+    if path.name in NAMES[1::3]:  # As in torch for Arm, its first address is not 0.
+        flags.append("-Wl,-Ttext-segment=0xc0000")
     if is_versioned:
         script = root / "versions"
         script.write_text(f"V1 {{ local: old_*; }}; V2 {{ global: {'; '.join(defined)}; }} V1;")
@@ -68,22 +70,24 @@ def write_library(random, root, path, earlier):
             f'{{ const char* (*volatile f)(void) = {symbol}; puts(f ? f() : "no {symbol}"); }}'
         )
     if random.random() < 0.1:
+        source += "void only_for_lazy_binding(void);\n"
         source += "void never_called(void) { only_for_lazy_binding(); }\n"
 
     for needed in random.sample(earlier, min(len(earlier), random.randint(0, 3))):
         flags += [f"-L{needed.parent}", f"-l:{needed.name}"]
     if random.random() < 0.1:  # perhaps a cycle
-        link(root / "stub.so", "", f"-Wl,-soname,{random.choice(NAMES)}")
+        link(root / "stub.so", "", f"-Wl,-soname,{random.choice(NAMES)}", compiler=compiler)
         flags.append(f"-Wl,{root}/stub.so")
     if random.random() < 0.8:
         flags.append(f"-Wl,-soname,{path.name}")
     if random.random() < 0.75:
         tags = random.choice(["--enable-new-dtags", "--disable-new-dtags"])
         flags.append(f"-Wl,{tags},-rpath,{folder_list(random, root)}")
-    link(path, source + COMMON.format(report=report, label=label), *flags, "-lc", "-ldl")
+    source += COMMON.format(report=report, label=label)
+    link(path, source, *flags, "-lc", "-ldl", compiler=compiler)
 
 
-def generate(random, root):
+def generate(random, root, compiler="gcc"):
     """Returns the paths of the files. One name may be in several folders."""
     paths, decoys = [], []
     for folder in FOLDERS:
@@ -92,17 +96,17 @@ def generate(random, root):
         earlier = list(paths)
         first, second, third = (root / folder / name for folder in random.sample(FOLDERS, 3))
         for path in [first, second][: random.randint(1, 2)]:
-            write_library(random, root, path, earlier)
+            write_library(random, root, path, earlier, compiler)
             paths.append(path)
         if random.random() < 0.3:
             decoys.append((third, first))
     for path, original in decoys:
         contents = original.read_bytes()
-        kind = random.choice(["link", "for ARM", "for ARM", "text"])
+        kind = random.choice(["link", "for RISC-V", "for RISC-V", "text"])
         if kind == "link":
             path.symlink_to(original)
         else:
             path.write_bytes(
-                contents[:18] + b"\xb7" + contents[19:] if "ARM" in kind else b"x" * 99
+                contents[:18] + b"\xf3" + contents[19:] if "RISC-V" in kind else b"x" * 99
             )
     return paths + [path for path, _ in decoys if path.is_symlink()]

@@ -150,9 +150,9 @@ TEST(Loader, LoadsFromMemoryAndWithoutSectionHeaders) {
 TEST(Loader, BadFilesAreErrorsThatNameThem) {
   Namespace& libraries = NewNamespace();
   std::string foreign = Read("libbase.so");
-  reinterpret_cast<Elf64_Ehdr*>(foreign.data())->e_machine = EM_AARCH64;
-  EXPECT_CONTAINS(OpenError(libraries, Write("arm.so", foreign)),
-                  "arm.so: the library is built for another");
+  reinterpret_cast<Elf64_Ehdr*>(foreign.data())->e_machine = EM_RISCV;
+  EXPECT_CONTAINS(OpenError(libraries, Write("riscv.so", foreign)),
+                  "riscv.so: the library is built for another");
   EXPECT_CONTAINS(OpenError(libraries, Write("text.so", "hello")),
                   "text.so: the file is not an ELF");
   EXPECT_CONTAINS(OpenError(libraries, Write("cut.so", Read("libbase.so").substr(0, 1000))),

@@ -22,7 +22,8 @@ class Killed(BaseException):
 
 def inherit_process_state(shares_directory: bool, number: int) -> None:
     """Before any of the user's code. `number` counts the interpreters that the host has started."""
-    time.tzset()
+    if hasattr(time, "tzset"):  # A cross-built Python lacks it, as conda-forge's for Arm does.
+        time.tzset()
     for ignored in (_signal.SIGPIPE, _signal.SIGXFSZ):
         _signal.signal(ignored, _signal.SIG_IGN)
     _signal.signal(_KILLED, _unwind)
