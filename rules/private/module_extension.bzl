@@ -53,10 +53,10 @@ _configure = tag_class(
         "cc_toolchain": attr.string(doc = "\"manylinux_2_28\" registers a pinned compiler, whose code runs on glibc 2.28 and later."),
         "cuda_toolkit": attr.string(doc = "The folder of a local CUDA toolkit, in place of the nvcc wheels."),
         "environment": attr.string(doc = "The python of a whole environment, with torch: a path, or a label of the root module."),
-        "environment_target": attr.label(doc = "`environment`, as a file of any repository."),
+        "environment_target": attr.label(doc = "Like `environment`, but a label, which may be in any repository."),
         "interpreter": attr.string(doc = "Your own CPython, with a shared libpython: a path, or a label of the root module."),
-        "interpreter_target": attr.label(doc = "`interpreter`, as a file of any repository."),
-        "locks": attr.string_keyed_label_dict(doc = "Requirements files with hashes, by accelerator."),
+        "interpreter_target": attr.label(doc = "Like `interpreter`, but a label, which may be in any repository."),
+        "locks": attr.string_keyed_label_dict(doc = "Requirements files with hashes, by accelerator. Those for Arm are \"cpu-aarch64\" and \"cuda-aarch64\"."),
         "python_version": attr.string(doc = "The pinned CPython to use, \"3.11\" (the default) to \"3.14\"."),
         "rocm_toolkit": attr.string(doc = "The folder that has bin/hipcc."),
     },
@@ -65,14 +65,14 @@ _configure = tag_class(
 _stack = tag_class(
     doc = "Declares one more Python and torch, for the stack flag and `torch_wheel_matrix`.",
     attrs = {
-        "locks": attr.string_keyed_label_dict(doc = "Requirements files with hashes, by accelerator. Without any, it builds only what needs no package."),
-        "name": attr.string(mandatory = True, doc = "What the flag and the matrix call it."),
+        "locks": attr.string_keyed_label_dict(doc = "Requirements files with hashes, by accelerator. A stack without locks can build only targets that need no wheel."),
+        "name": attr.string(mandatory = True, doc = "Its name, for the `stack` flag and for `torch_wheel_matrix`."),
         "python_version": attr.string(mandatory = True, doc = "The pinned CPython to use, \"3.11\" to \"3.14\"."),
     },
 )
 
 pytorch = module_extension(
     implementation = _pytorch_impl,
-    doc = "Declares @pytorch. Only the root module's `configure` holds. It must have one if a dependency's has arguments.",
+    doc = "Declares @pytorch. Only the root module's `configure` takes effect. If a dependency calls `configure` with arguments, the root module must call it too.",
     tag_classes = {"configure": _configure, "stack": _stack},
 )

@@ -2,6 +2,7 @@
 
 load("//rules/private/common:flags.bzl", "BUILT_IN_ACCELERATORS", "fail_choice")
 load("//rules/private/common:host_repository.bzl", "host_repository")
+load("//rules/private/common:processors.bzl", "PROCESSORS", "lock_names")
 load("//rules/private/common:repository_tool.bzl", "python_repository_name")
 load("//rules/private/common:settings_repository.bzl", "settings_repository")
 load("//rules/private/common:stacks.bzl", "DEFAULT_STACK", "lock_key")
@@ -11,7 +12,7 @@ load("//rules/private/pypi:tools.bzl", "tools_repository")
 load("//rules/private/pypi:wheel_folder.bzl", "wheel_folder_repository")
 load("//rules/private/pypi:wheel_names.bzl", "declare_slots")
 load("//rules/private/python:python_repository.bzl", "PYTHON_VERSIONS", "python_repository")
-load("//rules/private/toolchain:manylinux_repository.bzl", "manylinux_repository")
+load("//rules/private/toolchain:manylinux_repository.bzl", "manylinux_repository", "manylinux_repository_name")
 
 # buildifier: disable=unnamed-macro
 def rules_pytorch_dependencies():
@@ -32,9 +33,9 @@ def _check_stack(name, stack, accelerators):
         fail('The stack {} must have `python_version`, and may have `locks`, such as "3.12" and {{"cpu": "//:cpu312.txt"}}.'.format(name))
     if stack["python_version"] not in PYTHON_VERSIONS:
         fail_choice("python_version", stack["python_version"], PYTHON_VERSIONS)
-    for accelerator in stack.get("locks", {}):
-        if accelerator not in accelerators:
-            fail_choice("accelerator in `locks`", accelerator, accelerators)
+    for key in stack.get("locks", {}):
+        if key not in lock_names(accelerators):
+            fail_choice("accelerator in `locks`", key, lock_names(accelerators))
 
 # buildifier: disable=unnamed-macro
 def pytorch_repositories(python_version = None, locks = None, interpreter = None, environment = None, cuda_toolkit = None, rocm_toolkit = None, accelerators = None, stacks = None, cc_toolchain = None):
@@ -43,7 +44,7 @@ def pytorch_repositories(python_version = None, locks = None, interpreter = None
     Args:
       python_version: the pinned CPython to use, "3.11" (the default) to "3.14".
       locks: requirements files with hashes, by accelerator: `{"cpu": "//:cpu.txt"}`.
-        The default ones hold torch 2.13.0, for Python 3.11.
+        Those for Arm are "cpu-aarch64" and "cuda-aarch64". The default ones hold torch 2.13.0, for Python 3.11.
       interpreter: your own CPython in place of the pinned one, as a label or a path.
         It needs a shared libpython.
       environment: the python of a whole environment, with torch. Only our own small tools are fetched.
@@ -78,6 +79,7 @@ def declare_repositories(python_version = None, locks = None, interpreter = None
         cc_toolchain = cc_toolchain or "",
         is_environment = bool(environment),
         locked = (locks or DEFAULT_LOCKS).keys(),
+        locked_in_stacks = [key for stack in stacks.values() for key in stack.get("locks", {})],
         stacks = stack_pythons,
         vendors = {name: _as_string(target) for name, target in (accelerators or {}).items()},
     )
@@ -88,8 +90,11 @@ def declare_repositories(python_version = None, locks = None, interpreter = None
         interpreter = _as_string(interpreter),
         environment = _as_string(environment),
     )
-    for version in PYTHON_VERSIONS:
-        python_repository(name = python_repository_name(version), is_for_stacks = True, python_version = version)
+    for name, processor in PROCESSORS.items():
+        for version in PYTHON_VERSIONS:
+            python_repository(name = python_repository_name(version, name), processor = name, python_version = version)
+        for runs_on in processor.compilers:
+            manylinux_repository(name = manylinux_repository_name(name, runs_on), processor = name, runs_on = runs_on)
     conda_repository(
         name = "pytorch_dlpack",
         lock = Label("//third_party:conda/dlpack.lock"),
@@ -100,7 +105,6 @@ def declare_repositories(python_version = None, locks = None, interpreter = None
         lock = Label("//third_party:conda/cuda-driver.lock"),
         build_file = Label("//third_party:cuda_driver.BUILD"),
     )
-    manylinux_repository(name = "pytorch_manylinux")
     wheel_folder_repository(
         name = "pytorch_cutlass",
         lock = Label("//third_party:locks/cutlass.txt"),

@@ -52,7 +52,7 @@ def module(tmp_path_factory, start_bazel):
     return TinyWorkspace(tmp_path_factory.mktemp("module"), start_bazel, bzlmod=True)
 
 
-@pytest.mark.parametrize("answer", ["os.arch=aarch64", "os.name=Mac OS X"])
+@pytest.mark.parametrize("answer", ["os.arch=ppc64le", "os.name=Mac OS X"])
 def test_another_kind_of_machine_loads_our_targets_and_skips_them(tmp_path, start_bazel, answer):
     is_module = "Mac" in answer or major_version() >= 9
     workspace = TinyWorkspace(tmp_path, start_bazel, bzlmod=is_module)

@@ -111,8 +111,8 @@ def test_a_wheel_declares_no_targets_for_extras_that_nobody_asks_for(workspace):
     assert declared("1.6", [f"extra{n}" for n in range(30)]) == declared("1.7", []) != []
 
 
-def test_a_long_chain_of_requirements_is_followed_or_refused(workspace):
-    def chain(version, extras):
+def test_a_long_chain_of_requirements_is_followed_or_refused(workspace, module):
+    def chain(workspace, version, extras):
         """Each extra of one wheel requires the next."""
         requires = [f"helper[{b}]; extra == '{a}'" for a, b in itertools.pairwise(extras)]
         requires += [f"helper[{extras[0]}]", f"wanted; extra == '{extras[-1]}'"]
@@ -122,9 +122,24 @@ def test_a_long_chain_of_requirements_is_followed_or_refused(workspace):
         )
         return {"helper": pin, "wanted": write_wheel(workspace.wheels, "wanted", "1.0")}
 
-    assert "'wanted-1.0.dist-info'" in workspace.run(**chain("1.8", [f"a{n}" for n in range(50)]))
+    in_order = chain(workspace, "1.8", [f"a{n}" for n in range(50)])
+    assert "'wanted-1.0.dist-info'" in workspace.run(**in_order)
     back_and_forth = [f"{letter}{n}" for n in range(15) for letter in "az"]
-    assert "through too long a chain" in workspace.error(**chain("1.9", back_and_forth))
+    assert "'wanted-1.0.dist-info'" in module.run(**chain(module, "1.9", back_and_forth))
+    if workspace is not module:
+        refused = chain(workspace, "1.9", back_and_forth)
+        assert "through too long a chain" in workspace.error(**refused)
+
+
+def test_under_bzlmod_a_chain_of_wheels_has_any_length_and_may_be_a_cycle(module):
+    names = ["helper", *(f"{letter}{n}" for n in range(12) for letter in "za")]
+    pins = {
+        name: write_wheel(module.wheels, name, "3.0", {f"{name}.py": ""}, requires=[needed])
+        for name, needed in itertools.pairwise([*names, "helper"])
+    }
+    printed = module.run(absent=f"absent==1.0 --hash=sha256:{'0' * 64}", **pins)
+    assert all(f"'{name}-3.0.dist-info'" in printed for name in names)
+    assert 'z11 requires a11, which the "cpu" lock' in module.error(**pins | {"a11": ""})
 
 
 def test_a_pylock(module):

@@ -1,5 +1,6 @@
 """The attributes that the extension rules share. macros.bzl describes those that it sets."""
 
+load("//rules/private/common:target_processor.bzl", "PROCESSOR_ATTRIBUTE")
 load("//rules/private/toolchain:device_compiler.bzl", "DEVICE_ATTRIBUTES")
 load(":dependencies.bzl", "DEPENDENCY_ATTRIBUTES")
 load(":libtorch.bzl", "LibtorchInfo")
@@ -7,7 +8,7 @@ load(":per_file_copts.bzl", "ProbesInfo")
 load(":providers.bzl", "PrecompiledHeaderInfo")
 load(":step.bzl", "STEP_ATTRIBUTES")
 
-COMPILE_ATTRIBUTES = DEPENDENCY_ATTRIBUTES | STEP_ATTRIBUTES | {
+COMPILE_ATTRIBUTES = PROCESSOR_ATTRIBUTE | DEPENDENCY_ATTRIBUTES | STEP_ATTRIBUTES | {
     "additional_compiler_inputs": attr.label_list(allow_files = True, doc = "Files that flags or `defines` name with `$(location)`, which also finds `srcs`, `hdrs` and `data`."),
     "copts": attr.string_list(doc = "Flags for the host compiler. In every list of flags, a string with a space outside quotes is split as `cc_library` splits it. Any other string, and each define, is passed unchanged as one argument, quotes included. No shell is involved."),
     "cpu_isa": attr.string(doc = "The instruction set: `baseline`, `avx2`, `avx512` or `native`. It overrides the `cpu_isa` flag."),

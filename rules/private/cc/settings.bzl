@@ -1,10 +1,11 @@
 """The compiler settings of one target: what the toolchain, torch and the attributes ask for."""
 
 load("@rules_cc//cc:find_cc_toolchain.bzl", "find_cc_toolchain")
-load("@rules_pytorch_host//:host.bzl", "HOST_ISA")
+load("@rules_pytorch_host//:host.bzl", "HOST_ISA", "HOST_PROCESSOR")
 load("//rules/private/common:flags.bzl", "FlagInfo", "fail_choice")
+load("//rules/private/common:target_processor.bzl", "target_processor")
 load("//rules/private/toolchain:cc_command.bzl", "compile_command", "compile_features")
-load("//rules/private/toolchain:cpu_isa.bzl", "CPU_ISAS", "check_simd_defines", "isa_flags")
+load("//rules/private/toolchain:cpu_isa.bzl", "check_isa", "check_simd_defines", "isa_flags")
 load(":libtorch.bzl", "LibtorchInfo")
 load(":words.bzl", "check_defines", "split_flags")
 
@@ -75,8 +76,7 @@ def compiler_settings(ctx, toolkit = None):
     own = _expanded(ctx)
     torch = ctx.attr.libtorch[LibtorchInfo] if ctx.attr.libtorch else None
     asked_isa = ctx.attr.cpu_isa or ctx.attr._cpu_isa[FlagInfo].value
-    if asked_isa not in CPU_ISAS:
-        fail_choice("cpu_isa", asked_isa, CPU_ISAS)
+    check_isa(asked_isa, target_processor(ctx), HOST_PROCESSOR)
     isa = HOST_ISA if asked_isa == "native" else asked_isa
     check_simd_defines(own.defines + [flag[2:] for flag in own.copts if flag.startswith("-D")], isa)
     if torch and "-stdlib=libc++" in own.copts:

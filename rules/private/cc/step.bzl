@@ -10,7 +10,7 @@ STEP_ATTRIBUTES = python_tool_attributes(
     "//rules/private/cc:run_compiler",
 ) | {
     # The same in every stack, so that these share a library that does not use torch.
-    "_python": attr.label(default = "@pytorch_python//:own_python"),
+    "_tool_python": attr.label(default = "@pytorch_python//:own_python", cfg = "exec"),
 }
 
 def run_step(
@@ -50,7 +50,7 @@ def run_step(
     Returns:
       A struct for BuildStepsInfo.
     """
-    python = ctx.attr._python[PythonRuntimeInfo]
+    python = ctx.attr._tool_python[PythonRuntimeInfo]
     modules = getattr(ctx.files, "_" + tool)
     start = ["-E"] + tool_arguments(ctx, tool) + options
     end = ["--"] + command if command else []

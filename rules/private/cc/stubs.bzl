@@ -1,5 +1,8 @@
 """`stubs`: a .pyi beside a module."""
 
+load("@rules_pytorch_host//:host.bzl", "HOST_PROCESSOR")
+load("//rules/private/common:target_processor.bzl", "target_processor")
+
 STUB_ATTRIBUTES = {
     "stub_generator": attr.label(),
     # It imports the module, so it needs the Python and the torch that the module is for.
@@ -23,6 +26,9 @@ def write_stub(ctx, name, library, cc_info, shared_libraries):
     Returns:
       The .pyi.
     """
+    if target_processor(ctx) != HOST_PROCESSOR:
+        fail(("`stubs` imports the module, and one for {} cannot be imported on this machine. Leave out `stubs`, " +
+              "and put the .pyi of a build for this machine in the `data` of its Python library.").format(target_processor(ctx)))
     output = ctx.actions.declare_file(name.rpartition(".")[2] + ".pyi", sibling = library)
     of_nanobind = [file for file in cc_info.compilation_context.headers.to_list() if file.path.endswith("/nanobind/stubgen.py")]
     files = of_nanobind or ctx.files.stub_generator

@@ -20,7 +20,10 @@ def _string_flag_impl(ctx):
 string_flag = rule(
     implementation = _string_flag_impl,
     build_setting = config.string(flag = True),
-    attrs = {"values": attr.string_list(doc = "The valid values; empty for any.")},
+    attrs = {
+        "scope": attr.string(default = "universal", doc = "Tells Bazel 9 that tools keep the value too, as they must the stack."),
+        "values": attr.string_list(doc = "The valid values; empty for any."),
+    },
 )
 
 def _accelerator_flag_impl(ctx):

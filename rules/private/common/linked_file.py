@@ -1,4 +1,4 @@
-"""Reads the tables by which ld.so loads an x86-64 library or program."""
+"""Reads the tables by which ld.so loads a library or program."""
 
 import io
 import mmap
@@ -12,6 +12,7 @@ from elftools.construct import Container
 from elftools.elf.elffile import ELFFile
 
 ELF_MAGIC = b"\x7fELF"
+PROCESSORS = {"EM_AARCH64": "aarch64", "EM_X86_64": "x86_64"}
 SEARCH_PATH_TAGS = ("DT_RPATH", "DT_RUNPATH")
 
 # pyelftools takes seconds over the 75,000 symbols of libtorch_cpu, which every link reads.
@@ -44,6 +45,9 @@ class Linked:
 
     def values(self, *tags: str) -> list[int]:
         return [value for tag, value in self.entries if tag in tags]
+
+    def processor(self) -> str:
+        return PROCESSORS[self._elf["e_machine"]]
 
     def soname(self) -> str | None:
         return next(map(self.string, self.values("DT_SONAME")), None)
@@ -85,6 +89,6 @@ def as_linked(contents: bytes) -> Linked | None:
     """None for any other file, such as an object, a static program or code for a GPU."""
     try:
         is_ours = contents.startswith(ELF_MAGIC) and ELFFile(io.BytesIO(contents))["e_machine"]
-        return Linked(contents) if is_ours == "EM_X86_64" else None
+        return Linked(contents) if is_ours in PROCESSORS else None
     except (ELFError, ValueError):
         return None

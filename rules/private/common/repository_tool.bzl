@@ -1,5 +1,7 @@
 """How repository rules run our Python tools."""
 
+load(":processors.bzl", "PROCESSORS", "host_processor", "repository_suffix")
+
 _PRIVATE = Label("//rules/private:BUILD.bazel")
 
 # -I leaves PYTHONPATH and the user's own packages out, so the import path is an argument.
@@ -67,13 +69,22 @@ def system_python(repository_ctx):
         "There is no python3 on PATH. rules_pytorch needs one, 3.10 or later, to fetch its own.",
     )
 
-def python_repository_name(stack_version = ""):
-    """That of the workspace's own Python, or of the pinned one that stacks of this version share."""
-    return "pytorch_python" + ("_" + stack_version.replace(".", "_") if stack_version else "")
+def python_repository_name(version, processor):
+    """That of a pinned Python."""
+    return "pytorch_python_" + version.replace(".", "_") + repository_suffix(PROCESSORS[processor].suffix)
 
 def read_python(repository_ctx, stack_version = ""):
-    """Returns what probe_python.py found, with the interpreter's absolute path as "path"."""
-    description = repository_ctx.path(Label("@{}//:python.json".format(python_repository_name(stack_version))))
+    """Describes a Python that runs on this machine.
+
+    Args:
+      repository_ctx: the calling rule's context.
+      stack_version: that of a pinned Python, or "" for the workspace's own.
+
+    Returns:
+      What probe_python.py found, with the interpreter's absolute path as "path".
+    """
+    name = python_repository_name(stack_version, host_processor(repository_ctx)) if stack_version else "pytorch_python"
+    description = repository_ctx.path(Label("@{}//:python.json".format(name)))
     python = json.decode(repository_ctx.read(description))
     return python | {"path": description.dirname.get_child("prefix", python["executable"])}
 

@@ -10,9 +10,12 @@ def by_stack(choices, default):
     """Returns a select. `choices` has the value for each stack but the default one."""
     return select({Label("//rules/config:stack_is_" + name): value for name, value in choices.items()} | {"//conditions:default": default})
 
-def lock_key(stack, accelerator):
-    return accelerator if stack == DEFAULT_STACK else stack + "~" + accelerator
+def lock_key(stack, name):
+    """`name` is the lock's in `locks`, such as "cpu" or "cuda-aarch64"."""
+    return name if stack == DEFAULT_STACK else stack + "~" + name
+
+def stack_of(key):
+    return key.rpartition("~")[0] or DEFAULT_STACK
 
 def accelerator_of(key):
-    """Undoes lock_key."""
-    return key.rpartition("~")[2]
+    return key.rpartition("~")[2].partition("-")[0]

@@ -2,17 +2,20 @@
 
 load("@pytorch_settings//:settings.bzl", "IS_ENVIRONMENT", "LOCKED", "VENDORS")
 load("@rules_cc//cc:find_cc_toolchain.bzl", "use_cc_toolchain")
-load("@rules_pytorch_host//:host.bzl", "HOST_ISA")
+load("@rules_pytorch_host//:host.bzl", "HOST_ISA", "HOST_PROCESSOR")
 load("//rules/private/cc:attributes.bzl", "COMPILE_ATTRIBUTES")
 load("//rules/private/cc:providers.bzl", "TorchAcceleratorInfo")
 load("//rules/private/cc:settings.bzl", "compiler_settings")
 load("//rules/private/common:flags.bzl", "BUILT_IN_ACCELERATORS", "FlagInfo")
+load("//rules/private/common:processors.bzl", "processor_of_lock")
 load("//rules/private/common:py_info.bzl", "ANY_PY_INFO", "runfiles_path")
+load("//rules/private/common:stacks.bzl", "accelerator_of")
 load("//rules/private/common:supported.bzl", "only_where_supported")
 load("//rules/private/python:native_code.bzl", "merged_native_code", "native_code_aspect")
 load("//rules/private/python:python_context.bzl", "CONTEXT_ATTRIBUTES", "python_context")
 load("//rules/private/shipping:runfiles.bzl", "files_by_place")
 
+_LOCKED_HERE = [accelerator_of(name) for name in LOCKED if processor_of_lock(name) == HOST_PROCESSOR]
 _FLAGS = ["accelerator", "cpu_isa", "cuda_archs", "ops", "rocm_archs", "variants"]
 
 def _describe_toolkit(target):
@@ -51,7 +54,7 @@ def _torch_doctor_impl(ctx):
         "has_torch": bool(ctx.attr.torch),
         "host_isa": HOST_ISA,
         "is_environment": IS_ENVIRONMENT,
-        "locks": LOCKED,
+        "locks": _LOCKED_HERE,
         "toolkit": _describe_toolkit(ctx.attr.toolkit) if toolkit else None,
     }))
 
@@ -82,7 +85,7 @@ _doctor_report = rule(
 
 def _if_there_is_torch(label, also = []):
     """Without a lock these targets fail, and the report should say so among the rest."""
-    locked = LOCKED + (VENDORS if "cpu" in LOCKED else []) + also
+    locked = _LOCKED_HERE + (VENDORS if "cpu" in _LOCKED_HERE else []) + also
     return select({
         Label("//rules/config:is_" + name): label if IS_ENVIRONMENT or name in locked else None
         for name in BUILT_IN_ACCELERATORS + VENDORS

@@ -130,9 +130,10 @@ def embedded_interpreter(
     Args:
       name: the target's name.
       suffix: the variant: "cpu", "cuda", "all" or "rocm".
-      legacy: keep the bytes in `.data`, between torch::deploy's symbols. Only with "cuda".
+      legacy: puts the payload in `.data`, between the start and end symbols that torch::deploy used.
+        It needs `suffix = "cuda"`.
       exported_deps: C++ libraries handed on to whatever depends on this.
-      exported_external_deps: system libraries, likewise, by name: "z" for libz.so.
+      exported_external_deps: system libraries that dependents must link, by name: "z" for libz.so.
       frozen: Python libraries compiled into the payload, with their dependencies and data.
       builtins: native modules in the payload: `torch_extension` targets, and C++ libraries that
         define `PyInit_NAME`.

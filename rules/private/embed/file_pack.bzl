@@ -2,7 +2,7 @@
 
 load("@rules_cc//cc:find_cc_toolchain.bzl", "find_cc_toolchain", "use_cc_toolchain")
 load("//rules/private/common:python_tool.bzl", "python_tool_attributes", "run_python_tool")
-load("//rules/private/python:python_runtime.bzl", "PythonRuntimeInfo")
+load("//rules/private/python:python_runtime.bzl", "PYTHON_ATTRIBUTE", "PythonRuntimeInfo")
 load("//rules/private/toolchain:binutils.bzl", "binutil")
 
 # On sys.path; see interpreter/guest/native/entry.cc.
@@ -48,7 +48,7 @@ def _standard_library_pack_impl(ctx):
 standard_library_pack = rule(
     implementation = _standard_library_pack_impl,
     doc = "libpython, the standard library, and the libraries that they need.",
-    attrs = PACK_ATTRIBUTES,
+    attrs = PACK_ATTRIBUTES | PYTHON_ATTRIBUTE,
     fragments = ["cpp"],
     toolchains = use_cc_toolchain(),
 )

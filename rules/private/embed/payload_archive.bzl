@@ -1,7 +1,9 @@
 """Turns a payload into a static archive."""
 
 load("@rules_cc//cc:find_cc_toolchain.bzl", "find_cc_toolchain", "use_cc_toolchain")
+load("//rules/private/common:processors.bzl", "PROCESSORS")
 load("//rules/private/common:shell.bzl", "quote")
+load("//rules/private/common:target_processor.bzl", "PROCESSOR_ATTRIBUTE", "target_processor")
 load("//rules/private/toolchain:binutils.bzl", "binutil")
 
 # ld names the symbols after the path that it is given, so it runs in the file's own folder.
@@ -11,7 +13,7 @@ work=$$(mktemp -d)
 trap 'rm -rf "$$work"' EXIT
 ln -s $(PAYLOAD) "$$work/{stem}"
 cd "$$work"
-$(LD) -m elf_x86_64 -r -b binary -z noexecstack -o payload.o {stem}
+$(LD) -m $(EMULATION) -r -b binary -z noexecstack -o payload.o {stem}
 $(OBJCOPY) --strip-symbol=_binary_{stem}_size --set-section-alignment .data=4096 \\
     {move} payload.o {member}
 $(AR) rcsD $(ARCHIVE) {member}
@@ -32,13 +34,13 @@ def _command_variables_impl(ctx):
     paths |= {"ARCHIVE": "/".join([each for each in folders if each]), "PAYLOAD": ctx.file.payload.path}
     return [
         DefaultInfo(files = find_cc_toolchain(ctx).all_files),
-        platform_common.TemplateVariableInfo({name: _shell_word(path) for name, path in paths.items()}),
+        platform_common.TemplateVariableInfo({name: _shell_word(path) for name, path in paths.items()} | {"EMULATION": PROCESSORS[target_processor(ctx)].ld_emulation}),
     ]
 
 _command_variables = rule(
     implementation = _command_variables_impl,
     doc = "The paths of _COMMAND, quoted, which $< and $@ are not. Its files are the toolchain's.",
-    attrs = {"archive": attr.string(), "payload": attr.label(allow_single_file = True)},
+    attrs = PROCESSOR_ATTRIBUTE | {"archive": attr.string(), "payload": attr.label(allow_single_file = True)},
     fragments = ["cpp"],
     toolchains = use_cc_toolchain(),
 )

@@ -1,5 +1,7 @@
 """Builds a payload for a platform, and picks the one that fits the target platform."""
 
+load("@rules_pytorch_host//:host.bzl", "HOST_PROCESSOR")
+
 _PLATFORMS = "//command_line_option:platforms"
 
 def _platform_transition_impl(settings, attr):
@@ -9,11 +11,11 @@ def _platform_transition_impl(settings, attr):
 platform_transition = transition(implementation = _platform_transition_impl, inputs = [_PLATFORMS], outputs = [_PLATFORMS])
 
 def _is_plain(platform):
-    """Whether it asks for no more than Linux on x86-64, the only machine that builds these rules."""
+    """Whether it asks for no more than Linux on this machine's processor."""
 
     # Its printed form is all that Starlark can read of a PlatformInfo without an experimental flag.
     constraints = str(platform[platform_common.PlatformInfo]).partition("constraints=")[2]
-    return "//" not in constraints.replace("platforms//os:linux", "").replace("platforms//cpu:x86_64", "")
+    return "//" not in constraints.replace("platforms//os:linux", "").replace("platforms//cpu:" + HOST_PROCESSOR, "")
 
 def _payload_for_target_platform_impl(ctx):
     wanted = ctx.fragments.platform.platform

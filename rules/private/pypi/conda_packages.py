@@ -67,14 +67,22 @@ async def install(lock: Path, prefix: Path, portable: bool) -> None:
                 ) from error
 
 
-async def write_lock(lock: Path, specs: list[str], omitted: list[str]) -> None:
+async def write_lock(lock: Path, specs: list[str], omitted: list[str], subdir: str) -> None:
     system = [
         rattler.GenericVirtualPackage(
             rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
         )
         for name, version in [("__glibc", "2.28"), ("__linux", "4.18"), ("__unix", "0")]
     ]
-    records = await rattler.solve([channel()], specs, virtual_packages=system)
+    try:
+        records = await rattler.solve(
+            [channel()],
+            specs,
+            platforms=[rattler.Subdir(subdir), "noarch"],
+            virtual_packages=system,
+        )
+    except (rattler.exceptions.GatewayError, rattler.exceptions.SolverError) as error:
+        raise SetupError(f"conda-forge has no {' '.join(specs)} for {subdir}: {error}") from error
     pins = [
         f"{record.sha256.hex()}  {record.subdir}/{record.file_name}\n"
         for record in sorted(records, key=lambda record: record.file_name)
@@ -95,11 +103,12 @@ def main() -> None:
     locking.add_argument("lock", type=Path)
     locking.add_argument("specs", nargs="+")
     locking.add_argument("--omit", action="append", default=[], help="a dependency to leave out")
+    locking.add_argument("--subdir", default="linux-64", help="or linux-aarch64")
     arguments = parser.parse_args()
     if arguments.command == "install":
         asyncio.run(install(arguments.lock, arguments.prefix.absolute(), arguments.portable))
     else:
-        asyncio.run(write_lock(arguments.lock, arguments.specs, arguments.omit))
+        asyncio.run(write_lock(arguments.lock, arguments.specs, arguments.omit, arguments.subdir))
 
 
 if __name__ == "__main__":

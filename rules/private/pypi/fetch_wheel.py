@@ -14,14 +14,8 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-from pinned_pip import (
-    PORTABLE_PLATFORMS,
-    PYTORCH_PROJECTS,
-    Pin,
-    option_line,
-    pytorch_index,
-    run_pip,
-)
+from pinned_pip import PYTORCH_PROJECTS, Pin, option_line, platform_options, pytorch_index, run_pip
+from processors import THIS_PROCESSOR, holds, platforms, portable_platforms
 from setup_error import SetupError, run_main
 from unpack_wheel import distribution_of, unpack
 
@@ -33,15 +27,16 @@ FLAT_BYTECODE = "__pycache__%2F"
 WRONG_HASH = "DO NOT MATCH THE HASHES"
 
 
-def download(pin: Pin, folder: Path) -> Path:
+def download(pin: Pin, folder: Path, processor: str) -> Path:
     name, version, options = pin["name"], pin["version"], pin["pip_options"]
     hashes = " ".join(f"--hash={digest}" for digest in pin["hashes"])
     results: list[subprocess.CompletedProcess[str]] = []
 
-    def attempt(wanted: str, sources: list[str], *more: str) -> None:
-        arguments = ["download", "--no-deps", "--require-hashes", f"--dest={folder}", *more]
+    def attempt(wanted: str, sources: list[str], only_for: list[str] | None = None) -> None:
+        arguments = ["download", "--no-deps", "--require-hashes", f"--dest={folder}"]
+        arguments += platform_options(only_for or platforms(processor))
         lines = [*map(option_line, sources), f"{wanted} {hashes}"]
-        results.append(run_pip(arguments, lines, folder))
+        results.append(run_pip(arguments, lines, folder, processor))
 
     attempt(pin["address"] or f"{name}=={version}", options)
     local_version = version.partition("+")[2]
@@ -49,24 +44,24 @@ def download(pin: Pin, folder: Path) -> Path:
         if WRONG_HASH in results[0].stderr:
             # Where links carry no hashes, pip may prefer a wheel that the lock passed over:
             # 2.13.0+cpu to 2.13.0, or one for a newer glibc.
-            attempt(f"{name}==={version}", options, *PORTABLE_PLATFORMS)
+            attempt(f"{name}==={version}", options, portable_platforms(processor))
         elif local_version and name in PYTORCH_PROJECTS and "--no-index" not in options:
             attempt(f"{name}=={version}", [f"--index-url={pytorch_index(local_version)}"])
     if not results[-1].returncode:
         return next(folder.glob("*.whl"))
     said = "".join(result.stderr for result in results)
-    wheel, python = f"{name} {version}", sysconfig.get_python_version()
+    wheel, python = f"{name} {version}", f"{sysconfig.get_python_version()} on {processor}"
     if WRONG_HASH in said:
         cause = (
             f"The wheel of {wheel} for Python {python} does not have the hash in the lock."
-            " If the lock was made for another Python, make it again for this one;"
+            " If the lock was made for another Python or processor, make it again for this one;"
             " if not, do not trust the index."
         )
     else:
         cause = (
             f"pip could not fetch a wheel of {wheel} for Python {python}."
             " Check the network, pip's index settings, and that this version has a wheel"
-            " for this Python."
+            " for this Python and this processor."
         )
     raise SetupError(f"{cause}\npip said:\n{said}")
 
@@ -80,14 +75,16 @@ def rename_for_bazel(prefix: Path) -> None:
             path.rename(path.with_name(path.name.replace(":", ESCAPED_COLON)))
 
 
-def requirements_by_extra(distribution: importlib.metadata.Distribution) -> dict[str, list[str]]:
+def requirements_by_extra(
+    distribution: importlib.metadata.Distribution, processor: str
+) -> dict[str, list[str]]:
     """Maps "" and each extra to what it needs, as NAME or NAME[EXTRA]."""
     requirements = list(map(Requirement, distribution.metadata.get_all("Requires-Dist", [])))
     needs: dict[str, list[str]] = {}
     for extra in ["", *map(canonicalize_name, distribution.metadata.get_all("Provides-Extra", []))]:
         found = set()
         for requirement in requirements:
-            if not requirement.marker or requirement.marker.evaluate({"extra": extra}):
+            if holds(requirement.marker, processor, extra):
                 name = canonicalize_name(requirement.name)
                 found |= {name, *(f"{name}[{canonicalize_name(e)}]" for e in requirement.extras)}
         needs[extra] = sorted(found.difference(needs.get("", [])))
@@ -107,15 +104,16 @@ def files_in(*folders: Path) -> list[str]:
 
 
 def main() -> None:
-    pin: Pin = json.loads(Path(sys.argv[1]).read_text())
+    pin = json.loads(Path(sys.argv[1]).read_text())
+    processor = pin.get("processor", THIS_PROCESSOR)
     cached, prefix = Path(sys.argv[2]).absolute(), Path("prefix")
     cached.parent.mkdir(exist_ok=True)
-    path = cached if cached.exists() else download(pin, cached.parent)
+    path = cached if cached.exists() else download(pin, cached.parent, processor)
     try:
         with zipfile.ZipFile(path) as archive:
             site = unpack(archive, prefix.absolute())
             _, distribution = distribution_of(archive)
-            version, needs = distribution.version, requirements_by_extra(distribution)
+            version, needs = distribution.version, requirements_by_extra(distribution, processor)
     except (ValueError, zipfile.BadZipFile) as error:
         raise SetupError(
             f"The wheel of {pin['name']} {pin['version']} is broken: {error}. Pin another version."

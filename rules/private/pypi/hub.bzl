@@ -1,17 +1,15 @@
 """@pytorch: the targets that users name. It reads the locks, and fetches no wheel."""
 
+load("//rules/private/common:processors.bzl", "host_processor", "lock_name", "lock_names", "processor_of_lock")
 load("//rules/private/common:repository_tool.bzl", "environment_python", "read_python", "run_tool", "watched_path", "write_file")
-load("//rules/private/common:stacks.bzl", "accelerator_of", "lock_key")
+load("//rules/private/common:stacks.bzl", "stack_of")
 load("//rules/private/common:supported.bzl", "is_supported_host")
 load("//rules/private/python:python_repository.bzl", "DEFAULT_PYTHON_VERSION")
 load("//rules/private/toolchain:toolkits.bzl", "link_cuda_toolkit", "link_rocm_toolkit")
 load(":unsupported_hub.bzl", "write_skipped_packages")
-load(":wheel_names.bzl", "claim_repository", "label_prefix", "write_pins")
+load(":wheel_names.bzl", "claim_repository", "closure_prefix", "label_prefix", "write_pins")
 
-DEFAULT_LOCKS = {
-    "cpu": Label("//third_party:locks/cpu.txt"),
-    "cuda": Label("//third_party:locks/cuda.txt"),
-}
+DEFAULT_LOCKS = {name: Label("//third_party:locks/{}.txt".format(name)) for name in lock_names(["cpu", "cuda"])}
 _OLDEST_TORCH = [2, 11]
 
 # torch_pytest and the Python host need these. They are pure Python, so our pins fit any lock that
@@ -32,6 +30,7 @@ _PACKAGES = {
 }
 
 _DESCRIPTION = """\
+CLOSURE_PREFIX = {closure_prefix}
 LOCKS = {locks}
 LEFT_OUT = {left_out}
 VENDORS = {vendors}
@@ -50,8 +49,8 @@ def _check_torch(version, source):
 
 def _read_locks(repository_ctx, python, locks):
     """Returns a struct for each: its `pins` by distribution, and the names that it has `left_out`."""
-    arguments = [watched_path(repository_ctx, lock) for lock in locks]
-    read = json.decode(run_tool(repository_ctx, python["path"], "pypi/read_lock", arguments, pinned_packages = True, imports = ["pypi/requirements_file", "pypi/uv_lock"]))
+    arguments = ["{}={}".format(processor_of_lock(key), watched_path(repository_ctx, lock)) for key, lock in locks]
+    read = json.decode(run_tool(repository_ctx, python["path"], "pypi/read_lock", arguments, pinned_packages = True, imports = ["pypi/processors", "pypi/requirements_file", "pypi/uv_lock"]))
     for lock in read:
         for included in lock["files"]:
             repository_ctx.watch(included)
@@ -69,19 +68,21 @@ def _own_locks(repository_ctx, python):
 
 def _add_locks(repository_ctx, python, locks, found, more_of_pin = {}):
     """Adds to `found`: `locks` and `left_out` by the lock's key, and `pins` by repository."""
-    read = _read_locks(repository_ctx, python, [DEFAULT_LOCKS["cpu"]] + locks.values())
+    read = _read_locks(repository_ctx, python, [("cpu", DEFAULT_LOCKS["cpu"])] + locks.items())
     for (key, lock), own in zip(locks.items(), read[1:]):
         pins = {name: read[0].pins[name] for name in _OWN_PACKAGES} | own.pins
         if "torch" not in pins:
             fail("The lock {} does not pin torch. Add it.".format(lock))
         _check_torch(pins["torch"]["version"], lock)
-        found.locks[key] = {name: label_prefix(repository_ctx) + claim_repository(repository_ctx, found.pins, pin | more_of_pin) for name, pin in pins.items()}
+        processor = processor_of_lock(key)
+        more = more_of_pin | ({} if processor == host_processor(repository_ctx) else {"processor": processor})
+        found.locks[key] = {name: label_prefix(repository_ctx) + claim_repository(repository_ctx, found.pins, pin | more) for name, pin in pins.items()}
         found.left_out[key] = own.left_out
 
 def _add_all_locks(repository_ctx, python, found):
     _add_locks(repository_ctx, python, _own_locks(repository_ctx, python), found)
     for stack, version in repository_ctx.attr.stack_pythons.items():
-        locks = {key: Label(lock) for key, lock in repository_ctx.attr.stack_locks.items() if key == lock_key(stack, accelerator_of(key))}
+        locks = {key: Label(lock) for key, lock in repository_ctx.attr.stack_locks.items() if stack_of(key) == stack}
         if not locks:
             continue
 
@@ -118,10 +119,11 @@ def _hub_repository_impl(repository_ctx):
     if python and not program:
         _add_all_locks(repository_ctx, python, found)
 
-    write_pins(repository_ctx, found.pins)
+    write_pins(repository_ctx, found.pins, found.locks, found.left_out)
     _write_needs(repository_ctx, found.pins)
-    has_nvcc = "nvidia-cuda-nvcc" in (environment["distributions"] if environment else found.locks.get("cuda", {}))
+    has_nvcc = "nvidia-cuda-nvcc" in (environment["distributions"] if environment else found.locks.get(lock_name("cuda", host_processor(repository_ctx)), {}) if python else {})
     write_file(repository_ctx, "locks.bzl", _DESCRIPTION.format(
+        closure_prefix = repr(closure_prefix(repository_ctx)),
         locks = found.locks,
         left_out = found.left_out,
         vendors = repository_ctx.attr.accelerators,

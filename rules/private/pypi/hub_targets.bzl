@@ -1,18 +1,20 @@
 """The targets of @pytorch."""
 
-load("@pytorch_settings//:settings.bzl", "STACKS")
+load("@pytorch_settings//:settings.bzl", "LOCKED_PROCESSORS", "STACKS")
 load("@rules_cc//cc:defs.bzl", "cc_library")
 load("@rules_python//python:defs.bzl", "py_library")
 load("//rules/private/cc:libtorch.bzl", "cxx_runtime", "libtorch", "pybind11_headers")
 load("//rules/private/cc:wheel_code.bzl", "wheel_code_targets")
 load("//rules/private/common:flags.bzl", "FlagInfo")
-load("//rules/private/common:stacks.bzl", "DEFAULT_STACK", "accelerator_of", "by_stack", "lock_key")
-load("//rules/private/toolchain:cuda.bzl", "CUDA_LIBRARIES", "cuda_library", "cuda_toolkit")
+load("//rules/private/common:processors.bzl", "PROCESSORS", "by_processor", "lock_name", "processor_of_lock")
+load("//rules/private/common:stacks.bzl", "DEFAULT_STACK", "accelerator_of", "by_stack", "lock_key", "stack_of")
+load("//rules/private/toolchain:cuda.bzl", "CUDA_LIBRARIES", "cuda_library", "cuda_toolkit", "nvcc_wheels")
 load("//rules/private/toolchain:rocm.bzl", "rocm_toolkit")
 load(":wheel_library.bzl", "installed_wheel")
 
 _PUBLIC = ["//visibility:public"]
 _PYTHON_HEADERS = Label("@pytorch_python//:headers")
+_SKIPPED = Label("//rules/private/common:skipped")
 _NVCC_WHEELS = ["nvidia-cuda-cccl", "nvidia-cuda-crt", "nvidia-cuda-nvcc", "nvidia-nvvm"]
 
 def _unavailable_impl(ctx):
@@ -82,8 +84,16 @@ def root_targets(name, hub):
     )
     native.alias(name = "accelerator", actual = Label("//rules/private/toolchain:device_compiler"), visibility = _PUBLIC)
 
-def _nvcc_wheels(hub, stack):
-    return [] if hub.cuda_toolkit else ["//pkg:" + each for each in _NVCC_WHEELS if each in hub.locks.get(lock_key(stack, "cuda"), {})]
+def _nvcc_of_stack(hub, stack):
+    """Declares the wheels of nvcc that run on the platform's processor, and returns that target's name."""
+    name = lock_key(stack, "nvcc_wheels")
+    wheels = {}
+    for processor in [] if hub.cuda_toolkit else PROCESSORS:
+        key = lock_key(stack, lock_name("cuda", processor))
+        pinned = hub.locks.get(key, {})
+        wheels[processor] = ["{}//:{}+files".format(pinned[each], key) for each in _NVCC_WHEELS if each in pinned]
+    nvcc_wheels(name = name, wheels = by_processor(wheels, []), tags = ["manual"])
+    return name
 
 # buildifier: disable=unused-variable
 def cuda_targets(name, hub):
@@ -98,7 +108,7 @@ def cuda_targets(name, hub):
         folder = hub.cuda_toolkit,
         local_files = native.glob(["local/**"], allow_empty = True),
         torch = "//:libtorch",
-        wheels = by_stack({stack: _nvcc_wheels(hub, stack) for stack in STACKS}, _nvcc_wheels(hub, DEFAULT_STACK)),
+        nvcc = by_stack({stack: _nvcc_of_stack(hub, stack) for stack in STACKS}, _nvcc_of_stack(hub, DEFAULT_STACK)),
         tags = ["manual"],
         visibility = _PUBLIC,
     )
@@ -107,27 +117,35 @@ def cuda_targets(name, hub):
     cuda_library(name = "cutlass", headers = _only_cuda("@pytorch_cutlass//:cutlass"), toolkit = _only_cuda(":toolkit"), visibility = _PUBLIC)
     cuda_library(name = "driver", stub = _only_cuda("@pytorch_cuda_driver//:stub"), toolkit = _only_cuda(":toolkit"), visibility = _PUBLIC)
 
-def _package_of_stack(distribution, hub, stack):
+def _package_of_processor(distribution, hub, stack, processor):
     """Returns its target's name."""
-    name = lock_key(stack, distribution + ".locked")
-    locks = {accelerator_of(key): repositories for key, repositories in hub.locks.items() if key == lock_key(stack, accelerator_of(key))}
-    pinned = {accelerator: repositories[distribution] for accelerator, repositories in locks.items() if distribution in repositories}
+    name = lock_key(stack, "{}.{}".format(distribution, processor))
+    keys = {accelerator_of(key): key for key in hub.locks if stack_of(key) == stack and processor_of_lock(key) == processor}
+    pinned = {accelerator: key for accelerator, key in keys.items() if distribution in hub.locks[key]}
     is_default = stack == DEFAULT_STACK
     _unavailable(
         name = name + ".unavailable",
         message = ("No lock pins {} for the accelerator \"{{accelerator}}\" (only for: {}). " +
-                   "Give {} `locks` with an entry \"{{accelerator}}\" that pins it{}.").format(
+                   "Give {} `locks` with an entry \"{}\" that pins it{}.").format(
             distribution,
-            ", ".join(pinned),
+            ", ".join([key.rpartition("~")[2] for key in hub.locks if stack_of(key) == stack and distribution in hub.locks[key]]),
             "pytorch_repositories" if is_default else "the stack " + stack,
+            lock_name("{accelerator}", processor),
             ", or an `environment`" if is_default else "",
         ),
         tags = ["manual"],
     )
-    targets = {accelerator: "{}//:{}".format(repository, lock_key(stack, accelerator)) for accelerator, repository in pinned.items()}
+    targets = {accelerator: "{}//:{}".format(hub.locks[key][distribution], key) for accelerator, key in pinned.items()}
     if "cpu" in targets:
-        targets |= {vendor: targets["cpu"] for vendor in hub.vendors if vendor not in locks}
+        targets |= {vendor: targets["cpu"] for vendor in hub.vendors if vendor not in keys}
     native.alias(name = name, actual = _by_accelerator(targets, name + ".unavailable"), tags = ["manual"])
+    return name
+
+def _package_of_stack(distribution, hub, stack):
+    """Returns its target's name."""
+    name = lock_key(stack, distribution + ".locked")
+    targets = {each: _package_of_processor(distribution, hub, stack, each) for each in PROCESSORS if each in LOCKED_PROCESSORS}
+    native.alias(name = name, actual = by_processor(targets, _SKIPPED), tags = ["manual"])
     return name
 
 def _locked_package(distribution, hub):

@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from packaging.utils import canonicalize_name
 from pinned_pip import option_line
+from processors import split_lock_name
 from read_lock import read_pins
 from requirements_file import Address, RequirementsFile
 from resolve_requirements import Resolver, Wheel
@@ -20,7 +21,7 @@ def source_options(file: RequirementsFile, links: list[Address], lock: Path) -> 
     return file.source_options(lambda path: os.path.relpath(path, lock.parent), links)
 
 
-def fingerprint(requirements: RequirementsFile, accelerator: str, lock: Path) -> str:
+def fingerprint(requirements: RequirementsFile, lock_name: str, lock: Path) -> str:
     """Of what a lock was made from and what it pins. Comments, order and spelling do not count."""
     inputs = sorted(
         (
@@ -32,10 +33,10 @@ def fingerprint(requirements: RequirementsFile, accelerator: str, lock: Path) ->
         )
         for entry in requirements.entries
     )
-    locked = RequirementsFile(lock)
+    locked = RequirementsFile(lock, requirements.processor)
     pins = sorted((p["name"], p["version"], p["extras"], p["hashes"]) for p in read_pins(locked))
     options = [source_options(file, file.addresses, lock) for file in (requirements, locked)]
-    described = json.dumps([sysconfig.get_python_version(), accelerator, inputs, options, pins])
+    described = json.dumps([sysconfig.get_python_version(), lock_name, inputs, options, pins])
     return f"# Fingerprint: {hashlib.sha256(described.encode()).hexdigest()}"
 
 
@@ -50,21 +51,19 @@ def pin_line(name: str, wheel: Wheel, lock: Path) -> str:
     return f"{name}{extras}{wanted} \\\n    --hash=sha256:{wheel.sha256}"
 
 
-def kept_versions(lock: Path, upgraded: list[str] | None) -> dict[str, str]:
+def kept_versions(lock: Path, processor: str, upgraded: list[str] | None) -> dict[str, str]:
     if upgraded == [] or not lock.exists():
         return {}
     try:
-        versions = {pin["name"]: pin["version"] for pin in read_pins(RequirementsFile(lock))}
+        pins = read_pins(RequirementsFile(lock, processor))
     except SetupError as error:
-        raise SetupError(
-            f"{error}\nMend the old lock, or make it afresh with --upgrade."
-        ) from error
+        raise SetupError(f"{error}\nFix the old lock, or make a new one with --upgrade.") from error
     dropped = set(map(canonicalize_name, upgraded or []))
-    return {name: version for name, version in versions.items() if name not in dropped}
+    return {pin["name"]: pin["version"] for pin in pins if pin["name"] not in dropped}
 
 
 def write_lock(
-    requirements: RequirementsFile, accelerator: str, lock: Path, wheels: dict[str, Wheel]
+    requirements: RequirementsFile, lock_name: str, lock: Path, wheels: dict[str, Wheel]
 ) -> None:
     lines = [*map(option_line, source_options(requirements, requirements.find_links, lock))]
     lines += [pin_line(name, wheels[name], lock) for name in sorted(wheels)]
@@ -74,7 +73,7 @@ def write_lock(
     try:
         draft.write_text("\n".join(lines), encoding="utf-8")
         header = [f"# Generated from {source}, for Python {python}."]
-        header.append(fingerprint(requirements, accelerator, draft))
+        header.append(fingerprint(requirements, lock_name, draft))
         draft.write_text("\n".join([*header, *lines, ""]), encoding="utf-8")
         draft.replace(lock)
     finally:
@@ -82,12 +81,12 @@ def write_lock(
     print(f"Wrote {lock}: {len(wheels)} wheels.")
 
 
-def why_stale(requirements: RequirementsFile, accelerator: str, lock: Path) -> str:
+def why_stale(requirements: RequirementsFile, lock_name: str, lock: Path) -> str:
     if not lock.exists():
         return "it does not exist"
-    if fingerprint(requirements, accelerator, lock).encode() in lock.read_bytes():
+    if fingerprint(requirements, lock_name, lock).encode() in lock.read_bytes():
         return ""
-    versions = kept_versions(lock, None)
+    versions = kept_versions(lock, requirements.processor, None)
     for entry in requirements.entries:
         version = versions.get(canonicalize_name(entry.requirement.name))
         met = version in entry.requirement.specifier if version else entry.is_constraint
@@ -96,30 +95,36 @@ def why_stale(requirements: RequirementsFile, accelerator: str, lock: Path) -> s
     return "the requirements, the Python or its pins have changed since it was made"
 
 
+def read_for_each(source: Path, locks: dict[str, Path]) -> dict[str, RequirementsFile]:
+    """Its markers may hold for one lock's processor, and not for another's."""
+    return {name: RequirementsFile(source, split_lock_name(name)[1]) for name in locks}
+
+
 def check(source: Path, locks: dict[str, Path], remedy: str) -> None:
     try:
-        requirements = RequirementsFile(source)
+        requirements = read_for_each(source, locks)
     except SetupError as error:
         raise SetupError(f"{error}\nFiles that it includes must be in `data`.") from error
-    reasons = {lock: why_stale(requirements, each, lock) for each, lock in locks.items()}
+    reasons = {lock: why_stale(requirements[each], each, lock) for each, lock in locks.items()}
     if stale := [f"{lock} is stale: {reason}.\n" for lock, reason in reasons.items() if reason]:
         raise SetupError(f"{''.join(stale)}Run: {remedy}")
 
 
 def update(source: Path, locks: dict[str, Path], upgraded: list[str] | None) -> None:
     """Writes no lock unless all of them resolve."""
-    requirements = RequirementsFile(source)
-    if any(str(lock) in requirements.files[:1] for lock in locks.values()):
+    requirements = read_for_each(source, locks)
+    if any(str(lock) in requirements[name].files[:1] for name, lock in locks.items()):
         raise SetupError(
             f"{source} would be overwritten by its own lock. Give the lock another name."
         )
     os.chdir(source.parent)
-    resolved = {
-        accelerator: Resolver(requirements, kept_versions(lock, upgraded)).resolve(accelerator)
-        for accelerator, lock in locks.items()
-    }
-    for accelerator, lock in locks.items():
-        write_lock(requirements, accelerator, lock, resolved[accelerator])
+    resolved = {}
+    for name, lock in locks.items():
+        accelerator, processor = split_lock_name(name)
+        kept = kept_versions(lock, processor, upgraded)
+        resolved[name] = Resolver(requirements[name], kept).resolve(accelerator)
+    for name, lock in locks.items():
+        write_lock(requirements[name], name, lock, resolved[name])
 
 
 def main() -> None:
@@ -128,7 +133,7 @@ def main() -> None:
     parser.add_argument(
         "--lock",
         action="append",
-        metavar="ACCELERATOR=PATH",
+        metavar="ACCELERATOR[-PROCESSOR]=PATH",
         help="by default NAME.txt for NAME.in",
     )
     parser.add_argument("--check", metavar="REMEDY", help="write nothing, and fail if one is stale")

@@ -9,18 +9,19 @@ from pathlib import Path
 from typing import TypedDict
 
 import pip
+from processors import THIS_PROCESSOR
 from setup_error import check_for_full_disk
 
 PYTORCH_INDEX_VARIABLE = "RULES_PYTORCH_TORCH_INDEX"
 PYTORCH_PROJECTS = ("torch", "torchaudio", "torchvision")
 
-# Wheels for glibc 2.28 and older, so that a lock holds on every supported system.
-PORTABLE_PLATFORMS = [
-    *(f"--platform=manylinux_2_{minor}_x86_64" for minor in range(28, 4, -1)),
-    *(f"--platform=manylinux{year}_x86_64" for year in (2014, 2010, 1)),
-    "--platform=linux_x86_64",
-]
-_PIP = [sys.executable, "-I", "-B", "-X", "utf8", str(Path(pip.__file__).parent)]
+# pip has no option for markers: with --platform too, it compares them with this machine.
+_START = """
+import platform, runpy, sys
+_, processor, *sys.argv = sys.argv
+platform.machine = lambda: processor
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
 
 
 class Pin(TypedDict):
@@ -47,21 +48,30 @@ def option_line(option: str) -> str:
     return f"{name} {shlex.quote(value)}" if value else name
 
 
+def platform_options(platforms: list[str]) -> list[str]:
+    return [f"--platform={each}" for each in platforms]
+
+
+def _pip(processor: str = THIS_PROCESSOR) -> list[str]:
+    python = [sys.executable, "-I", "-B", "-X", "utf8"]
+    return [*python, "-c", _START, processor, str(Path(pip.__file__).parent)]
+
+
 def _keyring_options() -> list[str]:
     """With --no-input pip asks no keyring unless told to, and ours cannot import the user's."""
     if not shutil.which("keyring"):
         return []
-    settings = subprocess.run([*_PIP, "config", "list"], capture_output=True, check=False).stdout
+    settings = subprocess.run([*_pip(), "config", "list"], capture_output=True, check=False).stdout
     return [] if b"keyring-provider='disabled'" in settings else ["--keyring-provider=subprocess"]
 
 
 def run_pip(
-    arguments: list[str], lines: list[str], scratch: Path
+    arguments: list[str], lines: list[str], scratch: Path, processor: str = THIS_PROCESSOR
 ) -> subprocess.CompletedProcess[str]:
     """`lines` are a requirements file. pip leaves nothing outside `scratch`, even if killed."""
     requirements = scratch / "requirements.txt"
     requirements.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8-sig")
-    command = [*_PIP, *arguments, "--only-binary=:all:", "--disable-pip-version-check"]
+    command = [*_pip(processor), *arguments, "--only-binary=:all:", "--disable-pip-version-check"]
     command += ["--no-input", *_keyring_options(), "--requirement", str(requirements)]
     environment = {**os.environ, "PIP_REQUIRE_VIRTUALENV": "0", "TMPDIR": str(scratch.absolute())}
     result = subprocess.run(

@@ -21,11 +21,11 @@ pypi_archive = repository_rule(
     doc = "Fetches a source archive, pinned by name, version and hash. Its setup.py never runs.",
     attrs = {
         "build_file": attr.label(doc = "The repository's BUILD file."),
-        "build_file_content": attr.string(doc = "The same, as text."),
+        "build_file_content": attr.string(doc = "The repository's BUILD file, as text."),
         "distribution": attr.string(mandatory = True, doc = "The project's name in the index."),
-        "patch_strip": attr.int(default = 1, doc = "As `patch -p`."),
+        "patch_strip": attr.int(default = 1, doc = "How many leading folders to strip from the paths in `patches`, as with `patch -p`."),
         "patches": attr.label_list(doc = "Unified diffs, applied in order."),
         "sha256": attr.string(mandatory = True, doc = "The archive's hash."),
-        "version": attr.string(mandatory = True, doc = "The release."),
+        "version": attr.string(mandatory = True, doc = "The project's version."),
     },
 )

@@ -1,6 +1,7 @@
 """Prints, as JSON, the wheels that each lock pins for the running Python, and the files it read.
 
-`left_out` has the distributions that the lock names, but not for this Python and this machine.
+Each argument is PROCESSOR=PATH. `left_out` has the distributions that the lock names, but not for
+this Python and that processor.
 """
 
 import json
@@ -9,11 +10,12 @@ import tomllib
 from pathlib import Path
 
 from packaging import pylock
+from packaging.markers import default_environment
 from packaging.requirements import Requirement
-from packaging.tags import sys_tags
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 from pinned_pip import Pin
+from processors import wheel_tags
 from requirements_file import HASH_KINDS, Address, Entry, RequirementsFile, file_name
 from setup_error import SetupError, run_main
 from uv_lock import read_uv_lock
@@ -42,10 +44,10 @@ def parse_pin(entry: Entry, pip_options: list[str]) -> Pin:
     )
 
 
-def linked_wheels(links: list[Address]) -> dict[str, dict[Version, Address]]:
+def linked_wheels(links: list[Address], processor: str) -> dict[str, dict[Version, Address]]:
     """The links that are themselves wheels for this Python, by name and version."""
     wheels: dict[str, dict[Version, Address]] = {}
-    supported = set(sys_tags())
+    supported = set(wheel_tags(processor))
     for link in links:
         try:
             name, version, _, tags = parse_wheel_filename(file_name(link))
@@ -58,7 +60,7 @@ def linked_wheels(links: list[Address]) -> dict[str, dict[Version, Address]]:
 
 def read_pins(lock: RequirementsFile) -> list[Pin]:
     # A link that is a wheel concerns one pin. pip would request it for each of the others too.
-    wheels = linked_wheels(lock.find_links)
+    wheels = linked_wheels(lock.find_links, lock.processor)
     pages = [link for link in lock.find_links if not file_name(link).endswith(".whl")]
     options = lock.source_options(str, pages)
     pins: dict[str, Pin] = {}
@@ -77,11 +79,13 @@ def read_pins(lock: RequirementsFile) -> list[Pin]:
     return list(pins.values())
 
 
-def read_pylock(path: Path) -> tuple[list[Pin], list[str]]:
+def read_pylock(path: Path, processor: str) -> tuple[list[Pin], list[str]]:
     """Returns the pins, and every name in the lock."""
     try:
         lock = pylock.Pylock.from_dict(tomllib.loads(path.read_text("utf-8-sig")))
-        selected = list(lock.select())
+        environment = default_environment().copy()
+        environment["platform_machine"] = processor
+        selected = list(lock.select(environment=environment, tags=wheel_tags(processor)))
     except (ValueError, pylock.PylockValidationError, pylock.PylockSelectError) as error:
         raise SetupError(f"{path}: {error}") from error
     pins = []
@@ -91,8 +95,9 @@ def read_pylock(path: Path) -> tuple[list[Pin], list[str]]:
             _, version, _, _ = parse_wheel_filename(file_name(address))
         except InvalidWheelFilename:
             raise SetupError(
-                f"{path} has no wheel of {package.name} for this Python. Nothing is built from"
-                " source: leave the package out, or make a wheel with `pip wheel`, and lock that."
+                f"{path} has no wheel of {package.name} for this Python on {processor}. Nothing is"
+                " built from source: leave the package out, or make a wheel with `pip wheel`, and"
+                " lock that."
             ) from None
         hashes = [f"{k}:{source.hashes[k].lower()}" for k in HASH_KINDS if k in source.hashes]
         requirement = Requirement(f"{package.name}=={version}")
@@ -100,7 +105,7 @@ def read_pylock(path: Path) -> tuple[list[Pin], list[str]]:
     return pins, [package.name for package in lock.packages]
 
 
-def read_lock(path: Path) -> dict[str, list[str] | list[Pin]]:
+def read_lock(path: Path, processor: str) -> dict[str, list[str] | list[Pin]]:
     if not path.is_file():
         raise SetupError(
             f"The lock {path} does not exist. Correct `locks`, or make it: run the .update target"
@@ -108,18 +113,20 @@ def read_lock(path: Path) -> dict[str, list[str] | list[Pin]]:
         )
     files = [str(path)]
     if path.suffix.lower() == ".toml":
-        pins, names = read_pylock(path.absolute())
+        pins, names = read_pylock(path.absolute(), processor)
     elif path.name == "uv.lock":
-        pins, names = read_uv_lock(path.absolute())
+        pins, names = read_uv_lock(path.absolute(), processor)
     else:
-        lock = RequirementsFile(path)
+        lock = RequirementsFile(path, processor)
         files, pins, names = lock.files, read_pins(lock), lock.skipped
     left_out = {str(canonicalize_name(name)) for name in names} - {pin["name"] for pin in pins}
     return {"files": files, "left_out": sorted(left_out), "pins": pins}
 
 
 def main() -> None:
-    print(json.dumps([read_lock(Path(each)) for each in sys.argv[1:]], ensure_ascii=False))
+    named = [each.split("=", 1) for each in sys.argv[1:]]
+    locks = [read_lock(Path(path), processor) for processor, path in named]
+    print(json.dumps(locks, ensure_ascii=False))
 
 
 if __name__ == "__main__":

@@ -8,13 +8,14 @@ from optparse import Values
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urljoin
 
-from packaging.markers import InvalidMarker, Marker
+from packaging.markers import InvalidMarker
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from pip._internal.exceptions import PipError
 from pip._internal.network.session import PipSession
 from pip._internal.req import req_file
 from pip._vendor.requests import RequestException
+from processors import THIS_PROCESSOR, holds
 from setup_error import SetupError
 
 HASH_KINDS = ("sha256", "sha384", "sha512")
@@ -75,9 +76,10 @@ def _located(address: str, folder: Path) -> Address:
 
 
 class RequirementsFile:
-    """A file with all that it includes. `entries` are those whose markers hold."""
+    """A file with all that it includes. `entries` are those whose markers hold on `processor`."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, processor: str = THIS_PROCESSOR) -> None:
+        self.processor = processor
         self.files: list[str] = []
         self.entries: list[Entry] = []
         # The names of the requirements whose markers do not hold.
@@ -159,7 +161,7 @@ class RequirementsFile:
             address = self._wheel_address(url, folder)
             self.addresses.append(address)
         try:
-            if marker and not Marker(marker).evaluate({"extra": ""}):
+            if not holds(marker, self.processor):
                 self.skipped += re.findall(r"^\w[\w.-]*", wanted)
                 return
             if address:

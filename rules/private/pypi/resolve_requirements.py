@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from packaging.utils import canonicalize_name
-from pinned_pip import PORTABLE_PLATFORMS, PYTORCH_PROJECTS, option_line, pytorch_index, run_pip
+from pinned_pip import PYTORCH_PROJECTS, option_line, platform_options, pytorch_index, run_pip
+from processors import portable_platforms
 from requirements_file import Address, RequirementsFile, file_name
 from setup_error import SetupError
 
@@ -51,25 +52,28 @@ def read_report(report: list[dict[str, Any]]) -> dict[str, Wheel]:
     return wheels
 
 
-def ask_pip(lines: list[str], constraints: list[str]) -> dict[str, Wheel]:
+def ask_pip(lines: list[str], constraints: list[str], processor: str) -> dict[str, Wheel]:
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         (scratch / "kept.txt").write_text("\n".join(constraints))
         arguments = ["install", "--dry-run", "--ignore-installed", f"--target={scratch / 'unused'}"]
         arguments += [f"--report={scratch / 'report.json'}", f"--constraint={scratch / 'kept.txt'}"]
-        result = run_pip([*arguments, *PORTABLE_PLATFORMS], lines, scratch)
+        arguments += platform_options(portable_platforms(processor))
+        result = run_pip(arguments, lines, scratch, processor)
         if result.returncode:
             conflict = "".join(result.stdout.partition("The conflict is caused by:")[1:])
             raise UnresolvedError(
-                f"pip could not resolve the requirements to wheels.\n{result.stderr}{conflict}"
+                f"pip could not resolve the requirements to wheels for {processor}.\n"
+                f"{result.stderr}{conflict}"
             )
         return read_report(json.loads((scratch / "report.json").read_text())["install"])
 
 
-def downloaded_sha256(url: str, options: list[str]) -> str:
+def downloaded_sha256(url: str, options: list[str], processor: str) -> str:
     with tempfile.TemporaryDirectory() as folder:
-        arguments = ["download", "--no-deps", f"--dest={folder}", *PORTABLE_PLATFORMS]
-        result = run_pip(arguments, [*map(option_line, options), url], Path(folder))
+        arguments = ["download", "--no-deps", f"--dest={folder}"]
+        arguments += platform_options(portable_platforms(processor))
+        result = run_pip(arguments, [*map(option_line, options), url], Path(folder), processor)
         if result.returncode:
             raise SetupError(f"pip could not fetch {file_name(url)} to hash it.\n{result.stderr}")
         with next(Path(folder).glob("*.whl")).open("rb") as file:
@@ -81,6 +85,7 @@ class Resolver:
 
     def __init__(self, requirements: RequirementsFile, kept: dict[str, str]) -> None:
         self.requirements, self.kept = requirements, kept
+        self.processor = requirements.processor
 
     def resolve(self, accelerator: str) -> dict[str, Wheel]:
         wheels = self._for_accelerator(accelerator)
@@ -90,7 +95,7 @@ class Resolver:
                 wheel.address = entry.address
         for wheel in wheels.values():
             options = self.requirements.index_options
-            wheel.sha256 = wheel.sha256 or downloaded_sha256(wheel.url, options)
+            wheel.sha256 = wheel.sha256 or downloaded_sha256(wheel.url, options, self.processor)
         return wheels
 
     def _for_accelerator(self, accelerator: str) -> dict[str, Wheel]:
@@ -102,7 +107,7 @@ class Resolver:
             try:
                 return self._with_torches({n: v.split("+")[0] + "+cpu" for n, v in torches.items()})
             except UnresolvedError:
-                lacking = f"No index has torch {torches['torch']}+cpu"
+                lacking = f"No index has torch {torches['torch']}+cpu for {self.processor}"
                 print(f"{lacking}, so the cpu lock has the CUDA build.", file=sys.stderr)
         if accelerator == "cuda":
             if torches["torch"].endswith("+cpu"):
@@ -139,7 +144,7 @@ class Resolver:
         """The user's sources come first. PyTorch's index is asked for its own projects alone."""
         own = [option_line(f"--requirement={self.requirements.files[0]}"), *lines]
         try:
-            return ask_pip(own, constraints)
+            return ask_pip(own, constraints, self.processor)
         except UnresolvedError:
             asked = [str(entry.requirement) for entry in self.requirements.entries]
             pattern = rf"^({'|'.join(PYTORCH_PROJECTS)})\b[^-;\n]*\+([\w.]+)"
@@ -147,4 +152,4 @@ class Resolver:
             if not builds or "--no-index" in self.requirements.index_options:
                 raise
         pages = [f"--find-links={pytorch_index(local)}/{name}/" for name, local in builds]
-        return ask_pip([*own, *map(option_line, pages)], constraints)
+        return ask_pip([*own, *map(option_line, pages)], constraints, self.processor)

@@ -51,11 +51,11 @@ def torch_locks(name, src, locks, data = [], python_version = None, **kwargs):
     The test needs no network.
 
     Args:
-      name: the stem of both targets' names.
+      name: the prefix of both targets' names.
       src: a requirements file that asks for torch.
-      locks: the files to write in this package, by accelerator: `{"cpu": "cpu.txt"}`.
+      locks: the files to write in this package, by accelerator and processor: `{"cpu": "cpu.txt", "cpu-aarch64": "arm.txt"}`.
       data: the files that `src` includes with `-r` or `-c`.
-      python_version: that of the stack which the locks are for. By default they are for the workspace's Python.
+      python_version: the Python version to lock for. The default is the workspace's.
       **kwargs: common attributes, such as `tags` and `visibility`.
     """
     for lock in locks.values():

@@ -49,7 +49,7 @@ def unpack(archive: zipfile.ZipFile, prefix: Path) -> Path:
     for member in sorted(members, key=lambda each: each.filename.split("/")[0].endswith(".data")):
         scheme, path = _scheme_and_path(member.filename)
         if scheme not in folders or not path:
-            raise ValueError(f"{member.filename} is in no folder that .data may have")
+            raise ValueError(f"{member.filename} is not in one of the folders that .data allows")
         mode = member.external_attr >> 16
         is_program = stat.S_ISREG(mode) and bool(mode & 0o111)
         with archive.open(member) as stream:

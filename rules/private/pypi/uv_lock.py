@@ -9,19 +9,14 @@ from typing import Any
 from urllib.parse import urlparse
 from urllib.request import url2pathname
 
-from packaging.markers import Marker
 from packaging.specifiers import SpecifierSet
-from packaging.tags import sys_tags
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from pinned_pip import Pin
+from processors import holds, wheel_tags
 from requirements_file import file_name
 from setup_error import SetupError
 
 Table = dict[str, Any]
-
-
-def _holds(marker: str | None) -> bool:
-    return not marker or Marker(marker).evaluate({"extra": ""})
 
 
 def _is_local_project(package: Table) -> bool:
@@ -29,7 +24,7 @@ def _is_local_project(package: Table) -> bool:
     return bool(package["source"].keys() & {"directory", "editable", "virtual"})
 
 
-def _needed(lock: Table) -> Iterator[tuple[Table, str]]:
+def _needed(lock: Table, processor: str) -> Iterator[tuple[Table, str]]:
     """Each package with "" and with each of its extras, that the projects or their groups reach."""
     packages: list[Table] = lock.get("package", [])
     members = lock.get("manifest", {}).get("members")
@@ -45,7 +40,7 @@ def _needed(lock: Table) -> Iterator[tuple[Table, str]]:
             waiting += [need for group in project.get(kind, {}).values() for need in group]
     seen = set()
     for need in waiting:
-        if not _holds(need.get("marker")):
+        if not holds(need.get("marker"), processor):
             continue
         # uv adds the version and the source where the name alone would not tell.
         keys = need.keys() & {"name", "source", "version"}
@@ -58,8 +53,8 @@ def _needed(lock: Table) -> Iterator[tuple[Table, str]]:
                 yield package, extra
 
 
-def _pin(package: Table, path: Path) -> Pin:
-    ranks = {tag: rank for rank, tag in reversed(list(enumerate(sys_tags())))}
+def _pin(package: Table, path: Path, processor: str) -> Pin:
+    ranks = {tag: rank for rank, tag in reversed(list(enumerate(wheel_tags(processor))))}
     source, fitting = package["source"], []
     for wheel in package.get("wheels", []):
         local = Path(
@@ -70,8 +65,9 @@ def _pin(package: Table, path: Path) -> Pin:
             fitting.append((min(ranks[tag] for tag in tags), address, wheel.get("hash")))
     if not fitting:
         raise SetupError(
-            f"{path} has no wheel of {package['name']} for this Python. Nothing is built from"
-            " source: leave the package out, or make a wheel with `pip wheel`, and lock that."
+            f"{path} has no wheel of {package['name']} for this Python on {processor}. Nothing is"
+            " built from source: leave the package out, or make a wheel with `pip wheel`, and lock"
+            " that."
         )
     _, address, digest = min(fitting, key=lambda each: each[0])
     if not digest and address.startswith("file:"):
@@ -89,7 +85,7 @@ def _pin(package: Table, path: Path) -> Pin:
     )
 
 
-def read_uv_lock(path: Path) -> tuple[list[Pin], list[str]]:
+def read_uv_lock(path: Path, processor: str) -> tuple[list[Pin], list[str]]:
     """Returns the pins, for all the projects' extras and groups, and every name in the lock."""
     pins: dict[str, Pin] = {}
     try:
@@ -107,9 +103,9 @@ def read_uv_lock(path: Path) -> tuple[list[Pin], list[str]]:
                 f"{path} is for Python {pythons}, and this is {platform.python_version()}."
                 " Set `python_version`."
             )
-        for package, extra in _needed(lock):
+        for package, extra in _needed(lock, processor):
             if not _is_local_project(package):
-                pin = pins.setdefault(package["name"], _pin(package, path))
+                pin = pins.setdefault(package["name"], _pin(package, path, processor))
                 pin["extras"] += [extra] * bool(extra)
         # uv has resolved it, so whatever a wheel requires beyond these was overridden.
         overridden = lock.get("manifest", {}).get("overrides", [])

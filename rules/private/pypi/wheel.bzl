@@ -1,5 +1,6 @@
 """One wheel, in a repository of its own, so that it is fetched only when a target needs it."""
 
+load("//rules/private/common:processors.bzl", "host_processor")
 load("//rules/private/common:repository_tool.bzl", "read_python", "run_tool", "write_file")
 
 # Editing the tools that fill a repository fetches nothing again, but editing this file does. So it has a
@@ -9,11 +10,12 @@ LAYOUT = "b82a1e346479360b"
 _CACHED = "download/cached"
 
 _BUILD = """\
-load("@pytorch//:locks.bzl", "LEFT_OUT", "LOCKS")
+load("@pytorch//:locks.bzl", "CLOSURE_PREFIX", "LEFT_OUT", "LOCKS")
 load("@rules_pytorch_host//:wheel_targets.bzl", "wheel_targets")
 
 wheel_targets(
     name = {name},
+    closure_prefix = CLOSURE_PREFIX,
     extension_suffix = {extension_suffix},
     files = {files},
     left_out = LEFT_OUT,
@@ -54,9 +56,11 @@ def _wheel_repository_impl(repository_ctx):
         return
     python = read_python(repository_ctx, pin.get("stack_python", ""))
     repository_ctx.report_progress("Fetching {name} {version}".format(**pin))
+    host = host_processor(repository_ctx)
+    extension_suffix = python["extension_suffix"].replace(host, pin.get("processor", host))
 
-    # A pin may have the hashes of wheels for other Pythons too.
-    cache_id = "{} {} for {}".format(pin["name"], pin["version"], python["extension_suffix"])
+    # A pin may have the hashes of wheels for other Pythons and processors too.
+    cache_id = "{} {} for {}".format(pin["name"], pin["version"], extension_suffix)
     _restore(repository_ctx, pin, cache_id)
     arguments = [repository_ctx.path(repository_ctx.attr.pin), _CACHED]
     wheel = json.decode(run_tool(repository_ctx, python["path"], "pypi/fetch_wheel", arguments, pinned_packages = True, imports = ["python/bytecode"], watch = False))
@@ -67,7 +71,7 @@ def _wheel_repository_impl(repository_ctx):
     repository_ctx.file("needs.bzl", "NEEDS = {}\n".format(wheel["needs"]))
     write_file(repository_ctx, "BUILD.bazel", _BUILD.format(
         name = repr(pin["name"]),
-        extension_suffix = repr(python["extension_suffix"]),
+        extension_suffix = repr(extension_suffix),
         files = wheel["files"],
         needs = wheel["needs"][""],
         stdlib = repr(python["stdlib"]),

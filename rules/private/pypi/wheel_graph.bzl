@@ -4,6 +4,8 @@ Wheels may require each other in a cycle, which targets cannot, and no wheel kno
 requirements. So a wheel has a target for each of a few sweeps through the alphabet. Even sweeps
 follow requirements to later names and odd ones to earlier names, so none has a cycle. A requirement
 that points the other way leads into the next sweep.
+
+What the last sweep has not reached, wheel_closure.bzl finds under Bzlmod. A WORKSPACE refuses it.
 """
 
 # A chain of requirements takes at most one for each link, and most take far fewer.
@@ -50,9 +52,19 @@ def _label_stem(asker, requirement, key, repositories):
     package = "{}//extras/{}".format(repositories[asker], name) if has_extra else "{}//".format(repositories[name])
     return package + ":" + _stem(requirement, key)
 
-def _problem(requirement, missing, key):
-    return ("{0} requires {1}, which the \"{2}\" lock does not pin. Update the lock (pip-compile needs --allow-unsafe " +
-            "for setuptools). To do without it, add the line: {3} ; sys_platform == \"never\"").format(requirement, ", ".join(missing), key, missing[0])
+def closure_name(key, distribution):
+    """Returns the name of a repository of wheel_closure.bzl."""
+    return "needs_{}_{}".format(distribution, key.replace("~", "_"))
+
+def implied_needs(requirement, repositories):
+    """torch imports numpy if it can, and warns if it cannot."""
+    return ["numpy"] if requirement == "torch" and "numpy" in repositories else []
+
+def lock_problem(requirement, needs, key, repositories, left_out):
+    """Returns why the lock will not do for a requirement, or "". The arguments are as for reach_targets."""
+    missing = [each for each in needs if "[" not in each and each not in repositories and each not in left_out]
+    return "" if not missing else ("{0} requires {1}, which the \"{2}\" lock does not pin. Update the lock (pip-compile needs --allow-unsafe " +
+                                   "for setuptools). To do without it, add the line: {3} ; sys_platform == \"never\"").format(requirement, ", ".join(missing), key, missing[0])
 
 # buildifier: disable=unnamed-macro
 def reach_targets(requirement, needs, key, repositories, left_out, own = []):
@@ -69,8 +81,8 @@ def reach_targets(requirement, needs, key, repositories, left_out, own = []):
     Returns:
       The name of the first.
     """
-    missing = [each for each in needs if "[" not in each and each not in repositories and each not in left_out]
-    pinned = [each for each in needs if each.partition("[")[0] in repositories and each != requirement]
+    problem = lock_problem(requirement, needs, key, repositories, left_out)
+    pinned = [each for each in depset(needs + implied_needs(requirement, repositories)).to_list() if each.partition("[")[0] in repositories and each != requirement]
     labels = {each: _label_stem(requirement.partition("[")[0], each, key, repositories) for each in pinned}
     later_and_earlier = [each for each in pinned if each > requirement], [each for each in pinned if each < requirement]
     stem = _stem(requirement, key)
@@ -81,11 +93,15 @@ def reach_targets(requirement, needs, key, repositories, left_out, own = []):
             name = stem + str(sweep),
             cut_off = behind if is_last else [],
             needs = own + [labels[each] + str(sweep) for each in ahead] + [labels[each] + str(sweep + 1) for each in behind if not is_last],
-            problem = _problem(requirement, missing, key) if missing else "",
+            problem = problem,
             requirement = requirement,
             visibility = ["//visibility:public"],
         )
     return stem + "0"
+
+def reach_of_wheels(name, key, problem, repositories):
+    """Declares a target with the ReachInfo of exactly these repositories' wheels."""
+    _reach(name = name, needs = ["{}//:{}+files".format(each, key) for each in repositories], problem = problem, visibility = ["//visibility:public"])
 
 def extra_targets(name, extras, needs_by_repository, locks, left_out):
     """Declares the targets of the extras that this repository's wheel asks of a distribution.

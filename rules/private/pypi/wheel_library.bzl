@@ -7,7 +7,7 @@ NVIDIA's wheels find each other through $ORIGIN, which only works that way.
 load("//rules/private/common:py_info.bzl", "merged_py_infos")
 load("//rules/private/common:stacks.bzl", "accelerator_of")
 load("//rules/private/common:supported.bzl", "ONLY_WHERE_SUPPORTED")
-load(":wheel_graph.bzl", "ReachInfo", "reach_targets")
+load(":wheel_graph.bzl", "ReachInfo", "closure_name", "reach_targets")
 
 PACKAGES_FOLDER = "pytorch_packages"
 
@@ -76,10 +76,12 @@ _wheel_files = rule(
 
 def _wheel_library_impl(ctx):
     own, reach = ctx.attr.wheel[WheelInfo], ctx.attr.reach[ReachInfo]
+    if ctx.attr.closure:
+        reach = ctx.attr.closure[ReachInfo]
     reached = {name: None for name in reach.reached.to_list()} if reach.cut_off else {}
     for name in reach.cut_off.to_list():
         if name not in reached:
-            fail("{} needs {} through too long a chain of requirements. Cut it: leave a wheel of the chain out of the lock.".format(own.distribution, name))
+            fail("{} needs {} through too long a chain of requirements. Use Bzlmod, or leave a wheel of the chain out of the lock.".format(own.distribution, name))
     return merged_py_infos([], imports = [own.run_time_site]) + [
         DefaultInfo(runfiles = reach.runfiles),
         WheelInfo(
@@ -94,6 +96,7 @@ def _wheel_library_impl(ctx):
 _wheel_library = rule(
     implementation = _wheel_library_impl,
     attrs = {
+        "closure": attr.label(providers = [ReachInfo]),
         "reach": attr.label(providers = [ReachInfo]),
         "wheel": attr.label(providers = [WheelInfo]),
     },
@@ -119,7 +122,7 @@ installed_wheel = rule(
     },
 )
 
-def wheel_targets(name, files, needs, locks, left_out, **facts):
+def wheel_targets(name, files, needs, locks, left_out, closure_prefix, **facts):
     """Declares a target for each lock that has this wheel, named by its lock_key.
 
     Args:
@@ -128,13 +131,13 @@ def wheel_targets(name, files, needs, locks, left_out, **facts):
       needs: what it requires, each as NAME or NAME[EXTRA].
       locks: {lock_key: {distribution: repository}}.
       left_out: {lock_key: the distributions that it does without on purpose}.
+      closure_prefix: what comes before a repository of wheel_closure.bzl in a label, if there are any.
       **facts: its `version`, and the `extension_suffix` and `stdlib` of the Python that it is for.
     """
     for key, repositories in locks.items():
         if repositories.get(name, "").lstrip("@") == native.repository_name().lstrip("@"):
-            # torch imports numpy if it can, and warns if it cannot.
-            more = ["numpy"] if name == "torch" and "numpy" in repositories and "numpy" not in needs else []
             own = key + "+files"
-            _wheel_files(name = own, accelerator = accelerator_of(key), distribution = name, srcs = files, **facts)
-            reach = reach_targets(name, needs + more, key, repositories, left_out[key], own = [own])
-            _wheel_library(name = key, reach = reach, wheel = own, target_compatible_with = ONLY_WHERE_SUPPORTED, visibility = ["//visibility:public"])
+            _wheel_files(name = own, accelerator = accelerator_of(key), distribution = name, srcs = files, visibility = ["//visibility:public"], **facts)
+            reach = reach_targets(name, needs, key, repositories, left_out[key], own = [own])
+            closure = closure_prefix + closure_name(key, name) + "//:all" if closure_prefix and needs else None
+            _wheel_library(name = key, closure = closure, reach = reach, wheel = own, target_compatible_with = ONLY_WHERE_SUPPORTED, visibility = ["//visibility:public"])

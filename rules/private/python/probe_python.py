@@ -10,10 +10,10 @@ import site
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from bytecode import compile_sources
 from setup_error import SetupError, run_main
 
 SUPPORTED_VERSIONS = ["3.11", "3.12", "3.13", "3.14"]
@@ -26,17 +26,13 @@ OMITTED = re.compile(
 # These must be the host process's own.
 SYSTEM_LIBRARIES = re.compile(r"(ld-linux.*|lib(c|m|dl|pthread|rt|util|resolv|gcc_s|stdc\+\+))\.so")
 
-# The pinned Python is installed as if into /usr. With this, sysconfig names its real folders.
-FOLLOW_PREFIX = """
-import sys
 
-for _name in (
-    "BINDIR BINLIBDEST CONFINCLUDEDIR CONFINCLUDEPY DESTLIB DESTSHARED INCLUDEDIR INCLUDEPY"
-    " LIBDEST LIBDIR LIBPC LIBPL MACHDESTLIB SCRIPTDIR datarootdir exec_prefix prefix"
-).split():
-    if build_time_vars.get(_name, "").startswith("/usr"):
-        build_time_vars[_name] = sys.base_prefix + build_time_vars[_name].removeprefix("/usr")
-"""
+class Installation(NamedTuple):
+    executable: Path
+    extension_suffix: str
+    headers: Path
+    libpython: Path
+    stdlib: Path
 
 
 def find_libpython() -> Path:
@@ -70,12 +66,12 @@ def linked_libraries(binaries: list[Path]) -> dict[str, Path]:
     return {name: Path(path) for name, path in found}
 
 
+def is_carried(library: str) -> bool:
+    return not SYSTEM_LIBRARIES.match(library) and not library.startswith("libpython")
+
+
 def needed_libraries(binaries: list[Path]) -> dict[str, Path]:
-    return {
-        name: path
-        for name, path in linked_libraries(binaries).items()
-        if not SYSTEM_LIBRARIES.match(name) and not name.startswith("libpython")
-    }
+    return {name: path for name, path in linked_libraries(binaries).items() if is_carried(name)}
 
 
 def gather(prefix: Path, files: dict[str, Path]) -> None:
@@ -86,10 +82,39 @@ def gather(prefix: Path, files: dict[str, Path]) -> None:
             link.symlink_to(source)
 
 
+def describe(
+    installation: Installation, libraries_of: Callable[[list[Path]], dict[str, Path]]
+) -> dict[str, Any]:
+    """Also links into prefix/ those of its files that are not there."""
+    stdlib, headers, libpython = installation.stdlib, installation.headers, installation.libpython
+    stdlib_folder, include_folder = f"lib/{stdlib.name}", f"include/{headers.name}"
+    library_files = {f"{stdlib_folder}/{path.relative_to(stdlib)}": path for path in walk(stdlib)}
+    natives = [libpython, *(path for path in library_files.values() if path.suffix == ".so")]
+    library_files |= {f"lib/{name}": path for name, path in libraries_of(natives).items()}
+    library_files[f"lib/{libpython.name}"] = libpython
+    header_files = {f"{include_folder}/{path.relative_to(headers)}": path for path in walk(headers)}
+    version = sysconfig.get_python_version()
+    executable = f"bin/python{version}"
+    gather(Path("prefix"), library_files | header_files | {executable: installation.executable})
+    return {
+        "version": version,
+        "executable": executable,
+        "libpython": f"lib/{libpython.name}",
+        "stdlib": stdlib_folder,
+        "include": include_folder,
+        "library_files": sorted(library_files),
+        "header_files": sorted(header_files),
+        "extension_suffix": installation.extension_suffix,
+    }
+
+
+def write_description(description: dict[str, Any]) -> None:
+    Path("python.json").write_text(json.dumps(description, ensure_ascii=False))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--version", help="the version that the user asked for")
-    parser.add_argument("--pinned", action="store_true", help="the Python is ours to change")
     arguments = parser.parse_args()
 
     version = sysconfig.get_python_version()
@@ -101,44 +126,21 @@ def main() -> None:
             " Make them agree, or leave python_version out."
         )
 
-    stdlib = Path(sysconfig.get_path("stdlib"))
-    headers = Path(sysconfig.get_path("include"))
-    libpython = find_libpython()
-    stdlib_folder, include_folder = f"lib/{stdlib.name}", f"include/{headers.name}"
-    library_files = {f"{stdlib_folder}/{path.relative_to(stdlib)}": path for path in walk(stdlib)}
-    natives = [libpython, *(path for path in library_files.values() if path.suffix == ".so")]
-    library_files |= {f"lib/{name}": path for name, path in needed_libraries(natives).items()}
-    library_files[f"lib/{libpython.name}"] = libpython
-    if not (headers / "Python.h").is_file():
+    installation = Installation(
+        executable=Path(sys.executable),
+        extension_suffix=sysconfig.get_config_var("EXT_SUFFIX"),
+        headers=Path(sysconfig.get_path("include")),
+        libpython=find_libpython(),
+        stdlib=Path(sysconfig.get_path("stdlib")),
+    )
+    if not (installation.headers / "Python.h").is_file():
         raise SetupError(
-            f"{sys.executable} has no headers in {headers}."
+            f"{sys.executable} has no headers in {installation.headers}."
             f" Install them (Debian's python{version}-dev)."
         )
-    header_files = {f"{include_folder}/{path.relative_to(headers)}": path for path in walk(headers)}
-    executable = f"bin/python{version}"
-    gather(Path("prefix"), library_files | header_files | {executable: Path(sys.executable)})
-
-    if arguments.pinned:
-        for module in stdlib.glob("_sysconfigdata*.py"):
-            with module.open("a") as source:
-                source.write(FOLLOW_PREFIX)
-        sources = [path for path in library_files.values() if path.suffix == ".py"]
-        compile_sources(sources, Path(sys.prefix))
-
-    description = {
-        "version": version,
-        "executable": executable,
-        "libpython": f"lib/{libpython.name}",
-        "stdlib": stdlib_folder,
-        "include": include_folder,
-        "library_files": sorted(library_files),
-        "header_files": sorted(header_files),
-        "extension_suffix": sysconfig.get_config_var("EXT_SUFFIX"),
-    }
-    if not arguments.pinned:
-        sites = [folder for folder in site.getsitepackages() if Path(folder).is_dir()]
-        description |= {"base_prefix": sys.base_prefix, "site_folders": sites}
-    Path("python.json").write_text(json.dumps(description, ensure_ascii=False))
+    sites = [folder for folder in site.getsitepackages() if Path(folder).is_dir()]
+    description = describe(installation, needed_libraries)
+    write_description(description | {"base_prefix": sys.base_prefix, "site_folders": sites})
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """@pytorch_python: the CPython that is embedded, and that runs our tools."""
 
 load("//rules/private/common:flags.bzl", "fail_choice")
-load("//rules/private/common:repository_tool.bzl", "environment_python", "find_program", "run_tool", "write_file")
+load("//rules/private/common:processors.bzl", "PROCESSORS", "host_processor")
+load("//rules/private/common:repository_tool.bzl", "environment_python", "find_program", "read_python", "run_tool", "write_file")
 load("//rules/private/common:supported.bzl", "is_supported_host", "write_skipped_targets")
 load("//rules/private/pypi:conda.bzl", "install_conda_lock")
 
@@ -14,6 +15,15 @@ load("@rules_pytorch_host//:python_targets.bzl", "python_targets")
 python_targets(name = "python", description = {description})
 """
 
+def _install_pinned(repository_ctx, version, processor):
+    install_conda_lock(repository_ctx, Label("//third_party:conda/python-{}{}.lock".format(version, PROCESSORS[processor].suffix)))
+    if processor == host_processor(repository_ctx):
+        python = repository_ctx.path("prefix/bin/python" + version)
+    else:
+        # One of the same version that runs here compiles its modules.
+        python = read_python(repository_ctx, "" if read_python(repository_ctx)["version"] == version else version)["path"]
+    run_tool(repository_ctx, python, "python/probe_pinned", pinned_packages = True, imports = ["python/bytecode", "python/probe_python"])
+
 def _python_repository_impl(repository_ctx):
     version = repository_ctx.attr.python_version
     if version and version not in PYTHON_VERSIONS:
@@ -21,20 +31,18 @@ def _python_repository_impl(repository_ctx):
     if not is_supported_host(repository_ctx):
         write_skipped_targets(repository_ctx, ["headers", "own_headers", "own_python", "python"])
         return
-    environment = None if repository_ctx.attr.is_for_stacks else environment_python(repository_ctx)
+    processor = repository_ctx.attr.processor or host_processor(repository_ctx)
+    environment = None if repository_ctx.attr.processor else environment_python(repository_ctx)
     if environment:
         run_tool(repository_ctx, environment, "python/probe_python")
     elif repository_ctx.attr.interpreter:
         python = find_program(repository_ctx, repository_ctx.attr.interpreter, "`interpreter`")
         run_tool(repository_ctx, python, "python/probe_python", ["--version=" + version])
     else:
-        version = version or DEFAULT_PYTHON_VERSION
-        install_conda_lock(repository_ctx, Label("//third_party:conda/python-{}.lock".format(version)))
-        python = repository_ctx.path("prefix/bin/python" + version)
-        run_tool(repository_ctx, python, "python/probe_python", ["--pinned"], imports = ["python/bytecode"])
+        _install_pinned(repository_ctx, version or DEFAULT_PYTHON_VERSION, processor)
 
     description = json.decode(repository_ctx.read("python.json"))
-    description["environment"] = str(environment or "")
+    description |= {"environment": str(environment or ""), "processor": processor}
     write_file(repository_ctx, "BUILD.bazel", _BUILD.format(description = repr(description)))
 
 python_repository = repository_rule(
@@ -42,7 +50,7 @@ python_repository = repository_rule(
     attrs = {
         "environment": attr.string(),
         "interpreter": attr.string(),
-        "is_for_stacks": attr.bool(doc = "Whether it stays the pinned one under PYTORCH_PYTHON."),
+        "processor": attr.string(doc = "Makes it the pinned one for that processor, even under PYTORCH_PYTHON."),
         "python_version": attr.string(),
     },
 )

@@ -2,10 +2,12 @@
 
 load("@pytorch_settings//:settings.bzl", "STACKS")
 load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_pytorch_host//:host.bzl", "HOST_PROCESSOR")
+load("//rules/private/common:processors.bzl", "PROCESSORS", "by_processor")
 load("//rules/private/common:py_info.bzl", "runfiles_path")
 load("//rules/private/common:repository_tool.bzl", "python_repository_name")
-load("//rules/private/common:stacks.bzl", "by_stack")
-load("//rules/private/common:supported.bzl", "ONLY_WHERE_SUPPORTED")
+load("//rules/private/common:stacks.bzl", "by_stack", "lock_key")
+load("//rules/private/common:supported.bzl", "ONLY_ON_KNOWN_PROCESSORS")
 
 PythonRuntimeInfo = provider(
     "The configured CPython. At run time, a path is absolute or from the root of the runfiles.",
@@ -58,12 +60,17 @@ _python_runtime = rule(
     },
 )
 
-def pinned_python(version, target = "python"):
-    """Returns the label of a pinned Python, or of its "headers", whatever the stack flag says."""
-    return Label("@{}//:own_{}".format(python_repository_name(version), target))
+def pinned_python(version):
+    """Returns the label of a pinned Python, whatever the stack flag says."""
+    return _pinned(version, HOST_PROCESSOR or PROCESSORS.keys()[0], "own_python")
+
+def _pinned(version, processor, target):
+    return Label("@{}//:{}".format(python_repository_name(version, processor), target))
 
 def python_targets(name, description):
-    """Declares the interpreter and its headers as own_NAME, and as NAME those of the flag's stack.
+    """Declares the interpreter and its headers. Both follow the platform's processor.
+
+    NAME follows the stack flag too, and own_NAME keeps this version. local_NAME has this repository's files.
 
     Args:
       name: the interpreter's target.
@@ -71,24 +78,29 @@ def python_targets(name, description):
     """
     headers = ["prefix/" + path for path in description["header_files"]]
     _python_runtime(
-        name = "own_" + name,
+        name = "local_" + name,
         description = json.encode({key: value for key, value in description.items() if not key.endswith("_files")}),
         executable = "prefix/" + description["executable"],
         library_files = ["prefix/" + path for path in description["library_files"]],
         # torch.compile needs the headers at run time.
         other_files = headers + native.glob(["prefix/{}/**/*.pyc".format(description["stdlib"])], allow_empty = True),
-        target_compatible_with = ONLY_WHERE_SUPPORTED,
+        target_compatible_with = ONLY_ON_KNOWN_PROCESSORS,
         visibility = ["//visibility:public"],
     )
     cc_library(
-        name = "own_headers",
+        name = "local_headers",
         hdrs = headers,
         includes = ["prefix/" + description["include"]],
-        target_compatible_with = ONLY_WHERE_SUPPORTED,
+        target_compatible_with = ONLY_ON_KNOWN_PROCESSORS,
         visibility = ["//visibility:public"],
     )
     for target in (name, "headers"):
-        of_stacks = {stack: pinned_python(version, target) for stack, version in STACKS.items()}
+        others = {each: _pinned(description["version"], each, "local_" + target) for each in PROCESSORS if each != description["processor"]}
+        native.alias(name = "own_" + target, actual = by_processor(others, "local_" + target), visibility = ["//visibility:public"])
+        for stack, version in STACKS.items():
+            of_processors = {each: _pinned(version, each, "local_" + target) for each in PROCESSORS}
+            native.alias(name = lock_key(stack, target), actual = by_processor(of_processors, "local_" + target), tags = ["manual"])
+        of_stacks = {stack: lock_key(stack, target) for stack in STACKS}
         native.alias(name = target, actual = by_stack(of_stacks, "own_" + target), visibility = ["//visibility:public"])
 
 PYTHON_ATTRIBUTE = {"_python": attr.label(default = "@pytorch_python//:python", providers = [PythonRuntimeInfo])}

@@ -1,7 +1,7 @@
 """deploy_bundle: a program with all that it needs, as a tar file."""
 
 load("//rules/private/common:python_tool.bzl", "python_tool_attributes")
-load("//rules/private/python:python_runtime.bzl", "PythonRuntimeInfo")
+load("//rules/private/python:python_runtime.bzl", "PYTHON_ATTRIBUTE", "PythonRuntimeInfo")
 load(":runfiles.bzl", "checked_folder", "empty_places", "files_by_place")
 load(":tool.bzl", "write_archive")
 
@@ -34,7 +34,7 @@ def _deploy_bundle_impl(ctx):
 
 _deploy_bundle = rule(
     implementation = _deploy_bundle_impl,
-    attrs = python_tool_attributes("//rules/private/shipping:write_bundle") | {
+    attrs = PYTHON_ATTRIBUTE | python_tool_attributes("//rules/private/shipping:write_bundle") | {
         "binary": attr.label(executable = True, cfg = "target", mandatory = True),
         "folder": attr.string(),
         "tar": attr.output(),

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from linked_file import Linked
+from linked_file import PROCESSORS, Linked
 from setup_error import SetupError
 
 # The newest symbol versions that systems with glibc 2.N have, from that N on.
@@ -17,7 +17,8 @@ NEWEST_VERSIONS = {
 }
 OLDEST_GLIBC = min(NEWEST_VERSIONS)
 SYSTEM_LIBRARIES = re.compile(
-    r"ld-linux-x86-64\.so\.2|lib(c|m|stdc\+\+|X11|Xext|ICE|SM)\.so\.6|lib(dl|resolv)\.so\.2"
+    r"ld-linux-(x86-64\.so\.2|aarch64\.so\.1)"
+    r"|lib(c|m|stdc\+\+|X11|Xext|ICE|SM)\.so\.6|lib(dl|resolv)\.so\.2"
     r"|lib(anl|atomic|expat|gcc_s|GL|mvec|nsl|rt|util|Xrender|z)\.so\.1"
     r"|lib(pthread|g(lib|object|thread)-2\.0)\.so\.0"
 )
@@ -45,13 +46,20 @@ def glibc_for(symbol_version: str) -> int | None:
 
 def check_platform(tag: str, libraries: dict[str, Linked], supplied: Collection[str]) -> None:
     """`supplied` names the libraries of the wheel itself, and those that come with torch."""
-    if tag == "linux_x86_64":
+    processor = next((each for each in PROCESSORS.values() if tag.endswith(each)), "x86_64")
+    for place, library in libraries.items():
+        if library.processor() != processor:
+            raise SetupError(
+                f"{place} is for {library.processor()}, but the wheel's tag is {tag}."
+                " Choose that file with a select() on the processor."
+            )
+    if tag == f"linux_{processor}":
         return
-    promised = re.fullmatch(r"manylinux_2_(\d+)_x86_64", tag)
+    promised = re.fullmatch(rf"manylinux_2_(\d+)_{processor}", tag)
     if not promised or int(promised[1]) < OLDEST_GLIBC:
         raise SetupError(
-            f"platform_tag: {tag!r} is not supported. Write linux_x86_64, or"
-            f" manylinux_2_N_x86_64 with N from {OLDEST_GLIBC} up, as torch needs."
+            f"platform_tag: {tag!r} is not supported. Write linux_{processor}, or"
+            f" manylinux_2_N_{processor} with N from {OLDEST_GLIBC} up, as torch needs."
         )
     needs = []
     for place, library in libraries.items():
@@ -60,7 +68,7 @@ def check_platform(tag: str, libraries: dict[str, Linked], supplied: Collection[
                 raise SetupError(
                     f"{place} needs {name}, which {tag} does not promise. Link it statically, make"
                     " it a cc_import so that the wheel carries it, or set `platform_tag` to"
-                    " linux_x86_64."
+                    f" linux_{processor}."
                 )
         for name, version in library.needed_versions():
             if name in supplied:
@@ -68,12 +76,12 @@ def check_platform(tag: str, libraries: dict[str, Linked], supplied: Collection[
             if (glibc := glibc_for(version)) is None:
                 raise SetupError(
                     f"{place} needs {version}, which is newer than every known manylinux policy."
-                    " Build with an older toolchain, or set `platform_tag` to linux_x86_64."
+                    f" Build with an older toolchain, or set `platform_tag` to linux_{processor}."
                 )
             needs.append((glibc, version, place))
     if needs and max(needs)[0] > int(promised[1]):
         glibc, version, place = max(needs)
         raise SetupError(
             f"{place} needs {version}, which {tag} does not promise. Set `platform_tag` to"
-            f" manylinux_2_{glibc}_x86_64, or build with an older toolchain and C library."
+            f" manylinux_2_{glibc}_{processor}, or build with an older toolchain and C library."
         )

@@ -4,15 +4,17 @@ load("@rules_cc//cc:find_cc_toolchain.bzl", "find_cc_toolchain", "use_cc_toolcha
 load("//rules/private/cc:libtorch.bzl", "LibtorchInfo")
 load("//rules/private/common:flags.bzl", "BUILT_IN_ACCELERATORS", "FlagInfo", "PLATFORM_ACCELERATOR")
 load("//rules/private/common:flavour.bzl", "flavour_attributes", "flavour_transition")
+load("//rules/private/common:processors.bzl", "PROCESSORS")
 load("//rules/private/common:py_info.bzl", "ANY_PY_INFO", "py_info_of")
 load("//rules/private/common:python_tool.bzl", "python_tool_attributes")
 load("//rules/private/common:supported.bzl", "only_where_supported")
+load("//rules/private/common:target_processor.bzl", "PROCESSOR_ATTRIBUTE", "target_processor")
 load("//rules/private/python:native_code.bzl", "native_code_aspect")
 load("//rules/private/python:python_context.bzl", "CONTEXT_ATTRIBUTES")
 load("//rules/private/python:python_runtime.bzl", "PythonRuntimeInfo")
 load("//rules/private/toolchain:binutils.bzl", "binutil")
 load("//rules/private/toolchain:cpu_isa.bzl", "CPU_ISAS")
-load("//rules/private/toolchain:manylinux_toolchain.bzl", "MANYLINUX_TOOLCHAIN_ID")
+load("//rules/private/toolchain:manylinux_toolchain.bzl", "manylinux_toolchain_id")
 load(":develop.bzl", "EditableInfo", "develop")
 load(":python_libraries.bzl", "check_requirements", "libraries_aspect", "merged_libraries")
 load(":stated_project.bzl", "STATED_ATTRIBUTES", "escaped", "stated_project")
@@ -78,8 +80,11 @@ def _torch_requirement(ctx, contents):
 def _tag(ctx, contents):
     python = ctx.attr._python[PythonRuntimeInfo]
     limited = [extension.py_limited_api for extension in contents.extensions]
-    is_portable = find_cc_toolchain(ctx).toolchain_id == MANYLINUX_TOOLCHAIN_ID
-    platform = ctx.attr.platform_tag or (MANYLINUX_TOOLCHAIN_ID if is_portable else "linux_x86_64")
+    processor = target_processor(ctx)
+    portable = manylinux_toolchain_id(processor)
+    platform = ctx.attr.platform_tag or (portable if find_cc_toolchain(ctx).toolchain_id == portable else "linux_" + processor)
+    if [each for each in PROCESSORS if each != processor and platform.endswith(each)]:
+        fail("platform_tag is {}, but the wheel is built for {}. Leave it out, or choose it with a select().".format(platform, processor))
     if not limited and not contents.has_other_native:
         return "py3-none-" + ("any" if ctx.attr.python_only or not ctx.attr.platform_tag else platform)
     if all(limited) and not contents.has_other_native:
@@ -178,7 +183,7 @@ and `provides`, `{flavour}` stands for this build, such as `cpu` or `cuda-avx2`,
 torch's release, such as `2.13.0`. `{cuda}` is CUDA's major version, such as `13`, and is empty
 for other accelerators. `bazel run :NAME.develop -- PYTHON` makes an editable install of it.
 See docs/kernels/wheels.md.""",
-    attrs = CONTEXT_ATTRIBUTES | STATED_ATTRIBUTES | flavour_attributes() | python_tool_attributes("//rules/private/shipping:write_wheel") | {
+    attrs = CONTEXT_ATTRIBUTES | PROCESSOR_ATTRIBUTE | STATED_ATTRIBUTES | flavour_attributes() | python_tool_attributes("//rules/private/shipping:write_wheel") | {
         "accelerator": attr.string(doc = "The accelerator to build `deps` for. By default it follows the `accelerator` flag."),
         "author": attr.string(doc = "A name, with or without `<address>`."),
         "classifiers": attr.string_list(doc = "Trove classifiers."),

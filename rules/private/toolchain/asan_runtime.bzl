@@ -1,6 +1,7 @@
 """The C++ toolchain's AddressSanitizer runtime, which a Python must load before anything else."""
 
 load("@rules_cc//cc:find_cc_toolchain.bzl", "find_cc_toolchain", "use_cc_toolchain")
+load("//rules/private/common:target_processor.bzl", "PROCESSOR_ATTRIBUTE", "target_processor")
 load(":cc_command.bzl", "compile_command", "compile_features")
 
 _COPY = """\
@@ -12,7 +13,7 @@ cp "$found" "$3"
 def _asan_runtime_impl(ctx):
     toolchain = find_cc_toolchain(ctx)
     command = compile_command(toolchain, compile_features(ctx, toolchain), "c-compile", [])
-    name = "libclang_rt.asan-x86_64.so" if "clang" in toolchain.compiler else "libasan.so"
+    name = "libclang_rt.asan-{}.so".format(target_processor(ctx)) if "clang" in toolchain.compiler else "libasan.so"
     output = ctx.actions.declare_file(ctx.label.name + "/" + name)
     ctx.actions.run_shell(
         arguments = [command.compiler, name, output.path],
@@ -25,4 +26,4 @@ def _asan_runtime_impl(ctx):
     )
     return [DefaultInfo(files = depset([output]))]
 
-asan_runtime = rule(implementation = _asan_runtime_impl, fragments = ["cpp"], toolchains = use_cc_toolchain())
+asan_runtime = rule(implementation = _asan_runtime_impl, attrs = PROCESSOR_ATTRIBUTE, fragments = ["cpp"], toolchains = use_cc_toolchain())

@@ -3,6 +3,8 @@
 load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common")
 load("//rules/private/cc:libtorch.bzl", "LibtorchInfo", "is_shared_library", "link_in_place", "linking")
 load("//rules/private/cc:providers.bzl", "TorchAcceleratorInfo", "TorchLibraryInfo")
+load("//rules/private/common:processors.bzl", "lock_name")
+load("//rules/private/common:target_processor.bzl", "PROCESSOR_ATTRIBUTE", "target_processor")
 load("//rules/private/pypi:wheel_library.bzl", "WheelInfo")
 load(":device_compiler.bzl", "device_compiler_providers")
 
@@ -25,8 +27,10 @@ CUDA_LIBRARIES = [
 
 _LibrariesInfo = provider("The libraries of a CUDA toolkit.", fields = {"libraries": "dict: LinkerInput by name."})
 
+_NvccInfo = provider("The wheels of nvcc.", fields = {"lock": "str: the name of theirs.", "wheels": "list of WheelInfo"})
+
 _NO_NVCC = ("nvcc was not found. Pin nvidia-cuda-nvcc, nvidia-cuda-crt, nvidia-cuda-cccl and nvidia-nvvm " +
-            "in the \"cuda\" lock (or install them in the environment), or name a local toolkit with " +
+            "in the \"{}\" lock (or install them in the environment), or name a local toolkit with " +
             "`cuda_toolkit` or --repo_env=PYTORCH_CUDA_TOOLKIT=PATH.")
 _PROGRAMS = ["nvcc", "nvcc.profile", "cudafe++", "fatbinary", "nvlink", "ptxas", "bin2c"]
 
@@ -60,9 +64,27 @@ def _headers(files):
 def _library_name(path):
     return path.rpartition("/")[2].removeprefix("lib").partition(".so")[0]
 
+def _nvcc_wheels_impl(ctx):
+    return [_NvccInfo(lock = lock_name("cuda", target_processor(ctx)), wheels = [wheel[WheelInfo] for wheel in ctx.attr.wheels])]
+
+nvcc_wheels = rule(
+    implementation = _nvcc_wheels_impl,
+    doc = "Lets a select() choose the wheels for the execution platform.",
+    attrs = PROCESSOR_ATTRIBUTE | {"wheels": attr.label_list(providers = [WheelInfo])},
+)
+
+def _problem(nvcc, programs, torch):
+    if "bin/nvcc" not in programs or "nvvm/bin/cicc" not in programs:
+        return _NO_NVCC.format(nvcc.lock)
+    for wheel in nvcc.wheels:
+        if wheel.distribution == "nvidia-cuda-nvcc" and torch.cuda_major not in ("", wheel.version.partition(".")[0]):
+            return "The \"{}\" lock has nvcc {}, but torch is built for CUDA {}. Pin the nvcc of that CUDA.".format(nvcc.lock, wheel.version, torch.cuda_major)
+    return ""
+
 def _cuda_toolkit_impl(ctx):
     torch = ctx.attr.torch[LibtorchInfo]
-    of_wheels = [file for wheel in ctx.attr.wheels for path, file in wheel[WheelInfo].files.items() if path.startswith("nvidia/")]
+    nvcc = ctx.attr.nvcc[_NvccInfo] if ctx.attr.nvcc else _NvccInfo(lock = "cuda", wheels = [])
+    of_wheels = [file for wheel in nvcc.wheels for path, file in wheel.files.items() if path.startswith("nvidia/")]
     files = ctx.files.local_files + of_wheels + [file for path, file in torch.files.items() if path.startswith("nvidia/")]
     programs = _gather_programs(ctx, files)
 
@@ -81,7 +103,7 @@ def _cuda_toolkit_impl(ctx):
         cuda_major = torch.cuda_major,
         device_runtime = [file for file in files if file.basename == "libcudadevrt.a"][:1],
         files = depset(programs.values()),
-        problem = "" if "bin/nvcc" in programs and "nvvm/bin/cicc" in programs else _NO_NVCC,
+        problem = _problem(nvcc, programs, torch),
         runfiles = ctx.attr.torch[DefaultInfo].default_runfiles,
         suffixes = [".cu"],
     )
@@ -92,7 +114,7 @@ cuda_toolkit = rule(
         "folder": attr.string(),
         "local_files": attr.label_list(allow_files = True),
         "torch": attr.label(providers = [LibtorchInfo]),
-        "wheels": attr.label_list(providers = [WheelInfo]),
+        "nvcc": attr.label(cfg = "exec", providers = [_NvccInfo]),
     },
 )
 

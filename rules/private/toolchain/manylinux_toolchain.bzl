@@ -6,15 +6,17 @@ compiles, the linker takes what it can from the old shared library, and the rest
 
 load("@bazel_tools//tools/cpp:cc_toolchain_config_lib.bzl", "feature", "flag_group", "flag_set", "tool_path")
 load("@rules_cc//cc:defs.bzl", "cc_common", "cc_toolchain")
+load("//rules/private/common:processors.bzl", "PROCESSORS")
 
-# Also the tag of its wheels.
-MANYLINUX_TOOLCHAIN_ID = "manylinux_2_28_x86_64"
-
-_TRIPLE = "x86_64-conda-linux-gnu"
+_TRIPLE = "{}-conda-linux-gnu"
 _TOOLS = ["ar", "cpp", "gcc", "gcov", "ld", "nm", "objcopy", "objdump", "strip"]
 _OLD_LIBSTDCXX = "old/lib/libstdc++.so.6"
 _COMPILES = ["assemble", "c-compile", "c++-compile", "c++-header-parsing", "linkstamp-compile", "preprocess-assemble"]
 _LINKS = ["c++-link-dynamic-library", "c++-link-executable", "c++-link-nodeps-dynamic-library"]
+
+def manylinux_toolchain_id(processor):
+    """It is also the tag of its wheels."""
+    return "manylinux_2_28_" + processor
 
 def _flags(name, enabled = True, **by_kind):
     actions = {"compile": _COMPILES, "link": _LINKS}
@@ -23,13 +25,14 @@ def _flags(name, enabled = True, **by_kind):
 
 def _manylinux_config_impl(ctx):
     root = ctx.label.workspace_root
+    triple = _TRIPLE.format(ctx.attr.processor)
 
     # Paths stay relative, so that outputs and lists of headers are the same on every machine.
     relative = ["-no-canonical-prefixes", "-fno-canonical-system-headers"]
     cxx_runtime = ["-Wl,--push-state,--as-needed", root + "/" + _OLD_LIBSTDCXX, "-l:libstdc++.a", "-lm", "-Wl,--pop-state"]
     return cc_common.create_cc_toolchain_config_info(
         ctx = ctx,
-        builtin_sysroot = "{}/gcc/{}/sysroot".format(root, _TRIPLE),
+        builtin_sysroot = "{}/gcc/{}/sysroot".format(root, triple),
         compiler = "gcc",
         cxx_builtin_include_directories = [root + "/gcc"],
         features = [
@@ -39,31 +42,33 @@ def _manylinux_config_impl(ctx):
             _flags("opt", enabled = False, compile = ["-O2", "-DNDEBUG", "-ffunction-sections", "-fdata-sections"], link = ["-Wl,--gc-sections"]),
             _flags("cxx_runtime", link = relative + ["-Wl,-z,relro,-z,now", "-Wl,--exclude-libs,libstdc++.a"] + cxx_runtime),
         ],
-        target_cpu = "k8",
+        target_cpu = PROCESSORS[ctx.attr.processor].cc_cpu,
         target_libc = "glibc_2.28",
-        target_system_name = _TRIPLE,
-        tool_paths = [tool_path(name = name, path = "gcc/bin/{}-{}".format(_TRIPLE, name)) for name in _TOOLS],
-        toolchain_identifier = MANYLINUX_TOOLCHAIN_ID,
+        target_system_name = triple,
+        tool_paths = [tool_path(name = name, path = "gcc/bin/{}-{}".format(triple, name)) for name in _TOOLS],
+        toolchain_identifier = manylinux_toolchain_id(ctx.attr.processor),
     )
 
-_manylinux_config = rule(implementation = _manylinux_config_impl)
+_manylinux_config = rule(implementation = _manylinux_config_impl, attrs = {"processor": attr.string()})
 
-def manylinux_targets(name):
+def manylinux_targets(name, processor):
     """Declares the cc_toolchain, and `system`: the libraries of the oldest Linux that its code runs on.
 
     Args:
       name: the toolchain's.
+      processor: the one that it compiles for.
     """
-    sysroot = "gcc/{}/sysroot/".format(_TRIPLE)
-    system = native.glob([sysroot + "lib64/*.so*", "gcc/lib/libgcc_s.so.1"]) + [_OLD_LIBSTDCXX]
+    triple = _TRIPLE.format(processor)
+    sysroot = "gcc/{}/sysroot/".format(triple)
+    system = native.glob([sysroot + "lib64/*.so*", "gcc/lib/libgcc_s.so.1"], allow_empty = True) + [_OLD_LIBSTDCXX]
     native.filegroup(name = "system", srcs = system, visibility = ["//visibility:public"])
-    parts = ["bin/*", "lib/*.so*", "lib/gcc/**", "libexec/**", _TRIPLE + "/bin/*", _TRIPLE + "/lib/**"]
+    parts = ["bin/*", "lib/*.so*", "lib/gcc/**", "libexec/**", triple + "/bin/*", triple + "/lib/**"]
     in_sysroot = ["lib/*", "lib64/*", "usr/include/**", "usr/lib/*", "usr/lib64/*"]
     native.filegroup(
         name = "files",
-        srcs = native.glob(["gcc/" + part for part in parts] + [sysroot + part for part in in_sysroot], exclude = ["**/libgfortran*"]) + [_OLD_LIBSTDCXX],
+        srcs = native.glob(["gcc/" + part for part in parts] + [sysroot + part for part in in_sysroot], exclude = ["**/libgfortran*"], allow_empty = True) + [_OLD_LIBSTDCXX],
     )
-    _manylinux_config(name = "config")
+    _manylinux_config(name = "config", processor = processor)
     cc_toolchain(
         name = name,
         toolchain_config = ":config",

@@ -160,7 +160,7 @@ def test_a_pylock_for_several_platforms(project):
         ("solo==0.3", "line 1"),
     ]:
         project.require(text, "pylock.toml")
-        assert message in project.tool("read_lock", "pylock.toml").stderr
+        assert message in project.tool("read_lock", "x86_64=pylock.toml").stderr
 
 
 @pytest.mark.parametrize("form", ["{name} @ {url}", "--find-links {url}\n{name}==1.0"])
@@ -209,7 +209,7 @@ def test_a_wheel_that_bends_the_rules(project):
 @pytest.mark.parametrize(
     ("members", "message"),
     [
-        ({"iris.data": ""}, "iris.data is in no folder that .data may have"),
+        ({"iris.data": ""}, "iris.data is not in one of the folders that .data allows"),
         ({"../outside.py": ""}, "outside of the target directory"),
         ({"My_Pkg-1.0.dist-info/entry_points.txt": "[gui_scripts]\na = b"}, "a names no function"),
     ],

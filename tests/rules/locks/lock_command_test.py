@@ -136,3 +136,26 @@ def test_a_lock_of_the_first_release_is_fresh_and_fetches(project):
         "torch": "2.13.0+cpu",
     }
     assert project.fetch() == project.pip_install()
+
+
+def test_a_lock_for_arm_has_the_wheels_and_the_markers_of_arm(project):
+    needs = ["only_arm; platform_machine == 'aarch64'", "only_x86; platform_machine == 'x86_64'"]
+    for name in ("only_arm", "only_x86", "asked"):
+        write_wheel(project.wheels, name, "1")
+    pins = {
+        each: write_wheel(project.wheels, "fast", "1", tag=f"py3-none-{each}", requires=needs)
+        for each in ("manylinux_2_28_x86_64", "manylinux2014_aarch64")
+    }
+    project.require(LOCAL + "torch\nfast\nasked; platform_machine == 'aarch64'\n")
+    locks = ("cpu", "cpu-aarch64")
+    assert project.lock(locks=locks).keys() == {"fast", "helper", "only-x86", "torch"}
+    assert project.pins("cpu-aarch64").keys() == {"asked", "fast", "helper", "only-arm", "torch"}
+    for lock, pin in zip(locks, pins.values(), strict=True):
+        assert pin.split()[1] in project.text(lock)
+    assert project.run("--check=update", locks=locks).returncode == 0
+
+    read = {pin["name"]: pin for pin in project.read("locks/cpu-aarch64.txt", "aarch64")}
+    result, _ = project.fetch_pin(read["fast"] | {"processor": "aarch64"})
+    assert '"needs": {"": ["only-arm"]}' in result.stdout
+    result, _ = project.fetch_pin(read["fast"])
+    assert "If the lock was made for another Python or processor" in result.stderr

@@ -92,8 +92,8 @@ class Project:
             re.findall(r"^(\S+)(?:==| @ )(\S+) \\\n +--hash=sha256:", self.text(accelerator), re.M)
         )
 
-    def read(self, lock="locks/cpu.txt"):
-        (read,) = json.loads(self.succeed("read_lock", lock))
+    def read(self, lock="locks/cpu.txt", processor="x86_64"):
+        (read,) = json.loads(self.succeed("read_lock", f"{processor}={lock}"))
         return read["pins"]
 
     def fetch_pin(self, pin):

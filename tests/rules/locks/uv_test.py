@@ -99,7 +99,7 @@ def test_markers_versions_and_extras_are_followed(project, lock):
 )
 def test_a_lock_that_cannot_serve(project, lock, old, new, message):
     project.require(lock("win32").replace(old, new), "uv.lock")
-    assert message in project.tool("read_lock", "uv.lock").stderr
+    assert message in project.tool("read_lock", "x86_64=uv.lock").stderr
 
 
 @pytest.mark.skipif(not shutil.which("uv"), reason="needs uv on PATH")
