@@ -44,6 +44,7 @@ void Instance::Finish(const Precedent* precedent, const Extents& instances) {
     if (segment.p_type != PT_GNU_RELRO) continue;
     const uintptr_t start = PageDown(base + segment.p_vaddr);
     const uintptr_t end = PageDown(base + segment.p_vaddr + segment.p_memsz);
+    if (start == end) continue;  // It fills no page.
     CheckSystemCall(mprotect(reinterpret_cast<void*>(start), end - start, PROT_READ) == 0,
                     "cannot protect the relocated data");
   }
