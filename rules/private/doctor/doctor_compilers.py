@@ -1,5 +1,6 @@
 """The doctor's findings on compilers. Each compiles a few lines, with the flags of a build."""
 
+import argparse
 import contextlib
 import functools
 import io
@@ -35,7 +36,7 @@ def _examine(
     variables: dict[str, str],
     source: tuple[str, str],
     remedy: str,
-    run: Callable[[list[str]], None] = run_or_explain,
+    run: Callable[[list[str]], object] = run_or_explain,
 ) -> Finding:
     """`source` is a suffix and a text. `remedy` is for a failure that has no known one."""
     text, log = command[0], io.StringIO()
@@ -67,7 +68,10 @@ def _examine_toolkit(build: Build, toolkit: Toolkit) -> Finding:
     remedy = "Repair that toolkit, or name another one."
     if toolkit["kind"] == "nvcc":
         command += ["-ccbin", build["cxx"]["compiler"]]
-        run = functools.partial(run_nvcc, cuda_major=toolkit["cuda_major"], system_libraries=[])
+        settings = argparse.Namespace(
+            cuda_major=toolkit["cuda_major"], identity=None, stage=None, system_library=[]
+        )
+        run = functools.partial(run_nvcc, arguments=settings)
         return _examine(subject, command, build["cxx"]["env"], (".cu", KERNEL), remedy, run)
     is_hip = toolkit["kind"] == "hipcc"
     source = ".hip", "#include <hip/hip_runtime.h>\n" + KERNEL
