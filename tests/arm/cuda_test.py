@@ -19,5 +19,5 @@ def test_it_has_code_for_arm_and_hopper_and_needs_the_real_driver():
     elf = ELFFile(io.BytesIO(module))
     assert elf["e_machine"] == "EM_AARCH64"
     needed = {tag.needed for tag in elf.get_section_by_name(".dynamic").iter_tags("DT_NEEDED")}
-    assert {"libcuda.so.1", "libcudart.so.13"} <= needed
+    assert {"libcuda.so.1", "libtorch_cuda.so"} <= needed
     assert set(re.findall(rb"-arch (sm_\w+)", module)) == {b"sm_90a"}

@@ -42,11 +42,10 @@ def emulator(page_size):
     return [shutil.which("qemu-aarch64"), "-cpu", "neoverse-n1", "-L", root(), "-p", str(page_size)]
 
 
-def run(*command, **environment):
+def run(*command, page_size=4096, **environment):
     """Returns what a program printed."""
     environment |= {"HOME": os.environ["TEST_TMPDIR"], "RUNFILES_DIR": ARM}
-    # With qemu's imitation of larger pages, even a plain `import torch` crashes.
-    command = [*emulator(4096), *command]
+    command = [*emulator(page_size), *command]
     result = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True)
     assert result.returncode == 0, result.stdout
     return result.stdout

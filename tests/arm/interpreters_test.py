@@ -11,7 +11,7 @@ def test_four_interpreters_of_the_wheel_answer_on_one_copy_of_the_weights():
     host = wheel("interpreter/python/wheel")
     assert host.name.endswith("-cp311-cp311-manylinux_2_28_aarch64.whl")
     program = Path(__file__).absolute().with_name("share_weights.py")
-    printed = run_python(host, program, **ROOM)
+    printed = run_python(host, program, page_size=65536, **ROOM)
     assert printed == f"4 answers, {512 * 512 * 4} bytes shared\n"
 
 

@@ -73,14 +73,6 @@ nvcc_wheels = rule(
     attrs = PROCESSOR_ATTRIBUTE | {"wheels": attr.label_list(providers = [WheelInfo])},
 )
 
-def _problem(nvcc, programs, torch):
-    if "bin/nvcc" not in programs or "nvvm/bin/cicc" not in programs:
-        return _NO_NVCC.format(nvcc.lock)
-    for wheel in nvcc.wheels:
-        if wheel.distribution == "nvidia-cuda-nvcc" and torch.cuda_major not in ("", wheel.version.partition(".")[0]):
-            return "The \"{}\" lock has nvcc {}, but torch is built for CUDA {}. Pin the nvcc of that CUDA.".format(nvcc.lock, wheel.version, torch.cuda_major)
-    return ""
-
 def _cuda_toolkit_impl(ctx):
     torch = ctx.attr.torch[LibtorchInfo]
     nvcc = ctx.attr.nvcc[_NvccInfo] if ctx.attr.nvcc else _NvccInfo(lock = "cuda", wheels = [])
@@ -103,7 +95,7 @@ def _cuda_toolkit_impl(ctx):
         cuda_major = torch.cuda_major,
         device_runtime = [file for file in files if file.basename == "libcudadevrt.a"][:1],
         files = depset(programs.values()),
-        problem = _problem(nvcc, programs, torch),
+        problem = "" if "bin/nvcc" in programs and "nvvm/bin/cicc" in programs else _NO_NVCC.format(nvcc.lock),
         runfiles = ctx.attr.torch[DefaultInfo].default_runfiles,
         suffixes = [".cu"],
     )
