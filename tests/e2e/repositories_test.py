@@ -181,7 +181,7 @@ def test_one_command_makes_a_missing_lock_and_a_test_sees_it_go_stale(module):
 
 def test_a_wrong_hash(workspace):
     message = workspace.error(helper=f"helper==1.0 --hash=sha256:{'0' * 64}")
-    assert "The wheel of helper 1.0 for Python 3.11 does not have the hash in the lock" in message
+    assert "The wheel of helper 1.0 for Python 3.11 on x86_64 does not have the hash" in message
 
 
 def test_a_wheel_for_another_python(workspace):
