@@ -18,7 +18,7 @@ def library(name):
 
 
 def test_pools_come_and_go_beside_other_work():
-    soak(3, [*NATIVE, "data_loader_workers"])
+    soak(5, [*NATIVE, "data_loader_workers"])
 
 
 def test_address_sanitizer_finds_no_block_that_is_freed_twice_or_wrongly():
