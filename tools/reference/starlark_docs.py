@@ -145,6 +145,8 @@ def _name_pattern(name: ast.expr) -> str:
     """`"is_" + accelerator` gives is_ACCELERATOR."""
     if isinstance(name, ast.BinOp):
         return _name_pattern(name.left) + _name_pattern(name.right)
+    if isinstance(name, ast.Call) and isinstance(name.func, ast.Attribute):  # "a_{}".format(b)
+        return _text(name.func.value).format(*map(_name_pattern, name.args))
     return _text(name) or ast.unparse(name).upper()
 
 
