@@ -149,6 +149,22 @@ def test_a_graph_is_captured_on_the_gpu_of_its_tensors(device, cuda, monkeypatch
         graphs._only_gpu(module, [tensor_on(1)])
 
 
+@pytest.mark.parametrize("is_ruined", [False, True])
+def test_only_a_ruined_capture_makes_the_next_take_a_new_pool(device, cuda, monkeypatch, is_ruined):
+    for name in "_refusing_waits", "_with_spare_generator":
+        monkeypatch.setattr(graph_recording, name, mock.MagicMock())
+    monkeypatch.setattr(graph_recording, "_pool_holders", {})
+    monkeypatch.setattr(cuda, "CUDAGraph", mock.Mock, raising=False)
+    monkeypatch.setattr(torch, "zeros", mock.Mock())
+    failed, following = mock.Mock(), mock.Mock()
+    monkeypatch.setattr(graph_capture, "_ruined", [failed] * is_ruined)
+    with pytest.raises(ZeroDivisionError), graph_recording.capturing(failed, 1, draws=False):
+        raise ZeroDivisionError
+    with graph_recording.capturing(following, 1, draws=False):
+        pass
+    assert (failed.capture_begin.call_args != following.capture_begin.call_args) == is_ruined
+
+
 @pytest.mark.parametrize(("status", "is_refused"), [(100, False), (803, True), (999, True)])
 def test_the_cpu_stands_in_for_no_gpu_but_not_for_a_broken_one(
     cuda, monkeypatch, status, is_refused

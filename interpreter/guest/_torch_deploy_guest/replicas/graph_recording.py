@@ -16,7 +16,7 @@ from _torch_deploy_guest.torch_patches import graph_capture
 # The interpreter has one stream for captures. A forward may wait for a thread that wants it too.
 _capture_lock = threading.Lock()
 _SECONDS_TO_WAIT_FOR_LOCK = 10
-# By the GPU: a trivial graph that keeps the one pool of memory. All the other graphs hold it.
+# By the GPU: a trivial graph that keeps the current pool of memory. The pool's graphs hold it.
 _pool_holders = weakref.WeakValueDictionary[int, Any]()
 
 
@@ -81,7 +81,7 @@ def _recording(graph: Any, pool: Any, gpu: int, draws: bool) -> Iterator[None]:
 
 
 def _pool_holder(gpu: int) -> Any:
-    """Even a failed capture must use the one pool.
+    """Even a failed capture must use the current pool.
 
     A thread's cuBLAS workspace lies in the pool of its first capture, and serves its later ones.
     torch frees it when any of those graphs is dropped, and it must then stay in their pool.
@@ -104,4 +104,8 @@ def capturing(graph: Any, gpu: int, draws: bool) -> Iterator[None]:
             with recording, _refusing_waits(), _filling_scalars():
                 yield
     finally:
+        if graph_capture.is_ruined(graph):
+            # torch refuses any later capture into its pool. The clean-up has dropped a graph, and
+            # with it the workspaces.
+            del _pool_holders[gpu], graph.pool_holder
         _capture_lock.release()

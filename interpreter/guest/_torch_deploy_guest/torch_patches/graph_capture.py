@@ -68,6 +68,10 @@ def stop_watching_weights(graph: Any) -> None:
     _contents[graph] = _Contents(_contents[graph].words, storages.Addresses([]))
 
 
+def is_ruined(graph: Any) -> bool:
+    return graph in _ruined
+
+
 def is_used_by_a_graph(storage: Any) -> bool:
     return bool(_captures) or any(uses(graph, storage) for graph in list(_contents))
 
