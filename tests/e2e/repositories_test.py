@@ -125,7 +125,7 @@ def test_a_long_chain_of_requirements_is_followed_or_refused(workspace, module):
     in_order = chain(workspace, "1.8", [f"a{n}" for n in range(50)])
     assert "'wanted-1.0.dist-info'" in workspace.run(**in_order)
     back_and_forth = [f"{letter}{n}" for n in range(15) for letter in "az"]
-    assert "'wanted-1.0.dist-info'" in module.run(**chain(module, "1.9", back_and_forth))
+    assert "'wanted-1.0.dist-info'" in module.run(**chain(module, "0.9", back_and_forth))
     if workspace is not module:
         refused = chain(workspace, "1.9", back_and_forth)
         assert "through too long a chain" in workspace.error(**refused)
@@ -134,11 +134,11 @@ def test_a_long_chain_of_requirements_is_followed_or_refused(workspace, module):
 def test_under_bzlmod_a_chain_of_wheels_has_any_length_and_may_be_a_cycle(module):
     names = ["helper", *(f"{letter}{n}" for n in range(12) for letter in "za")]
     pins = {
-        name: write_wheel(module.wheels, name, "3.0", {f"{name}.py": ""}, requires=[needed])
+        name: write_wheel(module.wheels, name, "0.3", {f"{name}.py": ""}, requires=[needed])
         for name, needed in itertools.pairwise([*names, "helper"])
     }
     printed = module.run(absent=f"absent==1.0 --hash=sha256:{'0' * 64}", **pins)
-    assert all(f"'{name}-3.0.dist-info'" in printed for name in names)
+    assert all(f"'{name}-0.3.dist-info'" in printed for name in names)
     assert 'z11 requires a11, which the "cpu" lock' in module.error(**pins | {"a11": ""})
 
 
