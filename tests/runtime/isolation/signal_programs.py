@@ -105,9 +105,10 @@ def dispositions():
     numbers = signal.SIGINT, signal.SIGTERM, signal.SIGPIPE, signal.SIGXFSZ, signal.SIGUSR2
     ignored = subprocess.check_output(["grep", "SigIgn", "/proc/self/status"])
     os.system("grep SigIgn /proc/self/status > ignored")
-    # glibc's posix_spawn, which its system() uses, also ignores two signals of its own.
-    standard = int(Path("ignored").read_text().split()[1], 16) % (1 << 31)
-    return [repr(signal.getsignal(each)) for each in numbers], ignored, standard
+    # Two more signals are glibc's own. Its posix_spawn ignores them, and a first thread takes one.
+    lines = ignored, Path("ignored").read_text()
+    standard = [int(line.split()[1], 16) % (1 << 31) for line in lines]
+    return [repr(signal.getsignal(each)) for each in numbers], standard
 
 
 @row("signal handlers")
