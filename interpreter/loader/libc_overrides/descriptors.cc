@@ -67,30 +67,36 @@ bool IsUnchanged(const Entry& entry, int descriptor) {
          status.st_ino == entry.inode;
 }
 
-template <class Test>
-std::vector<int> Select(Test test) {
-  std::vector<int> found;
+template <class Test, class Action>
+void ForEach(Test test, Action action) {
   for (int chunk = 0; chunk < kChunks; ++chunk) {
     for (int index = 0; chunks[chunk] && index < kChunkSize; ++index) {
       const int descriptor = chunk * kChunkSize + index;
       const Entry& entry = chunks[chunk][index];
-      if (test(entry) && IsUnchanged(entry, descriptor)) found.push_back(descriptor);
+      if (test(entry) && IsUnchanged(entry, descriptor)) action(descriptor);
     }
   }
+}
+
+template <class Test>
+std::vector<int> Select(Test test) {
+  std::vector<int> found;
+  ForEach(test, [&](int descriptor) { found.push_back(descriptor); });
   return found;
 }
 
 // A forked child would keep other namespaces' pipes, sockets and flocks open. Their numbers stay
-// taken, as exit() writes what is in their streams' buffers.
+// taken, as exit() writes what is in their streams' buffers. It must not allocate: another thread
+// may have held the allocator's lock at the fork.
 void DisconnectOthersInChild() {
   const KeepErrno scope;
   const ProcessState* const own = ProcessState::OfThisThread();
   const Descriptor unusable = OpenUnusable();
   const auto is_others = [&](const Entry& each) { return each.owner && each.owner != own; };
-  for (const int descriptor : Select(is_others)) {
+  ForEach(is_others, [&](int descriptor) {
     ForgetDescriptor(descriptor);
     dup3(unusable.number(), descriptor, O_CLOEXEC);
-  }
+  });
 }
 
 template <auto Function, class... Arguments>
