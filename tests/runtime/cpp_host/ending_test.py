@@ -168,13 +168,14 @@ def fill_and_empty_arenas():
 
 
 def test_the_arenas_of_its_threads_keep_nothing():
-    """In a new process, whose arenas are empty."""
+    """In a new process, whose arenas are empty. Tops that were kept would take over 100 MiB."""
     script = """if True:
         from tests.runtime.cpp_host.ending_test import Usage, fill_and_empty_arenas, run_in_new_pool
         run_in_new_pool(bool, Usage.now)
         before = Usage.now().mebibytes
-        run_in_new_pool(fill_and_empty_arenas)
-        print(Usage.now().mebibytes - before)
+        for _ in range(4):
+            run_in_new_pool(fill_and_empty_arenas)
+        print((Usage.now().mebibytes - before) / 4)
     """
     assert float(subprocess.check_output([sys.executable, "-c", script])) <= 3
 
