@@ -83,7 +83,8 @@ def throw_and_fork(pool, is_done):
 
     for number in itertools.count():
         assert throw()
-        if number % 20 == 0:
+        # AddressSanitizer's own locks may stay held in a child, which then hangs.
+        if number % 20 == 0 and not hasattr(libc, "__asan_init"):
             child = os.fork() or os._exit(0)
             assert os.waitpid(child, 0)[1] == 0
         if is_done.wait(0.005):
