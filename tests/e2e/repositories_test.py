@@ -105,8 +105,14 @@ def test_a_wheel_declares_no_targets_for_extras_that_nobody_asks_for(workspace):
     def declared(version, extras):
         requires = [f"torch[x]; extra == '{extra}'" for extra in extras]
         pin = write_wheel(workspace.wheels, "helper", version, requires=requires, extras=extras)
-        query = "kind(rule, siblings(deps(@pytorch//pkg:helper)))"
-        return workspace.bazel.run("query", *workspace.write(helper=pin), query).stdout.split()
+        options = workspace.write(helper=pin)
+
+        def query(expression):
+            return workspace.bazel.run("query", *options, expression).stdout.split()
+
+        # Not by `siblings`, which takes the root packages of all repositories for one.
+        (wheel,) = query("kind(wheel_library, deps(@pytorch//pkg:helper))")
+        return query(wheel.partition(":")[0] + ":all")
 
     assert declared("1.6", [f"extra{n}" for n in range(30)]) == declared("1.7", []) != []
 
