@@ -7,11 +7,11 @@ import subprocess
 
 import pytest
 
-from tests.arm.emulator import ARM, PAGE_SIZES, SYSTEM, WORKSPACE, emulator
+from tests.e2e.arm.emulator import ARM, PAGE_SIZES, SYSTEM, WORKSPACE, emulator
 from tests.runtime.loader import generated_libraries
 from tests.runtime.loader.conformance import Machine, compare_with_ld_so, drive
 
-COMPILER = str(ARM / (WORKSPACE / "tests/arm/compiler.txt").read_text())
+COMPILER = str(ARM / (WORKSPACE / "tests/e2e/arm/compiler.txt").read_text())
 GLIBC = max(map(int, re.findall(rb"GLIBC_2\.(\d+)", (SYSTEM / "lib/libc.so.6").read_bytes())))
 link = functools.partial(generated_libraries.link, compiler=COMPILER)
 

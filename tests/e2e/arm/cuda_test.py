@@ -6,11 +6,11 @@ import zipfile
 
 from elftools.elf.elffile import ELFFile
 
-from tests.arm.emulator import wheel
+from tests.e2e.arm.emulator import wheel
 
 
 def test_it_has_code_for_arm_and_hopper_and_needs_the_real_driver():
-    path = wheel("tests/arm/hopper_wheel")
+    path = wheel("tests/e2e/arm/hopper_wheel")
     assert path.name == "hopper-1+cuda13-cp311-cp311-manylinux_2_28_aarch64.whl"
     with zipfile.ZipFile(path) as archive:
         (name,) = (each for each in archive.namelist() if each.endswith(".so"))

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tests.arm.emulator import WORKSPACE, run, run_python, wheel
+from tests.e2e.arm.emulator import WORKSPACE, run, run_python, wheel
 
 ROOM = {"GLIBC_TUNABLES": "glibc.rtld.optional_static_tls=131072"}
 
@@ -16,4 +16,4 @@ def test_four_interpreters_of_the_wheel_answer_on_one_copy_of_the_weights():
 
 
 def test_sixteen_interpreters_of_a_binary_compute_with_torch():
-    assert run(WORKSPACE / "tests/arm/server", "16", **ROOM) == "7 10 15 22 \n" * 16
+    assert run(WORKSPACE / "tests/e2e/arm/server", "16", **ROOM) == "7 10 15 22 \n" * 16
