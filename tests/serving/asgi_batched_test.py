@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 import torch_deploy
 
-from tests.serving.asgi_clients import SERVING, ask, connection, get, installed, start, write_app
+from tests.serving.asgi_clients import SERVING, ask, connection, get, start, write_app
 from tests.serving.servers import free_port, memory_mib
 
 LATE_APP = """
@@ -57,11 +57,6 @@ def plain(rows):
 def write_batched_app(folder, **settings):
     write_app(folder, **settings)
     shutil.copyfile(Path(__file__).with_name("asgi_batched_app.py"), folder / "app.py")
-
-
-@pytest.fixture
-def programs(tmp_path_factory):
-    return installed(tmp_path_factory.getbasetemp())
 
 
 @pytest.fixture

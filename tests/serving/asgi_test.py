@@ -18,7 +18,6 @@ from tests.serving.asgi_clients import (
     connection,
     connection_to,
     get,
-    installed,
     open_stream,
     start,
     who,
@@ -40,18 +39,6 @@ from websockets.sync.client import connect
 
 WIDTH = 2048
 WAITS = "import time\n open('waiting', 'a').close()\n time.sleep(3600)"
-
-
-@pytest.fixture
-def programs(tmp_path_factory):
-    return installed(tmp_path_factory.getbasetemp())
-
-
-@pytest.fixture
-def serve(programs, tmp_path):
-    write_app(tmp_path)
-    command = [programs / "torch-deploy", "serve", "--interpreters=2", "--port=0"]
-    return lambda *options, app="app:app", **env: start(tmp_path, *command, app, *options, **env)
 
 
 def test_it_answers_as_uvicorn_does_from_one_process_and_one_copy_of_the_weights(

@@ -17,26 +17,12 @@ from tests.serving.asgi_clients import (
     connection,
     connection_to,
     get,
-    installed,
     open_stream,
-    start,
     who,
     workers_of,
     write_app,
 )
 from tests.serving.servers import children_of, is_running
-
-
-@pytest.fixture
-def programs(tmp_path_factory):
-    return installed(tmp_path_factory.getbasetemp())
-
-
-@pytest.fixture
-def serve(programs, tmp_path):
-    write_app(tmp_path)
-    command = [programs / "torch-deploy", "serve", "--interpreters=2", "--port=0"]
-    return lambda *options, app="app:app", **env: start(tmp_path, *command, app, *options, **env)
 
 
 def footprint(server):
