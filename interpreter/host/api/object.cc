@@ -10,7 +10,6 @@
 #include "interpreter/host/pools/replication.h"
 #include "interpreter/host/pools/updates.h"
 #include "interpreter/host/values/access.h"
-#include "interpreter/host/values/tensor_copies.h"
 
 namespace torch_deploy {
 
@@ -20,13 +19,6 @@ using internal::EncodeWithObjects;
 using internal::Target;
 
 namespace {
-
-// For a stream or a call_all, which have no one answer at which to write changes back.
-internal::Message EncodeFor(const Args& args, const Kwargs& kwargs, const CallOptions& options) {
-  internal::Message arguments = EncodeWithObjects(args, kwargs);
-  if (options.deadline) internal::CopyUnowned(arguments);
-  return arguments;
-}
 
 std::vector<Value> ResultsOf(const internal::Tasks& tasks) {
   std::vector<Value> results;
@@ -65,7 +57,7 @@ Future Object::call_async(const Args& args, const Kwargs& kwargs,
 }
 
 Stream Object::stream(const Args& args, const Kwargs& kwargs, const CallOptions& options) const {
-  auto state = std::make_shared<internal::StreamState>(*target_, EncodeFor(args, kwargs, options),
+  auto state = std::make_shared<internal::StreamState>(*target_, EncodeWithObjects(args, kwargs),
                                                        EncodeWithObjects({}), options);
   state->opening()->Result();
   return Access::Make<Stream>(std::move(state));
@@ -86,7 +78,7 @@ Object Replicated::client(std::optional<Clock::duration> timeout, int priority) 
 
 std::vector<Value> Replicated::call_all(const Args& args, const Kwargs& kwargs,
                                         const CallOptions& options) const {
-  return ResultsOf(internal::CallAll(*target_, EncodeFor(args, kwargs, options), options));
+  return ResultsOf(internal::CallAll(*target_, EncodeWithObjects(args, kwargs), options));
 }
 
 std::vector<Value> Replicated::update(const Args& args, const Kwargs& kwargs,

@@ -47,6 +47,10 @@ void WriteBack(const DLTensor& view, const char* from, char* to, int dim = 0) {
 
 bool IsUnowned(const Tensor& tensor) { return !Access::HasDeleter(tensor) && tensor.numel(); }
 
+bool Overlap(const Span& a, const Span& b) {
+  return a.start < b.start + b.size && b.start < a.start + a.size;
+}
+
 }  // namespace
 
 bool IsOnCpu(const Tensor& tensor) {
@@ -68,13 +72,19 @@ bool HasUnowned(const Message& arguments) {
 }
 
 std::function<void()> CopyUnowned(Message& arguments) {
-  std::vector<std::pair<Tensor, Tensor>> originals_and_copies;
-  for (Tensor& tensor : arguments.tensors) {
+  for (const Tensor& tensor : arguments.tensors) {
     if (!IsUnowned(tensor)) continue;
     Require(
         IsOnCpu(tensor),
         "A call may still use its arguments after its deadline. Give Tensor::from_blob a deleter"
         " for memory on a GPU, and keep the memory until that runs.");
+    for (const Tensor& other : arguments.tensors) {
+      if (&other != &tensor && Overlap(Span(tensor), Span(other))) return nullptr;
+    }
+  }
+  std::vector<std::pair<Tensor, Tensor>> originals_and_copies;
+  for (Tensor& tensor : arguments.tensors) {
+    if (!IsUnowned(tensor)) continue;
     tensor = originals_and_copies.emplace_back(tensor, CopyOnCpu(tensor, 0)).second;
   }
   if (originals_and_copies.empty()) return nullptr;

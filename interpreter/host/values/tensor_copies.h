@@ -16,7 +16,8 @@ bool HasUnowned(const Message& arguments);
 
 // A call can outlast its deadline, and a tensor with no deleter cannot tell its owner when it has
 // ended. So this replaces such tensors with copies, or throws if they are on a GPU. Returns what
-// writes the call's changes back, or null if there is no such tensor.
+// writes the call's changes back, or null if it has copied nothing. It copies nothing if such a
+// tensor overlaps another argument, as a write through one would not show in the other.
 std::function<void()> CopyUnowned(Message& arguments);
 
 }  // namespace torch_deploy::internal

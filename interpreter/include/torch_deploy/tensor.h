@@ -40,7 +40,8 @@ constexpr DLDataType dtype_of() {
 class Tensor {
  public:
   // Borrows `data`. `deleter` runs when neither side uses it any more. Without one, `data` must
-  // outlive the call, and Python must not keep the tensor. A call with a deadline then gets a copy.
+  // outlive the call, and Python must not keep the tensor. A call with a deadline then gets a
+  // copy, or is waited for until it has stopped.
   // `strides` count elements; empty means contiguous.
   static Tensor from_blob(void* data, Shape shape, DLDataType dtype, DLDevice device = kCpu,
                           std::function<void()> deleter = {}, Shape strides = {});

@@ -284,6 +284,40 @@ TEST(BorrowedMemory, IsNoLongerUsedOnceCancelOrCloseHasReturned) {
   }
 }
 
+TEST(BorrowedMemory, GetsTheSameWritesWithADeadline) {
+  const td::Pool pool = MakePool(1);
+  pool.acquire().exec("def count(x):\n  while True: yield x.add_(1).item()");
+  for (const td::CallOptions& options : {td::CallOptions(), td::CallOptions::timeout(1min)}) {
+    float value = 1;
+    const auto view = [&] { return td::Tensor::from_blob(&value, {1}); };
+    pool.lookup("torch:neg_").call_all({view()}, {}, options);
+    EXPECT_EQ(value, -1);
+    pool.lookup("operator:iadd").call({view(), view()}, {}, options);
+    EXPECT_EQ(value, -2);
+    td::Stream stream = pool.lookup("__main__:count").stream({view()}, {}, options);
+    stream.next();
+    EXPECT_EQ(value, -1);
+    value = 10;
+    EXPECT_EQ(stream.next()->as_double(), 11);
+  }
+}
+
+TEST(BorrowedMemory, IsNoLongerUsedOnceACallAllOrAStreamHasTimedOut) {
+  const td::Pool pool = MakePool(1);
+  pool.acquire().exec(kSlowToStop);
+  pool.acquire().exec("def slow_item(x):\n  yield Writer().call(x)");
+  float values[] = {0, 0};
+  const td::Replicated call = pool.replicate("__main__:Writer").attr("call");
+  EXPECT_ERROR("TimeoutError", call.call_all({td::Tensor::from_blob(values, {1})}, {},
+                                             td::CallOptions::timeout(2s)));
+  EXPECT_EQ(values[0], 2);
+  td::Stream stream =
+      pool.lookup("__main__:slow_item")
+          .stream({td::Tensor::from_blob(values + 1, {1})}, {}, td::CallOptions::timeout(2s));
+  EXPECT_ERROR("TimeoutError", stream.next());
+  EXPECT_EQ(values[1], 2);
+}
+
 TEST(Client, IsRefusedByNameOrReachedByTheOuterDeadline) {
   const td::Pool pool = MakePool(2);
   const auto at = [](int index) { return td::ReplicateOptions{{}, false, 1, {index}}; };
