@@ -129,7 +129,8 @@ const Payload& Payload::Find(const std::string& variant) {
   const std::lock_guard lock(loader::LoaderMutex());
   static auto& parsed = *new std::map<std::string, const Payload*>;
   const char* variable = getenv("TORCH_DEPLOY_VARIANT");
-  const Variant& chosen = Choose(variant.empty() && variable ? variable : variant);
+  const std::string wanted = variant.empty() && variable ? variable : variant;
+  const Variant& chosen = Choose(wanted);
   CheckLinkedOnce(chosen.name);
   try {
     if (!parsed[chosen.name]) parsed[chosen.name] = new Payload(*LinkedBytes(chosen));
