@@ -1,5 +1,5 @@
 load("@rules_python//python:defs.bzl", "py_library")
-load("@rules_pytorch//rules:defs.bzl", "torch_extension")
+load("@rules_pytorch//rules:defs.bzl", "torch_extension", "torch_precompiled_header")
 
 package(default_visibility = ["//visibility:public"])
 
@@ -14,6 +14,11 @@ py_library(
     deps = [":operators"],
 )
 
+torch_precompiled_header(
+    name = "torch_headers",
+    headers = ["torch/types.h"],
+)
+
 torch_extension(
     name = "operators",
     srcs = glob([
@@ -26,13 +31,16 @@ torch_extension(
     copts = ["-w"],
     includes = [CSRC + "common"],
     module = "mmcv._ext",
-    unity = 48,
-    # psamask.cpp defines the macros min and max. The others define the helpers of cpu/roi_align.cpp.
+    precompiled_header = ":torch_headers",
+    unity = 12,
+    # psamask.cpp defines the macros min and max, and pybind.cpp would slow its group's edits.
+    # The others define the helpers of cpu/roi_align.cpp.
     unity_exclude = [
         CSRC + "pytorch/cpu/bezier_align.cpp",
         CSRC + "pytorch/cpu/psamask.cpp",
         CSRC + "pytorch/cpu/roi_align_rotated.cpp",
         CSRC + "pytorch/cpu/rotated_feature_align.cpp",
+        CSRC + "pytorch/pybind.cpp",
     ],
 )
 
