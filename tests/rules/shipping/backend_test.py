@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import sysconfig
 import tarfile
 import venv
 from pathlib import Path
@@ -33,7 +34,10 @@ def environment(folder, torch_version=None):
     return str(folder / "bin/python")
 
 
-def call_from(monkeypatch, python, *on_path):
+def call_from(monkeypatch, python, *on_path, pip=False):
+    site = sysconfig.get_path("purelib")
+    others = [each for each in sys.path if each != site]
+    monkeypatch.setattr(sys, "path", others if pip else [*others, site])
     monkeypatch.setattr(sys, "executable", python)
     monkeypatch.setenv("PATH", ":".join(os.path.dirname(each) for each in on_path))
 
@@ -63,6 +67,13 @@ def test_from_a_build_environment_only_the_active_one_counts(tmp_path, monkeypat
     monkeypatch.setenv("PYTORCH_PYTHON", empty)
     with pytest.raises(SystemExit, match=r"PYTORCH_PYTHON names .* with torch"):
         calling_environment.find_torch()
+
+
+def test_pip_never_takes_the_torch_of_another_environment(tmp_path, monkeypatch):
+    empty, other = environment(tmp_path / "empty"), environment(tmp_path / "other", "cuda = None")
+    for on_path in ([empty, other], [other]):
+        call_from(monkeypatch, empty, *on_path, pip=True)
+        assert calling_environment.find_torch() is None
 
 
 def test_a_wheel_for_another_python_is_refused():

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -27,6 +28,9 @@ class Torch(NamedTuple):
 def candidates() -> Iterator[str]:
     """pip runs us with the caller's Python. uv makes an environment, and puts it first on PATH."""
     yield sys.executable
+    # Only pip hides the packages of the Python that it runs, so this one is the caller's.
+    if sysconfig.get_path("purelib") not in sys.path:
+        return
     for folder in map(Path, os.get_exec_path()):
         is_environment = any(
             (folder.parent / each).exists() for each in ("pyvenv.cfg", "conda-meta")
