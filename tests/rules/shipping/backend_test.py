@@ -69,7 +69,7 @@ def test_from_a_build_environment_only_the_active_one_counts(tmp_path, monkeypat
         calling_environment.find_torch()
 
 
-def test_pip_never_takes_the_torch_of_another_environment(tmp_path, monkeypatch):
+def test_pips_isolated_build_takes_no_other_environments_torch(tmp_path, monkeypatch):
     empty, other = environment(tmp_path / "empty"), environment(tmp_path / "other", "cuda = None")
     for on_path in ([empty, other], [other]):
         call_from(monkeypatch, empty, *on_path, pip=True)
