@@ -10,13 +10,15 @@ import threading
 from _thread import RLock
 from collections.abc import Callable, Generator
 from concurrent.futures._base import CANCELLED_AND_NOTIFIED, FINISHED, PENDING
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from _torch_deploy_wire import exceptions, framing
 
 from torch_deploy import _events
 from torch_deploy._core import GuestFailure, native
-from torch_deploy._runners import Runner
+
+if TYPE_CHECKING:
+    from torch_deploy._objects import Handle
 
 
 class Future(concurrent.futures.Future[Any]):
@@ -29,11 +31,10 @@ class Future(concurrent.futures.Future[Any]):
     _done_callbacks: tuple[Callable[[Future], object], ...] = ()
     _has_condition = False  # Quicker, for every call, than a look into vars(self).
 
-    def __init__(
-        self, task: native.Task, read: Callable[[native.Task], Any], runner: Runner
-    ) -> None:
-        self._task, self._runner = task, runner
-        self._read: Callable[[native.Task], Any] | None = read
+    def __init__(self, task: native.Task, handle: Handle) -> None:
+        self._task, self._runner = task, handle._owner.callbacks
+        # The object that was called, until it has read the outcome.
+        self._reader: Handle | None = handle
         self._lock = RLock()
 
     def __repr__(self) -> str:
@@ -65,6 +66,9 @@ class Future(concurrent.futures.Future[Any]):
                 else:
                     waiter.add_result(self)
 
+    def _hand_over_callbacks(self) -> None:
+        _events.hand_over(self._run_callbacks, self._runner)
+
     def _run_callbacks(self) -> None:
         self._tell_waiters()
         with self._lock:
@@ -83,8 +87,7 @@ class Future(concurrent.futures.Future[Any]):
         with self._lock:
             if not self._task.has_ended():
                 if not self._done_callbacks:
-                    at_end = functools.partial(_events.hand_over, self._run_callbacks, self._runner)
-                    self._task.push_event_at_end(_events.listen(at_end))
+                    self._task.push_event_at_end(_events.listen(self._hand_over_callbacks))
                 self._done_callbacks += (fn,)
                 return
         self._call_back(fn)
@@ -128,20 +131,20 @@ class Future(concurrent.futures.Future[Any]):
     def _read_outcome(self) -> None:
         """On the first thread that asks. What reading raises is not kept: it may be a signal's."""
         with self._lock:
-            if self._read is None:
+            if self._reader is None:
                 return
             if self._task.has_failed():
                 self._exception = _error_of(self._task)
             else:
-                self._result = self._read(self._task)
-            self._read = None
+                self._result = self._reader._read(self._task)
+            self._reader = None
             self._task.forget_result()
 
     def result(self, timeout: float | None = None) -> Any:
         """Waits, and returns the result or raises. `timeout` ends the wait, and not the call."""
         with self._lock:  # The common case, made quick.
-            if self._read and not self._has_condition and (data := self._task.plain_result()):
-                self._result, self._read = framing.unframe(data, [])[0], None
+            if self._reader and not self._has_condition and (data := self._task.plain_result()):
+                self._result, self._reader = framing.unframe(data, [])[0], None
                 self._task.forget_result()
                 return self._result
         self._wait(timeout)

@@ -69,9 +69,6 @@ class Handle(Reference):
         relaying(native.wait_directly, [task])
         return self._read(task)
 
-    def _future_of(self, task: native.Task) -> Future:
-        return Future(task, self._read, self._owner.callbacks)
-
     def attr(self, name: str) -> Self:
         """Refers to an attribute, such as "config.num_labels". It is looked up at each use."""
         self._check_is_not_function("attr()")
@@ -106,7 +103,7 @@ class Handle(Reference):
 
     def submit(self, /, *args: Any, **kwargs: Any) -> Future:
         """Calls it, and returns a Future without waiting. May raise QueueFull or PoolClosed."""
-        return self._future_of(self._begin(args, kwargs))
+        return Future(self._begin(args, kwargs), self)
 
     def map(
         self, items: Iterable[Any], *, timeout: float | None = None, buffersize: int | None = None
@@ -117,7 +114,7 @@ class Handle(Reference):
     def stream(self, /, *args: Any, **kwargs: Any) -> Stream:
         """Calls it, and iterates over the result. A timeout is for the whole stream."""
         stream = native.Stream(self._target, self._pack(args, kwargs), pack(), self._options)
-        return Stream(stream, self._wait_for, self._future_of)
+        return Stream(stream, self)
 
 
 class _Resolved(Reference):

@@ -193,7 +193,7 @@ class Pool(concurrent.futures.Executor):
             handle = fn if isinstance(fn, Handle) else self.lookup(fn)
             if is_function and handle._function is None:
                 self._importable[fn] = handle
-        return handle._future_of(handle._begin(args, kwargs))
+        return Future(handle._begin(args, kwargs), handle)
 
     def map(
         self,

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from torch_deploy._core import native
 from torch_deploy._future import Future
+
+if TYPE_CHECKING:
+    from torch_deploy._objects import Handle
 
 
 class Stream:
@@ -15,13 +17,8 @@ class Stream:
     It holds its interpreter until it ends, fails, or is closed or dropped.
     """
 
-    def __init__(
-        self,
-        stream: native.Stream,
-        wait_for: Callable[[native.Task], Any],
-        future_of: Callable[[native.Task], Future],
-    ) -> None:
-        self._stream, self._wait_for, self._future_of = stream, wait_for, future_of
+    def __init__(self, stream: native.Stream, handle: Handle) -> None:
+        self._stream, self._handle = stream, handle
         self._opening: native.Task | None = stream.opening()
 
     def __iter__(self) -> Self:
@@ -33,9 +30,9 @@ class Stream:
     def __next__(self) -> Any:
         try:
             if opening := self._opening:
-                self._wait_for(opening)
+                self._handle._wait_for(opening)
                 self._opening = None
-            item = self._wait_for(task) if (task := self._stream.next()) else ()
+            item = self._handle._wait_for(task) if (task := self._stream.next()) else ()
         except BaseException as error:
             self._close_after(error)
             raise
@@ -44,9 +41,9 @@ class Stream:
     async def __anext__(self) -> Any:
         try:
             if opening := self._opening:
-                await self._future_of(opening)
+                await Future(opening, self._handle)
                 self._opening = None
-            item = await self._future_of(task) if (task := self._stream.next()) else ()
+            item = await Future(task, self._handle) if (task := self._stream.next()) else ()
         except BaseException as error:
             self._close_after(error)
             raise
