@@ -60,7 +60,7 @@ std::pair<size_t, uint64_t> PlaceByLength(const TaskState& task) {
 }
 
 // The oldest call, so that none starves, and those nearest to it in length, for as long as no more
-// than half of the batch is padding.
+// than a third of the batch is padding.
 TaskStates NextBatch(const Lane& lane) {
   const BatchOptions& options = *lane.batch;
   const auto oldest = lane.by_length.find(PlaceByLength(*lane.tasks.front()));
@@ -77,7 +77,7 @@ TaskStates NextBatch(const Lane& lane) {
     rows += task->needs.size.rows;
     longest = std::max(longest, place.first);
     unpadded += task->needs.size.rows * std::max(place.first, kShortLength);
-    const bool fits = rows <= options.max_rows.value_or(rows) && rows * longest <= 2 * unpadded;
+    const bool fits = rows <= options.max_rows.value_or(rows) && 2 * rows * longest <= 3 * unpadded;
     if (!fits && !batch.empty()) break;
     batch.push_back(*task->place);
   }

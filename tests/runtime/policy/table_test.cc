@@ -101,6 +101,18 @@ TEST(Batches, TakeTheOldestAndThoseNearestInLengthUpToTheMostRows) {
     finish 0                              -> 0 runs d)");
 }
 
+TEST(Batches, StopBeforeOverAThirdWouldBePadding) {
+  Check("1", R"(
+    call busy                             -> 0 runs busy
+    call a batch=2 rows=1 length=90
+    call b batch=2 rows=1 length=30
+    finish 0                              -> 0 runs a b
+    call c batch=2 rows=1 length=90
+    call d batch=2 rows=1 length=29
+    finish 0                              -> 0 runs c
+    finish 0                              -> 0 runs d)");
+}
+
 TEST(Leases, LetInOnlyTheirOwnCallsAndWhatTheirThreadWaitsFor) {
   Check("1", R"(
     lease l               -> 0 runs l
