@@ -27,7 +27,8 @@ class Future(concurrent.futures.Future[Any]):
     # The task has the state. The base class's copy of it, which `wait` and `as_completed` read
     # under `_condition`, is kept only once somebody has asked for that.
     _state = PENDING
-    _result = _exception = None
+    _result: Any = None
+    _exception: BaseException | None = None
     _done_callbacks: tuple[Callable[[Future], object], ...] = ()
     _has_condition = False  # Quicker, for every call, than a look into vars(self).
 
