@@ -59,8 +59,11 @@ std::pair<size_t, uint64_t> PlaceByLength(const TaskState& task) {
   return {std::max<size_t>(length, 1), task.order};
 }
 
+// Up to this many calls, a batch's fixed cost outweighs that of its padding.
+constexpr size_t kFewCalls = 8;
+
 // The oldest call, so that none starves, and those nearest to it in length, for as long as no more
-// than a third of the batch is padding.
+// than half of a small batch, or a quarter of a larger one, is padding.
 TaskStates NextBatch(const Lane& lane) {
   const BatchOptions& options = *lane.batch;
   const auto oldest = lane.by_length.find(PlaceByLength(*lane.tasks.front()));
@@ -77,7 +80,9 @@ TaskStates NextBatch(const Lane& lane) {
     rows += task->needs.size.rows;
     longest = std::max(longest, place.first);
     unpadded += task->needs.size.rows * std::max(place.first, kShortLength);
-    const bool fits = rows <= options.max_rows.value_or(rows) && 2 * rows * longest <= 3 * unpadded;
+    const size_t padded = rows * longest,
+                 most_padding = padded / (batch.size() < kFewCalls ? 2 : 4);
+    const bool fits = rows <= options.max_rows.value_or(rows) && padded <= unpadded + most_padding;
     if (!fits && !batch.empty()) break;
     batch.push_back(*task->place);
   }

@@ -101,16 +101,23 @@ TEST(Batches, TakeTheOldestAndThoseNearestInLengthUpToTheMostRows) {
     finish 0                              -> 0 runs d)");
 }
 
-TEST(Batches, StopBeforeOverAThirdWouldBePadding) {
+TEST(Batches, AllowLessPaddingOnceTheyAreLarge) {
   Check("1", R"(
     call busy                             -> 0 runs busy
-    call a batch=2 rows=1 length=90
-    call b batch=2 rows=1 length=30
+    call a batch=9 rows=1 length=20
+    call b batch=9 rows=1 length=200
     finish 0                              -> 0 runs a b
-    call c batch=2 rows=1 length=90
-    call d batch=2 rows=1 length=29
-    finish 0                              -> 0 runs c
-    finish 0                              -> 0 runs d)");
+    call c batch=9 rows=1 length=50
+    call d batch=9 rows=1 length=50
+    call e batch=9 rows=1 length=50
+    call f batch=9 rows=1 length=50
+    call g batch=9 rows=1 length=50
+    call h batch=9 rows=1 length=50
+    call i batch=9 rows=1 length=50
+    call j batch=9 rows=1 length=50
+    call k batch=9 rows=1 length=100
+    finish 0                              -> 0 runs c d e f g h i j
+    finish 0                              -> 0 runs k)");
 }
 
 TEST(Leases, LetInOnlyTheirOwnCallsAndWhatTheirThreadWaitsFor) {
