@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 from _torch_deploy_native import ask_host
+from _torch_deploy_wire import context
 from torch.utils import _pytree as pytree
 
 from _torch_deploy_guest.calls import padding
@@ -54,7 +55,9 @@ class Replayer(StandIn):
         self._graphs: dict[_Signature, Graph | None] = {}
         self._reasons_given: set[str] = set()
         self._last_state: State | None = None
-        self._changes = self._replays = 0
+        self._changes = 0
+        # Interpreters replay at the same pace, and must not all stop for a check at once.
+        self._replays = 3 * (context.index or 0)
         self._has_handed_over = False
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
