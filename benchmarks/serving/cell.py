@@ -50,7 +50,9 @@ def measure(
     for count, max_batch in itertools.product(workers, batches):
         for depth in (0.5, 1, 2, 4):
             sweep.append(point(count, max_batch, max(int(depth * count * max_batch), 1), seconds))
-            if sweep[-1].p99_ms > P99_LIMIT_MS and depth >= 1:
+            # One stall can spoil a short turn's p99, and says nothing of a larger load.
+            mean_ms = 1e3 * sweep[-1].under_way / sweep[-1].rate
+            if depth >= 1 and sweep[-1].p99_ms > P99_LIMIT_MS and 2 * mean_ms > P99_LIMIT_MS:
                 sweep.append(within_limit(sweep[-1], seconds))
                 break
     # The best of many short turns has been lucky, so the two best are measured again.
