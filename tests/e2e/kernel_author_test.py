@@ -58,9 +58,9 @@ class Environment:
         (self.site,) = folder.glob("lib/*/site-packages")
         (self.site / "lent.pth").write_text(f"{SITE}\n")
 
-    def run(self, *arguments):
+    def run(self, *arguments, cwd="/"):
         command = [self.python, "-B", *arguments]
-        result = subprocess.run(command, cwd="/", env=users_environment(), capture_output=True)
+        result = subprocess.run(command, cwd=cwd, env=users_environment(), capture_output=True)
         return (result.stdout + result.stderr).decode().strip()
 
     def value(self, expression):
@@ -89,6 +89,19 @@ def test_an_edit_to_python_shows_at_once_and_one_to_cpp_after_a_build(bazel, edi
     assert editable.value(f"my_ops.NAME, my_ops.sums.total, {added}") == "second 1111 3"
     assert compiled(bazel, ":sums") == ["sums/ones.cc and 2 more"]
     assert editable.value("my_ops.sums.total") == "1121"
+
+
+def test_an_editable_install_works_where_the_sources_come_first_on_the_path(bazel, editable):
+    bazel.succeed("build", ":wheel")
+    code = "import my_ops; print(my_ops.sums.total)"
+    assert editable.run("-c", code, cwd=bazel.workspace) == "1111"
+
+
+def test_an_editable_install_leaves_another_package_of_its_name_alone(editable, tmp_path):
+    (tmp_path / "my_ops").mkdir()
+    (tmp_path / "my_ops/__init__.py").touch()
+    code = "import my_ops; print(*my_ops.__path__)"
+    assert editable.run("-c", code, cwd=tmp_path) == str(tmp_path / "my_ops")
 
 
 def test_an_editable_install_has_its_metadata_and_can_be_repeated_and_removed(

@@ -74,8 +74,8 @@ def finder_module(
         if name.endswith(".so") and os.path.basename(name).partition(".")[0].isidentifier()
     }
     packages = {
-        os.path.dirname(name).replace("/", "."): str(lasting(path).parent)
-        for name, path in files.items()
+        os.path.dirname(name).replace("/", "."): str(folder / name)
+        for name in files
         if name.endswith("/__init__.py")
     }
     finder = f"Finder({modules!a}, {packages!a}, {description['label']!a})"

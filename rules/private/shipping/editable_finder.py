@@ -26,7 +26,7 @@ class Loader(ExtensionFileLoader):
 class Finder:
     """`modules` has the file of each native module, and the libraries of torch that it needs.
 
-    `packages` has each package's folder in the workspace, where a new Python file is found.
+    `packages` has each package's link to its __init__.py.
     """
 
     def __init__(
@@ -51,12 +51,13 @@ class Finder:
                 return spec
         elif name in self._packages:
             spec = PathFinder.find_spec(name, path)
-            if spec and spec.origin and spec.submodule_search_locations is not None:
-                source = os.path.join(self._packages[name], "__init__.py")
-                # Another package of the name may come first on the path.
-                if os.path.islink(spec.origin) and os.readlink(spec.origin) == source:
-                    spec.submodule_search_locations.append(self._packages[name])
-                    return spec
+            link = self._packages[name]
+            # The path may lead to the link, to the source itself, or to another such package.
+            if spec and spec.origin and os.path.realpath(spec.origin) == os.path.realpath(link):
+                # Built files lie only beside the link, and new ones only beside the source.
+                places = link, os.readlink(link)
+                spec.submodule_search_locations = list(map(os.path.dirname, places))
+                return spec
         return None
 
 
