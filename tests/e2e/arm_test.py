@@ -23,6 +23,10 @@ torch_wheel_matrix(name = "release", wheel = "wheel", platforms = [
 ])
 deploy_binary(name = "server", srcs = ["server.cc"])
 
+torch_extension(name = "stubs", srcs = ["ops.cc"], stubs = True, tags = ["manual"])
+torch_extension(name = "some_stubs", srcs = ["ops.cc"], tags = ["manual"], stubs = select({
+    "@rules_pytorch//rules/platforms:is_x86_64": True, "//conditions:default": False,
+}))
 torch_extension(name = "avx2", srcs = ["ops.cc"], cpu_isa = "avx2", tags = ["manual"])
 torch_extension(name = "native", srcs = ["ops.cc"], cpu_isa = "native", tags = ["manual"])
 torch_wheel(
@@ -59,7 +63,7 @@ def workspace(tmp_path_factory, start_bazel):
     only_arm = write_wheel(made.wheels, "only_arm", "1", {"only_arm.py": ""})
     made.pins["only_arm"] = only_arm.replace(" ", " ; platform_machine == 'aarch64' ")
     borrowed = ["pytorch_dlpack", "pytorch_manylinux_aarch64_cross", "pytorch_python_3_11_aarch64"]
-    made.bazel.options += made.bazel.borrow(*borrowed, prefix=made.prefix)
+    made.bazel.options += made.bazel.borrow(*borrowed, "pytorch_stubgen", prefix=made.prefix)
     yield made
     made.bazel.remove()
 
@@ -105,6 +109,27 @@ def test_markers_are_compared_with_the_targets_processor(workspace, platform, ex
     assert ("only_arm.py" in printed) == expected
 
 
+@pytest.mark.parametrize(("platform", "expected"), [([ARM], False), ([], True)])
+def test_a_select_turns_stubs_off_for_arm(workspace, platform, expected):
+    command = ["cquery", *options(workspace), *platform, "--output=files", "//:some_stubs"]
+    assert ("some_stubs.pyi" in workspace.bazel.succeed(*command)) == expected
+
+
+@pytest.mark.parametrize(
+    ("macro", "others", "argument"),
+    [
+        ("torch_library", "", "uses_torch"),
+        ("torch_pytest", "srcs = [],", "requires_gpu"),
+        ("embedded_interpreter", "suffix = 'cuda',", "legacy"),
+    ],
+)
+def test_a_select_that_a_macro_cannot_follow_is_refused(workspace, macro, others, argument):
+    build = f"""load("@rules_pytorch//rules:defs.bzl", macro = "{macro}")
+macro(name = "it", {others} {argument} = select({{"//conditions:default": False}}))"""
+    printed = workspace.bazel.fail("query", *workspace.write(ALL_LOCKS, build), "//:it")
+    assert f"`{argument}` cannot be a `select`" in printed
+
+
 def test_a_server_embeds_the_python_for_arm(workspace):
     words = [" ".join(each.get("arguments", [])) for each in actions(workspace, "//:server", ARM)]
     assert any("-m aarch64linux" in each for each in words)
@@ -116,6 +141,7 @@ def test_a_server_embeds_the_python_for_arm(workspace):
     [
         ("avx2", 'cpu_isa is "avx2", which is not for aarch64. Choose one of: baseline.'),
         ("native", 'cpu_isa is "native", which is not for aarch64'),
+        ("stubs", 'Write stubs = select({"@rules_pytorch//rules/platforms:is_x86_64": True'),
         ("wrong_tag", "platform_tag is linux_x86_64, but the wheel is built for aarch64"),
     ],
 )

@@ -80,7 +80,7 @@ def _build_module(ctx, settings, variant, file_copts):
             variant = variant,
         ),
     )
-    stubs = [write_stub(ctx, ".".join(parts), library, built.interface, link.runfiles)] if ctx.attr.stub_writer else []
+    stubs = [write_stub(ctx, ".".join(parts), library, built.interface, link.runfiles)] if ctx.attr.stubs else []
     return struct(
         imports = [(repository + "/" + root).rstrip("/") for root in roots],
         library = library,

@@ -1,5 +1,6 @@
 """torch_extension, torch_library and torch_precompiled_header."""
 
+load("//rules/private/common:arguments.bzl", "known_bool")
 load("//rules/private/common:supported.bzl", "only_where_supported")
 load(":extension.bzl", _torch_extension = "torch_extension")
 load(":library.bzl", _torch_library = "torch_library")
@@ -33,7 +34,7 @@ def torch_extension(name, srcs, module = None, variants = None, openmp = None, s
         it is on by default, and uses torch's own libgomp. With clang it is off by default, because
         clang's libomp would be a second OpenMP runtime in the process.
       stubs: writes a `.pyi` beside the module, for editors and type checkers. The build imports
-        the module to do so.
+        the module to do so, so use a `select` to turn it off for another processor.
       **kwargs: the attributes above, and common ones.
     """
     _torch_extension(
@@ -44,6 +45,7 @@ def torch_extension(name, srcs, module = None, variants = None, openmp = None, s
         module = module,
         openmp = _three_way(openmp),
         per_file_copts = declare_probes(name, srcs, only_where_supported(kwargs)),
+        stubs = stubs,
         variants = variants,
         **(stub_tools(stubs) | only_where_supported(kwargs))
     )
@@ -69,7 +71,7 @@ def torch_library(name, srcs = [], variants = None, openmp = None, uses_torch = 
         name = name,
         srcs = srcs,
         accelerator = ACCELERATOR,
-        libtorch = _LIBTORCH if uses_torch else None,
+        libtorch = _LIBTORCH if known_bool("uses_torch", uses_torch) else None,
         openmp = _three_way(openmp),
         per_file_copts = declare_probes(name, srcs, only_where_supported(kwargs)),
         variants = variants,

@@ -7,10 +7,11 @@ STUB_ATTRIBUTES = {
     "stub_generator": attr.label(),
     # It imports the module, so it needs the Python and the torch that the module is for.
     "stub_writer": attr.label(executable = True, cfg = "target"),
+    "stubs": attr.bool(),
 }
 
 def stub_tools(stubs):
-    """Returns the values of STUB_ATTRIBUTES, so that only a target with `stubs` fetches the tools."""
+    """Returns the tools' attributes, so that only a target that may have `stubs` fetches them."""
     return {"stub_generator": Label("@pytorch_stubgen//:site"), "stub_writer": Label("//rules/private/stubs:write_stubs")} if stubs else {}
 
 def write_stub(ctx, name, library, cc_info, shared_libraries):
@@ -27,8 +28,8 @@ def write_stub(ctx, name, library, cc_info, shared_libraries):
       The .pyi.
     """
     if target_processor(ctx) != HOST_PROCESSOR:
-        fail(("`stubs` imports the module, and one for {} cannot be imported on this machine. Leave out `stubs`, " +
-              "and put the .pyi of a build for this machine in the `data` of its Python library.").format(target_processor(ctx)))
+        fail(("`stubs` imports the module, and one for {} cannot be imported on this machine. Write " +
+              'stubs = select({{"@rules_pytorch//rules/platforms:is_{}": True, "//conditions:default": False}}).').format(target_processor(ctx), HOST_PROCESSOR))
     output = ctx.actions.declare_file(name.rpartition(".")[2] + ".pyi", sibling = library)
     of_nanobind = [file for file in cc_info.compilation_context.headers.to_list() if file.path.endswith("/nanobind/stubgen.py")]
     files = of_nanobind or ctx.files.stub_generator

@@ -1,6 +1,7 @@
 """embedded_interpreter: a Python interpreter as a static archive."""
 
 load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common", "cc_import", "cc_library")
+load("//rules/private/common:arguments.bzl", "known_bool")
 load("//rules/private/common:flags.bzl", "PLATFORM_ACCELERATOR")
 load("//rules/private/common:supported.bzl", "only_where_supported")
 load(":payload.bzl", "payload", "payload_library")
@@ -141,7 +142,7 @@ def embedded_interpreter(
       **kwargs: common attributes, such as `tags`, `testonly` and `visibility`.
     """
     kwargs = only_where_supported(kwargs)
-    problem = _find_problem(suffix, legacy, platforms)
+    problem = _find_problem(suffix, known_bool("legacy", legacy), platforms)
     if problem:
         _refused(name = name, problem = problem, **kwargs)
         return

@@ -1,6 +1,7 @@
 """torch_py_binary and torch_pytest. They start the configured Python themselves, because
 toolchain resolution may pick one that the wheels do not fit."""
 
+load("//rules/private/common:arguments.bzl", "known_bool")
 load("//rules/private/common:flags.bzl", "needs_gpu")
 load("//rules/private/common:py_info.bzl", "ANY_PY_INFO")
 load("//rules/private/common:supported.bzl", "only_where_supported")
@@ -103,6 +104,6 @@ def torch_pytest(name, srcs, deps = [], data = [], requires_gpu = False, **kwarg
       requires_gpu: skip it, visibly, unless the accelerator is a GPU and the machine has one.
       **kwargs: `env`, `env_inherit` and `imports` as for py_test, and common attributes.
     """
-    if requires_gpu:
+    if known_bool("requires_gpu", requires_gpu):
         kwargs["target_compatible_with"] = kwargs.get("target_compatible_with", []) + needs_gpu()
     _torch_pytest_test(name = name, srcs = srcs, deps = deps, data = data, **only_where_supported(kwargs))
