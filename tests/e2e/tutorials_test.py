@@ -15,8 +15,7 @@ SERVE, SHIP = "docs/tutorials/serve-a-model.md", "docs/tutorials/ship-a-kernel.m
 
 def workspace_step():
     """With the command that leaves Bazel no outside host to try."""
-    (offline,) = (block for block in code_blocks("docs/workspace/setup.md") if block[0] == "sh")
-    return [*code_blocks(SERVE)[:2], offline]
+    return code_blocks(SERVE)[:3]
 
 
 def as_shell(language, text):
@@ -33,7 +32,7 @@ def rules(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize(("page", "first_own_block"), [(SERVE, 2), (SHIP, 0)])
+@pytest.mark.parametrize(("page", "first_own_block"), [(SERVE, 3), (SHIP, 0)])
 def test_it_prints_what_it_says(page, first_own_block, rules, tmp_path):
     with socket.socket() as probe:  # Nobody else may answer at the tutorial's port.
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

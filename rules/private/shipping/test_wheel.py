@@ -166,7 +166,8 @@ def main(scratch: Path) -> int:
     if failed:
         sys.exit(
             f"With only what the wheel requires, these do not import: {', '.join(failed)}.\n"
-            "If a distribution is missing, add it to the wheel's `requires`."
+            "If a distribution is missing, add it to the wheel's `requires`. If a module of your"
+            " own is missing, add its file to the `srcs` of a library in the wheel's `deps`."
         )
     print(f"Modules that import: {len(modules)}", flush=True)
     return run_tests(environment, scratch / "tests", root, test) if test["srcs"] else 0
