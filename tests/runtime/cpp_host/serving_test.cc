@@ -231,6 +231,7 @@ TEST(Client, CallsThroughThePoolAndFollowsReloads) {
 // Each of these sets x[0] to 1 and waits. Well after its interruption, it sets x[0] to 2.
 constexpr const char* kSlowToStop = R"(
 import asyncio, time
+import torch  # now, as the first tensor would use up a short deadline to import it
 class Writer:
     def call(self, x):
         try:
