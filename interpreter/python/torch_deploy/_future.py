@@ -10,15 +10,23 @@ import threading
 from _thread import RLock
 from collections.abc import Callable, Generator
 from concurrent.futures._base import CANCELLED_AND_NOTIFIED, FINISHED, PENDING
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from _torch_deploy_wire import exceptions, framing
 
 from torch_deploy import _events
 from torch_deploy._core import GuestFailure, native
+from torch_deploy._lifetime import Owner
 
-if TYPE_CHECKING:
-    from torch_deploy._objects import Handle
+
+class Callee(Protocol):
+    """The Handle that a call was made to."""
+
+    _owner: Owner
+
+    def _read(self, task: native.Task) -> Any: ...
+
+    def _wait_for(self, task: native.Task) -> Any: ...
 
 
 class Future(concurrent.futures.Future[Any]):
@@ -32,10 +40,10 @@ class Future(concurrent.futures.Future[Any]):
     _done_callbacks: tuple[Callable[[Future], object], ...] = ()
     _has_condition = False  # Quicker, for every call, than a look into vars(self).
 
-    def __init__(self, task: native.Task, handle: Handle) -> None:
-        self._task, self._runner = task, handle._owner.callbacks
-        # The object that was called, until it has read the outcome.
-        self._reader: Handle | None = handle
+    def __init__(self, task: native.Task, callee: Callee) -> None:
+        self._task, self._runner = task, callee._owner.callbacks
+        # None once it has read the outcome.
+        self._reader: Callee | None = callee
         self._lock = RLock()
 
     def __repr__(self) -> str:

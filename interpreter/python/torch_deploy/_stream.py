@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from torch_deploy._core import native
-from torch_deploy._future import Future
-
-if TYPE_CHECKING:
-    from torch_deploy._objects import Handle
+from torch_deploy._future import Callee, Future
 
 
 class Stream:
@@ -17,8 +14,8 @@ class Stream:
     It holds its interpreter until it ends, fails, or is closed or dropped.
     """
 
-    def __init__(self, stream: native.Stream, handle: Handle) -> None:
-        self._stream, self._handle = stream, handle
+    def __init__(self, stream: native.Stream, callee: Callee) -> None:
+        self._stream, self._callee = stream, callee
         self._opening: native.Task | None = stream.opening()
 
     def __iter__(self) -> Self:
@@ -30,9 +27,9 @@ class Stream:
     def __next__(self) -> Any:
         try:
             if opening := self._opening:
-                self._handle._wait_for(opening)
+                self._callee._wait_for(opening)
                 self._opening = None
-            item = self._handle._wait_for(task) if (task := self._stream.next()) else ()
+            item = self._callee._wait_for(task) if (task := self._stream.next()) else ()
         except BaseException as error:
             self._close_after(error)
             raise
@@ -41,9 +38,9 @@ class Stream:
     async def __anext__(self) -> Any:
         try:
             if opening := self._opening:
-                await Future(opening, self._handle)
+                await Future(opening, self._callee)
                 self._opening = None
-            item = await Future(task, self._handle) if (task := self._stream.next()) else ()
+            item = await Future(task, self._callee) if (task := self._stream.next()) else ()
         except BaseException as error:
             self._close_after(error)
             raise
