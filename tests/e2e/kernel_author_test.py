@@ -97,10 +97,11 @@ def test_an_editable_install_works_where_the_sources_come_first_on_the_path(baze
     assert editable.run("-c", code, cwd=bazel.workspace) == "1111"
 
 
-def test_an_editable_install_leaves_another_package_of_its_name_alone(editable, tmp_path):
+def test_an_editable_install_leaves_another_package_of_its_name_alone(bazel, editable, tmp_path):
     (tmp_path / "my_ops").mkdir()
-    (tmp_path / "my_ops/__init__.py").touch()
-    code = "import my_ops; print(*my_ops.__path__)"
+    (tmp_path / "my_ops/__init__.py").symlink_to(bazel.workspace / "my_ops/__init__.py")
+    code = "from importlib.util import find_spec as f"
+    code += "; print(*f('my_ops').submodule_search_locations)"
     assert editable.run("-c", code, cwd=tmp_path) == str(tmp_path / "my_ops")
 
 

@@ -49,14 +49,14 @@ class Finder:
             if spec and spec.origin == file:
                 spec.loader = Loader(name, file, libraries)
                 return spec
-        elif name in self._packages:
+        elif name in self._packages and os.path.islink(link := self._packages[name]):
+            # Built files lie only beside the link, and new ones only beside the source.
+            folders = [os.path.dirname(link), os.path.dirname(os.readlink(link))]
             spec = PathFinder.find_spec(name, path)
-            link = self._packages[name]
-            # The path may lead to the link, to the source itself, or to another such package.
-            if spec and spec.origin and os.path.realpath(spec.origin) == os.path.realpath(link):
-                # Built files lie only beside the link, and new ones only beside the source.
-                places = link, os.readlink(link)
-                spec.submodule_search_locations = list(map(os.path.dirname, places))
+            ours = map(os.path.realpath, folders)
+            # Another package of the name may come first on the path, as a test's runfiles do.
+            if spec and spec.origin and os.path.realpath(os.path.dirname(spec.origin)) in ours:
+                spec.submodule_search_locations = folders
                 return spec
         return None
 
